@@ -7,7 +7,7 @@ use std::fs::File;
 use std::io::{Cursor, Write};
 
 use bitgrad_autograd::{Device, Vars};
-use bitgrad_keras::Import;
+use bitgrad_import::Import;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 

@@ -56,7 +56,7 @@ pub use bitgrad_train::{callbacks, data, optimizers, parity, schedules};
 /// them the layer at which to cut a model for a new head. Nothing in a file is executed.
 #[cfg(feature = "keras")]
 pub mod keras {
-    pub use bitgrad_keras::{Import, Imported, SavedLayer, Weight, import};
+    pub use bitgrad_import::{Import, Imported, SavedLayer, Weight, import};
 }
 
 /// Runs packed models. A program that only predicts can depend on `bitgrad-runtime` alone.

@@ -14,7 +14,7 @@ impl Built {
     /// If the file cannot be read, or is another network's. `vars` is then as it was.
     pub fn load_weights(&self, vars: &mut Vars, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
-        let layers = bitgrad_keras::Import::new(path).read_weights()?;
+        let layers = bitgrad_import::Import::new(path).read_weights()?;
         let saved: Vec<_> = layers.iter().flat_map(|layer| layer.weights()).cloned().collect();
         let mut loaded = vars.clone();
         self.assign(&mut loaded, &saved).map_err(|error| error.context(path.display()))?;

@@ -10,7 +10,7 @@ use crate::{Imported, SavedLayer, assemble, config, damaged, weights};
 /// [`Import`] has the settings.
 ///
 /// ```no_run
-/// # use {bitgrad_autograd::*, bitgrad_keras as keras, bitgrad_layers::{*, losses::*}};
+/// # use {bitgrad_autograd::*, bitgrad_import as keras, bitgrad_layers::{*, losses::*}};
 /// let mut vars = Vars::new(Device::best(), 0);
 /// let model = keras::import("model.h5", &mut vars)?;
 /// let params = model.params();
@@ -71,7 +71,7 @@ impl Import {
     /// layers behind get no variables, so a head of your own can take their place:
     ///
     /// ```no_run
-    /// # use {bitgrad_autograd::*, bitgrad_keras::Import, bitgrad_layers::layers::*};
+    /// # use {bitgrad_autograd::*, bitgrad_import::Import, bitgrad_layers::layers::*};
     /// let mut vars = Vars::new(Device::best(), 0);
     /// let base = Import::new("model.h5").output_layer("flatten").read(&mut vars)?;
     /// let model = Sequential::new()
