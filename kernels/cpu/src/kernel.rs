@@ -17,12 +17,12 @@ use crate::{Buffer, Cpu, Fault, Isa};
 const FAMILIES: &[fn(&Request) -> Choice] = &[
     crate::map::choose,
     crate::movement::choose,
-    crate::packed::choose,
+    crate::product::binary::choose,
     crate::pool::choose,
     crate::random::choose,
     crate::reduce::choose,
-    crate::signed::choose,
-    crate::float::choose,
+    crate::product::float_binary::choose,
+    crate::product::float::choose,
 ];
 
 /// One op, specialised to its operand types.

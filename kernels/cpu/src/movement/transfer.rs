@@ -6,8 +6,8 @@ use bitgrad_ir::{MAX_RANK, Type, WORD_BITS};
 
 use crate::Cpu;
 use crate::elements::{self, Run, Shared, row_pitch};
-use crate::packed::transpose;
 use crate::parallel::TASK_ELEMENTS;
+use crate::product::binary::transpose;
 
 /// Where the positions of a box lie in a buffer, in elements. By default, all at its start.
 #[derive(Clone, Copy, Default)]

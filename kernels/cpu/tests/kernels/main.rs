@@ -1,12 +1,12 @@
 //! Every kernel against the reference, and the reference against arithmetic.
 
+mod binary;
 mod float;
+mod float_binary;
 mod graphs;
 mod known_values;
 mod map;
 mod movement;
-mod packed;
 mod pool;
 mod reduce;
-mod signed;
 mod support;

@@ -13,8 +13,8 @@ macro_rules! kernels {
         $(#[$feature:meta])? $name:literal, $vector:ty,
         wide: [$($wide:literal),+], flat: $flat:literal
     ) => {
-        use $crate::float::matrix::{self, Matrix, Placement};
-        use $crate::float::tile::{self, Block, Lanes, NARROW, SHORT, Strip, TALL};
+        use $crate::product::float::matrix::{self, Matrix, Placement};
+        use $crate::product::float::tile::{self, Block, Lanes, NARROW, SHORT, Strip, TALL};
 
         $(#[$feature])?
         unsafe fn cover<const ROWS: usize, const VECTORS: usize, const LANES: u8>(

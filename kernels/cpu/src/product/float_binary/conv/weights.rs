@@ -5,8 +5,8 @@ use bitgrad_ir::{ConvDims, WORD_BITS};
 use super::patches::Direction;
 use crate::Cpu;
 use crate::parallel::Disjoint;
-use crate::signed::tile::{DEPTH, Tile};
-use crate::signed::{block, coordinates};
+use crate::product::float_binary::tile::{DEPTH, Tile};
+use crate::product::float_binary::{block, coordinates};
 
 /// The target channels that one task lays out.
 const BLOCK: usize = 256;

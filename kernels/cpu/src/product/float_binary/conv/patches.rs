@@ -8,8 +8,8 @@ use core::ops::Range;
 
 use bitgrad_ir::{Axis, ConvDims, WORD_BITS};
 
-use crate::signed::tile::{DEPTH, LANES};
-use crate::signed::{MAX_LINES, block, coordinates, finishing_time};
+use crate::product::float_binary::tile::{DEPTH, LANES};
+use crate::product::float_binary::{MAX_LINES, block, coordinates, finishing_time};
 
 /// Costs, in units of adding one pass to one line: staging and tabulating a pass; starting a run of
 /// additions; clearing and writing a line; starting a task.
@@ -19,7 +19,7 @@ const WRITE_COST: usize = 1;
 const TASK_COST: usize = 100;
 
 #[derive(Clone, Copy)]
-pub(in crate::signed) enum Direction {
+pub(in crate::product::float_binary) enum Direction {
     Forward,
     Backward,
 }

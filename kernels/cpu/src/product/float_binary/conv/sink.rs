@@ -7,7 +7,7 @@ use bytemuck::cast_slice_mut;
 use crate::map::{BoundEpilogue, Epilogue};
 use crate::parallel::Disjoint;
 use crate::prefetch::prefetch;
-use crate::signed::tile::{LANES, Line, Tile};
+use crate::product::float_binary::tile::{LANES, Line, Tile};
 
 #[expect(clippy::large_enum_variant, reason = "there is one, on the stack: runs do not allocate")]
 pub(super) enum Sink<'a> {

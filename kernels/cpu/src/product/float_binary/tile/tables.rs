@@ -13,11 +13,11 @@ const WIDTHS: [usize; 11] = [6, 6, 6, 6, 6, 6, 6, 6, 6, 5, 5];
 const FRONT: usize = 6;
 
 /// Entry `e` of a table is the sum of its terms, with term `i` negated where `e` has bit `i`.
-pub(in crate::signed) type Tables = [[Line; 32]; first_entry(WIDTHS.len()) / 32];
+pub(in crate::product::float_binary) type Tables = [[Line; 32]; first_entry(WIDTHS.len()) / 32];
 
 /// The tables that one visit of the sums uses. `Both` gives the same bits as `Front`, then `Back`.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(in crate::signed) enum Sweep {
+pub(in crate::product::float_binary) enum Sweep {
     Front,
     Back,
     Both,

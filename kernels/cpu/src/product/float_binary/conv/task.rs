@@ -7,10 +7,10 @@ use super::Convolution;
 use super::patches::{Indices, Link, OUTSIDE, Patches, Team};
 use super::sink::Sink;
 use crate::map::Epilogue;
+use crate::product::float_binary::floats::Floats;
+use crate::product::float_binary::tile::{DEPTH, LANES, Line, Tables};
+use crate::product::float_binary::{block, coordinates};
 use crate::scratch::Carver;
-use crate::signed::floats::Floats;
-use crate::signed::tile::{DEPTH, LANES, Line, Tables};
-use crate::signed::{block, coordinates};
 
 /// The most channels that go to the sink at once.
 const WRITE_CHANNELS: usize = 256;

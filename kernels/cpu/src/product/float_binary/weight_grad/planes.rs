@@ -8,9 +8,9 @@ use core::ops::Range;
 use bitgrad_ir::{ConvDims, Fill, WORD_BITS};
 
 use crate::Cpu;
+use crate::product::float_binary::coordinates;
+use crate::product::float_binary::tile::{DEPTH, Tile};
 use crate::scratch::Carver;
-use crate::signed::coordinates;
-use crate::signed::tile::{DEPTH, Tile};
 
 /// About the `u64`s that one task lays out.
 const TASK_LEN: usize = 2048;

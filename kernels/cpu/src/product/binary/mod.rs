@@ -1,4 +1,4 @@
-//! Products of bits with bits. `docs/kernels/packed.md` describes the methods and the layouts.
+//! Products of bits with bits. `docs/kernels/binary.md` describes the methods and the layouts.
 
 mod bits;
 mod geometry;

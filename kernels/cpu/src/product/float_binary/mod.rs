@@ -1,5 +1,5 @@
 //! Floats times ±1, without multiplying: tabulate every signed sum of six floats once, then add
-//! one entry for each six signs. `docs/kernels/signed.md` describes the method.
+//! one entry for each six signs. `docs/kernels/float_binary.md` describes the method.
 
 mod conv;
 mod floats;
