@@ -24,6 +24,8 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 enum Task {
     /// Lists the public API in api/, and fails if a line of it has disappeared or changed.
     Api(ApiOptions),
+    /// Measures how time and memory grow with the size of a job.
+    BenchGrowth(bench::growth::Options),
     /// Times the CPU kernels against the f32 FMA peak.
     BenchKernels(bench::kernels::Options),
     /// Times inference and training steps of whole models, and measures peak memory.
@@ -68,6 +70,7 @@ fn api(_: &ApiOptions) -> Result {
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Api(options) => api(&options),
+        Task::BenchGrowth(options) => bench::growth::run(&options),
         Task::BenchKernels(options) => bench::kernels::run(&options),
         Task::BenchModels(options) => bench::models::run(&options),
         Task::BenchPage(options) => bench::page::run(&options),

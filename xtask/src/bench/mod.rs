@@ -2,6 +2,7 @@
 
 mod chart;
 mod figures;
+pub mod growth;
 pub mod kernels;
 pub mod models;
 pub mod page;

@@ -13,11 +13,10 @@ mod workload;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
+use bitgrad_benches::Result;
 use bitgrad_cpu::{Cpu, Isa};
 
 use workload::{Case, Workload};
-
-type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 fn median_seconds(mut run: impl FnMut() -> Result, duration: Duration) -> Result<f64> {
     let (begun, mut times) = (Instant::now(), Vec::new());

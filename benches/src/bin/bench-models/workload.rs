@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use bitgrad_autograd::internal::{self, Compiled, Memory};
 use bitgrad_autograd::{DType, Device, Step, Tensor, Vars};
+use bitgrad_benches::peak_rise;
 use bitgrad_cpu::{Cpu, Executable};
 use bitgrad_layers::Layer;
 use bitgrad_layers::losses::cross_entropy;
@@ -90,11 +91,11 @@ impl Case {
     /// How far resident memory rises over two steps, from where it stands with a model and a batch.
     pub fn peak_growth(self, cpu: Cpu) -> Result<u64> {
         let setup = self.setup(device(cpu)?)?;
-        let start = status_bytes("VmRSS:")?;
-        let mut training = Training::new(setup)?;
-        training.run()?;
-        training.run()?;
-        Ok(status_bytes("VmHWM:")? - start)
+        peak_rise(|| {
+            let mut training = Training::new(setup)?;
+            training.run()?;
+            training.run()
+        })
     }
 
     pub fn setup(self, device: Device) -> Result<Setup> {
@@ -114,13 +115,6 @@ impl Case {
 
 fn device(cpu: Cpu) -> Result<Device> {
     Ok(Device::cpu_with(cpu.isa().name())?.threads(cpu.threads()))
-}
-
-fn status_bytes(field: &str) -> Result<u64> {
-    let status = std::fs::read_to_string("/proc/self/status")
-        .map_err(|error| format!("measuring memory needs Linux's /proc: {error}"))?;
-    let kibibytes = status.split_whitespace().skip_while(|&word| word != field).nth(1);
-    Ok(kibibytes.ok_or(format!("the process has no {field}"))?.parse::<u64>()? * 1024)
 }
 
 pub struct Setup {

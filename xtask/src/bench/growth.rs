@@ -1,0 +1,15 @@
+//! `cargo xtask bench-growth`.
+
+use crate::{Result, shell};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Runs only the rows whose name contains one of these, such as "compiled".
+    names: Vec<String>,
+}
+
+pub fn run(options: &Options) -> Result {
+    let mut cargo = shell::cargo();
+    cargo.args(["run", "--release", "--package", "bitgrad-benches", "--bin", "bench-growth", "--"]);
+    shell::run(cargo.args(&options.names))
+}
