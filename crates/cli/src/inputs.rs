@@ -41,7 +41,7 @@ enum Pixels {
     Unit,
     /// -1 to 1.
     Signed,
-    /// Standardized by ImageNet's means and deviations, as Larq Zoo's models expect.
+    /// The centre, resized and standardized as by Larq Zoo's `preprocess_input`.
     Imagenet,
 }
 
@@ -71,8 +71,7 @@ impl Source {
         }
         Ok(match (&first_bytes(path)?[..], &*ending(path)) {
             ([0x93, b'N', b'U', b'M', ..], _) => Self::Npy(path.into()),
-            ([0x89, b'P', b'N', b'G', ..] | [0xff, 0xd8, 0xff, ..], _)
-            | (_, "png" | "jpg" | "jpeg") => Self::Images(vec![path.into()]),
+            _ if Images::is_image(path)? => Self::Images(vec![path.into()]),
             (_, "npy" | "npz") => Self::Npy(path.into()),
             _ => Self::Csv(path.into()),
         })
@@ -190,19 +189,16 @@ fn images(paths: &[PathBuf], port: &Port, batch: usize, pixels: Option<Pixels>) 
     if pixels.is_none() && port.dtype().is_float() {
         eprintln!("note: the model gets pixels from 0 to 255; for another range, see --pixels");
     }
+    let images = Images::new(shape);
+    let images = if pixels == Some(Pixels::Imagenet) { images.imagenet() } else { images };
     let chunks: Vec<Vec<PathBuf>> = paths.chunks(batch).map(Vec::from).collect();
     Ok(Box::new(chunks.into_iter().map(move |paths| {
-        let read =
-            paths.iter().map(|path| Images::new(shape).read(path)).collect::<Result<Vec<_>>>()?;
+        let read = paths.iter().map(|path| images.read(path)).collect::<Result<Vec<_>>>()?;
         let raw = Tensor::stack(&read, 0).cast(DType::F32);
         Ok(match pixels.unwrap_or(Pixels::Raw) {
-            Pixels::Raw => raw,
+            Pixels::Raw | Pixels::Imagenet => raw,
             Pixels::Unit => raw / 255.0,
             Pixels::Signed => raw / 127.5 - 1.0,
-            Pixels::Imagenet => {
-                (raw / 255.0 - Tensor::from([0.485, 0.456, 0.406]))
-                    / Tensor::from([0.229, 0.224, 0.225])
-            }
         })
     })))
 }

@@ -41,6 +41,12 @@ pub trait Dataset: Send + Sync {
         let samples: Result<Vec<_>> = indices.iter().map(|&index| self.sample(index)).collect();
         rows::stack(&samples?, indices)
     }
+
+    /// The class that each label stands for, if that is known. A `Trainer` refuses to train and
+    /// evaluate on sets in which a label stands for different classes.
+    fn class_names(&self) -> Option<&[String]> {
+        None
+    }
 }
 
 /// Tensors that have the same number of rows.
@@ -96,5 +102,9 @@ impl<A: Dataset, B: Dataset> Dataset for Zip<A, B> {
 
     fn batch(&self, indices: &[usize]) -> Result<Vec<Tensor>> {
         Ok([self.0.batch(indices)?, self.1.batch(indices)?].concat())
+    }
+
+    fn class_names(&self) -> Option<&[String]> {
+        self.1.class_names().or(self.0.class_names())
     }
 }
