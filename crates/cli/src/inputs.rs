@@ -25,6 +25,9 @@ pub struct Format {
     /// Takes the point for the decimal mark, so that 1,234 is over a thousand.
     #[arg(long, help_heading = "CSV")]
     decimal_point: bool,
+    /// Takes the first row for the header, whatever it looks like.
+    #[arg(long, conflicts_with = "headerless", help_heading = "CSV")]
+    header: bool,
     /// Takes the first row for data, whatever it looks like.
     #[arg(long, conflicts_with = "columns", help_heading = "CSV")]
     headerless: bool,
@@ -115,6 +118,7 @@ impl Format {
             || self.separator.is_some()
             || self.decimal_comma
             || self.decimal_point
+            || self.header
             || self.headerless;
         if for_csv && !sources.iter().any(|source| matches!(source, Source::Csv(_))) {
             return Err(misuse("CSV options were given, but no input is a CSV file"));
@@ -133,6 +137,7 @@ impl Format {
         let switches = [
             (self.decimal_comma, Csv::decimal_comma as fn(Csv) -> Csv),
             (self.decimal_point, Csv::decimal_point),
+            (self.header, Csv::header),
             (self.headerless, Csv::headerless),
         ];
         switches.into_iter().filter(|(on, _)| *on).fold(csv, |csv, (_, switch)| switch(csv))

@@ -61,7 +61,8 @@ pub fn misuse(message: impl Display) -> Error {
 
 /// The library's advice names its settings. The same advice, naming flags.
 pub fn with_flags(error: Error) -> Error {
-    let settings = ["decimal_comma", "decimal_point", "headerless", "input_shape", "separator"];
+    let settings =
+        ["decimal_comma", "decimal_point", "header", "headerless", "input_shape", "separator"];
     let as_flag = |message: String, setting: &str| {
         message.replace(&format!("`{setting}`"), &format!("--{}", setting.replace('_', "-")))
     };

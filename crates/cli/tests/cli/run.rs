@@ -54,7 +54,8 @@ fn advice_names_the_flag_that_follows_it() {
     folder.assert_fails("run double.bnn x.csv", &["--decimal-point or --decimal-comma"]);
     assert_eq!(folder.run("run double.bnn x.csv --decimal-comma"), "2.5,4.0\n");
     folder.write("x.csv", "0,1\n0.5,0.5\n");
-    folder.assert_fails("run double.bnn x.csv", &["--headerless"]);
+    folder.assert_fails("run double.bnn x.csv", &["--header or --headerless"]);
+    assert_eq!(folder.run("run double.bnn x.csv --header"), "1.0,1.0\n");
     folder.write("x.csv", "a,b\n1,NA\n");
     folder.assert_fails("run double.bnn x.csv", &["leave such rows out\n"]);
     folder.assert_fails("run double.bnn x.csv -o y.csv", &["-o writes .npy"]);

@@ -1,13 +1,13 @@
 //! Working out, from the head of a file, its separator, its header and where its data starts.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bitgrad_autograd::{Error, Result};
 
-use super::Csv;
 use super::number::{is_missing, is_number, proven_mark};
 use super::records::{Records, Row};
+use super::{Csv, Header};
 use crate::data::file::damaged;
 
 /// In order of preference.
@@ -16,12 +16,12 @@ const SEPARATORS: [u8; 5] = *b",;\t| ";
 #[derive(Debug)]
 pub(super) struct Layout {
     pub separator: u8,
-    /// The line of the header, or the one before the data.
+    /// Every line below this one is data.
     pub last_skipped: u64,
     /// The name and position of each column that is read.
     pub columns: Vec<(String, usize)>,
     /// The cells of a row, and how many empty ones may follow them.
-    width: usize,
+    pub width: usize,
     padded_widths: [usize; 2],
     pub decimal_mark: Option<char>,
 }
@@ -42,11 +42,8 @@ impl Layout {
                 rows.pop();
             }
             let error = rows.iter().find_map(|row| row.as_ref().err().cloned());
-            splits.push(Split::new(
-                separator,
-                rows.into_iter().map_while(Result::ok).collect(),
-                error,
-            ));
+            let rows = rows.into_iter().map_while(Result::ok).filter(|row| !row.is_empty());
+            splits.push(Split::new(separator, rows.collect(), error));
         }
         let wanted = options.columns.as_deref().unwrap_or_default();
         // The first of equals wins.
@@ -58,8 +55,9 @@ impl Layout {
         }
         let mut layout = match &options.columns {
             Some(wanted) => best.by_name(wanted)?,
-            None => best.whole(options)?,
+            None => best.whole(options.header)?,
         };
+        layout.last_skipped = layout.last_skipped.max(declared.is_some().into());
         let data = best.rows.iter().filter(|row| row.line > layout.last_skipped);
         let mut cells =
             data.flat_map(|row| layout.columns.iter().filter_map(|&(_, at)| row.cells.get(at)));
@@ -108,9 +106,14 @@ impl Split {
 
     /// How many names are found, then the share of the data's cells that are numbers in place.
     fn score(&self, wanted: &[String]) -> (usize, usize) {
+        let comma_on_top = self.rows.first().is_some_and(|row| row.cells.concat().contains(','));
         let (found, start, width) = match self.header(wanted) {
             Some((found, at)) => (found, at + 1, self.rows[at].filled().len()),
-            None => (0, self.first_data_row().unwrap_or(0), self.width),
+            // Or one short row would turn two columns into one with a decimal comma.
+            None if self.width == 1 && comma_on_top => return (0, 0),
+            None => {
+                (0, self.rows.iter().position(|row| self.is_typical(row)).unwrap_or(0), self.width)
+            }
         };
         let in_place = |row: &&Row| (row.filled().len()..=row.cells.len()).contains(&width);
         let data = &self.rows[start..];
@@ -137,98 +140,87 @@ impl Split {
         best.filter(|&(found, ..)| found > 0).map(|(found, _, Reverse(at))| (found, at))
     }
 
-    /// Anything that might be data counts as data, so that a typo is reported and not skipped.
-    fn first_data_row(&self) -> Option<usize> {
-        self.rows.iter().position(|row| {
-            row.cells.iter().all(|cell| is_value(cell))
-                || row.cells.len() == self.width && row.cells.iter().any(|cell| is_number(cell))
-        })
+    fn is_typical(&self, row: &Row) -> bool {
+        row.cells.len() == self.width && row.cells.iter().any(|cell| is_number(cell))
     }
 
-    /// The row above the data that is most like a header.
-    fn names_above(&self, start: usize) -> Option<&Row> {
-        let named = |row: &Row| row.cells.iter().filter(|cell| !cell.is_empty()).count();
-        let width = self.rows.get(start).map_or(self.width, |row| row.filled().len());
-        let fitting = self.rows[..start].iter().filter(|row| row.filled().len() >= width);
-        fitting.rev().max_by_key(|row| (row.cells.len() == self.width, named(row)))
+    /// The columns of the data, less the empty ones at the end.
+    fn filled_width(&self) -> usize {
+        let typical = self.rows.iter().filter(|row| self.is_typical(row));
+        typical.map(|row| row.filled().len()).max().unwrap_or(self.width)
+    }
+
+    /// The first row that is as wide as the data, which is the only one that can be a header.
+    /// Of the comments that NumPy writes on top, the last may hold the names.
+    fn top(&self) -> Option<&Row> {
+        let widths = self.filled_width()..=self.width;
+        let fits = |row: &&Row| widths.contains(&row.filled().len());
+        let (comments, rest) = self.rows.split_at(self.comments());
+        let top = rest.iter().find(fits);
+        let commented = comments.last().filter(fits);
+        top.into_iter().chain(commented).find(|row| has_names(row)).or(top)
+    }
+
+    fn comments(&self) -> usize {
+        let is_comment = |cell: &String| cell == "#" || cell.starts_with("# ");
+        self.rows.iter().take_while(|row| row.cells.first().is_some_and(is_comment)).count()
     }
 
     fn by_name(&self, wanted: &[String]) -> Result<Layout> {
-        let header = match self.header(wanted) {
-            Some((_, at)) => &self.rows[at],
-            None => {
-                self.first_data_row().and_then(|at| self.names_above(at)).unwrap_or(&self.rows[0])
-            }
-        };
+        let named = self.header(wanted).map(|(_, at)| &self.rows[at]);
+        let header = named.or_else(|| self.top()).unwrap_or(&self.rows[0]);
         let locate = |name: &String| {
             let at = position(header.filled(), name).map_err(|cause| header.error(cause))?;
             Ok((name.clone(), at))
         };
         let columns = wanted.iter().map(locate).collect::<Result<_>>()?;
-        Ok(self.layout(header.line, columns, header.filled().len(), header))
+        Ok(self.layout(header.last_line, columns, header.filled().len(), header))
     }
 
-    fn whole(&self, options: &Csv) -> Result<Layout> {
-        let start = if options.headerless { Some(0) } else { self.first_data_row() };
-        let start = start.ok_or_else(|| self.no_data())?;
-        let (first, header) = (&self.rows[start], self.names_above(start));
-        if header.is_none() && !options.headerless {
-            self.check_unambiguous(start, options)?;
-        }
-        let names: Vec<String> = match header {
-            Some(header) => header.filled().to_vec(),
-            None => {
-                let typical = self.rows[start..].iter().filter(|row| row.cells.len() == self.width);
-                let width = typical.map(|row| row.filled().len()).max().unwrap_or(0);
-                (1..=width.max(1)).map(|number| number.to_string()).collect()
-            }
+    fn whole(&self, header: Header) -> Result<Layout> {
+        let (comments, rest) = self.rows.split_at(self.comments());
+        let first = rest.first().ok_or_else(|| self.no_data())?;
+        let names = match header {
+            Header::Present => Some(first),
+            Header::Absent => None,
+            Header::Unknown => self.top().filter(|row| has_names(row)),
         };
-        if let Some((header, at)) = header.zip(names.iter().position(String::is_empty)) {
-            let cause = "has no name, so it may be a row index; name the columns to read";
-            return Err(header.error(format!("column {} {cause}", at + 1)));
+        if let Some(row) = names {
+            if let Some(at) = row.filled().iter().position(String::is_empty) {
+                let cause = "has no name, so it may be a row index; name the columns to read";
+                return Err(row.error(format!("column {} {cause}", at + 1)));
+            }
+            let columns = row.filled().iter().cloned().zip(0..).collect();
+            return Ok(self.layout(row.last_line, columns, row.filled().len(), row));
         }
-        let width = names.len();
-        Ok(self.layout(
-            first.line - 1,
-            names.into_iter().zip(0..).collect(),
-            width,
-            header.unwrap_or(first),
-        ))
+        if header == Header::Unknown {
+            self.check_is_data(first)?;
+        }
+        let width = self.filled_width().max(1);
+        let columns = (0..width).map(|at| ((at + 1).to_string(), at)).collect();
+        Ok(self.layout(comments.last().map_or(0, |row| row.last_line), columns, width, first))
     }
 
-    /// For data that has no header above it.
-    fn check_unambiguous(&self, start: usize, options: &Csv) -> Result<()> {
-        let first = &self.rows[start];
-        if let Some(above) = self.rows[..start].last() {
-            if above.filled().len() > 1 && above.line + 1 == first.line && self.separator != b' ' {
-                let (names, cells) = (above.filled().len(), first.filled().len());
-                return Err(
-                    first.error(format!("{cells} cells, but the line above has {names} names"))
-                );
-            }
-            let one_number = |row: &Row| is_number(&row.cells.join(","));
-            let guessed = options.separator.is_none() && self.separator == b',';
-            if guessed && self.rows[start..].iter().all(one_number) {
-                let cause =
-                    "its comma may divide columns or digits; name the column, or set `separator`";
-                return Err(
-                    first.error(format!("{:?} is ambiguous: {cause}", first.cells.join(",")))
-                );
-            }
-        }
+    /// For the first row of a file in which no names were found.
+    fn check_is_data(&self, first: &Row) -> Result<()> {
         // Pandas numbers the columns that have no names.
-        let numbered = first.filled().strip_prefix(&[String::new()]).unwrap_or(first.filled());
-        let counts = numbered.iter().enumerate().all(|(at, cell)| *cell == at.to_string());
-        let fractions =
-            |row: &Row| row.filled().iter().skip(1).all(|cell| cell.contains(['.', ',', 'e']));
-        let stands_out = numbered.len() > 16
-            || numbered.len() < first.filled().len()
-            || self.rows.get(start + 1).is_some_and(fractions);
-        if counts && numbered.len() > 1 && stands_out {
-            let cause = "0, 1, .. may be a header or data; name the columns, or set `headerless`";
-            return Err(first.error(cause));
+        let cells = first.filled().strip_prefix(&[String::new()]).unwrap_or(first.filled());
+        let numbered = cells.iter().enumerate().all(|(at, cell)| *cell == at.to_string());
+        if !numbered && first.cells.iter().any(|cell| is_value(cell) && !cell.is_empty()) {
+            return Ok(());
         }
-        Ok(())
+        let separator = char::from(self.separator);
+        let shown: String = first.cells.join(&separator.to_string()).chars().take(40).collect();
+        Err(first.error(match self.filled_width() {
+            width if first.filled().len() != width => format!(
+                "{shown:?} is no header for rows of {width} cells separated by {separator:?}; \
+                 remove it, name the columns, or set `separator`"
+            ),
+            _ if numbered => {
+                format!("{shown:?} may be a header or data; set `header` or `headerless`")
+            }
+            _ => format!("{shown:?} is neither numbers nor names; correct it, or set `header`"),
+        }))
     }
 
     fn layout(
@@ -238,15 +230,8 @@ impl Split {
         width: usize,
         top: &Row,
     ) -> Layout {
-        let padded_widths = [top.cells.len(), self.width];
-        Layout {
-            separator: self.separator,
-            last_skipped,
-            columns,
-            width,
-            padded_widths,
-            decimal_mark: None,
-        }
+        let (separator, padded_widths) = (self.separator, [top.cells.len(), self.width]);
+        Layout { separator, last_skipped, columns, width, padded_widths, decimal_mark: None }
     }
 
     fn no_data(&self) -> Error {
@@ -258,6 +243,14 @@ pub(super) const NO_DATA: &str = "there are no rows of numbers";
 
 fn is_value(cell: &str) -> bool {
     is_number(cell) || is_missing(cell)
+}
+
+/// Whether most cells are different words, and none is a number. `?`, `-` and `1%` are not words.
+fn has_names(row: &Row) -> bool {
+    let is_word =
+        |cell: &&String| loose(cell).starts_with(char::is_alphabetic) && !is_missing(cell);
+    let words: BTreeSet<_> = row.cells.iter().filter(is_word).collect();
+    words.len() * 2 > row.filled().len() && !row.cells.iter().any(|cell| is_number(cell))
 }
 
 /// Where a name is: as written, or else apart from its case and the way its words are joined.

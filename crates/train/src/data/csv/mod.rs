@@ -34,8 +34,15 @@ pub struct Csv {
     drop_incomplete: bool,
     separator: Option<u8>,
     decimal_mark: Option<char>,
-    headerless: bool,
+    header: Header,
     max_row_bytes: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Header {
+    Unknown,
+    Present,
+    Absent,
 }
 
 impl Csv {
@@ -47,7 +54,7 @@ impl Csv {
             drop_incomplete: false,
             separator: None,
             decimal_mark: None,
-            headerless: false,
+            header: Header::Unknown,
             max_row_bytes: 16 << 20,
         }
     }
@@ -84,10 +91,16 @@ impl Csv {
         Self { decimal_mark: Some(','), ..self }
     }
 
+    /// Takes the first row for the header, whatever it looks like.
+    #[must_use]
+    pub fn header(self) -> Self {
+        Self { header: Header::Present, ..self }
+    }
+
     /// Takes the first row for data, whatever it looks like.
     #[must_use]
     pub fn headerless(self) -> Self {
-        Self { headerless: true, ..self }
+        Self { header: Header::Absent, ..self }
     }
 
     /// Refuses a row longer than this. The default is 16 MiB.
@@ -115,7 +128,9 @@ impl Csv {
         let misuse = match &self.columns {
             _ if size == 0 => "the batch size must be at least 1",
             Some(names) if names.is_empty() => "no column was named",
-            Some(_) if self.headerless => "columns cannot be named in a file with no header",
+            Some(_) if self.header == Header::Absent => {
+                "columns cannot be named in a file with no header"
+            }
             _ => return file::about(&self.path, || CsvRows::open(self, size)),
         };
         Err(Error::new(ErrorKind::Usage, misuse))

@@ -1,8 +1,8 @@
 //! Numbers as people write them.
 
 const MISSING: [&str; 7] = ["", "na", "n/a", "#n/a", "nan", "null", "none"];
-/// Besides the point or comma that is not the decimal mark.
-const BETWEEN_THOUSANDS: [char; 5] = [' ', '\u{a0}', '\u{202f}', '\'', '’'];
+/// Besides the point or comma that is not the decimal mark. A plain space divides cells.
+const BETWEEN_THOUSANDS: [char; 4] = ['\u{a0}', '\u{202f}', '\'', '’'];
 
 pub(super) fn is_missing(cell: &str) -> bool {
     MISSING.iter().any(|word| cell.eq_ignore_ascii_case(word))

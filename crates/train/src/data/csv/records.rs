@@ -26,10 +26,11 @@ pub(super) fn decoded(file: impl Read + Send + 'static) -> Result<Text> {
     Ok(Box::new(BufReader::new(decoder.build(file))))
 }
 
-/// A row that is not blank. Its cells are trimmed.
+/// A line that is not blank, or several if a cell has line breaks. Its cells are trimmed.
 #[derive(Clone, Debug)]
 pub(super) struct Row {
     pub line: u64,
+    pub last_line: u64,
     pub cells: Vec<String>,
 }
 
@@ -37,6 +38,11 @@ impl Row {
     /// The cells, less the empty ones at the end.
     pub fn filled(&self) -> &[String] {
         &self.cells[..self.cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |at| at + 1)]
+    }
+
+    /// Nothing but separators. A lone `""` is a cell that was written on purpose.
+    pub fn is_empty(&self) -> bool {
+        self.cells.len() > 1 && self.filled().is_empty()
     }
 
     pub fn error(&self, cause: impl std::fmt::Display) -> Error {
@@ -105,7 +111,7 @@ impl<R: BufRead> Records<R> {
             let cells =
                 self.record.iter().filter(|cell| self.separator != b' ' || !cell.is_empty());
             let cells = cells.map(|cell| unicode(cell).trim().into()).collect();
-            let row = Row { line: ended + 1 - breaks, cells };
+            let row = Row { line: ended + 1 - breaks, last_line: *ended, cells };
             if text.len() > *max_record {
                 let limit = format!("the limit (`max_row_bytes`) of {max_record} bytes");
                 return Err(row.error(format!("a quote is left open, or the row is over {limit}")));
@@ -113,8 +119,7 @@ impl<R: BufRead> Records<R> {
             if self.record.iter().any(|cell| cell.contains(&b'\n') && !is_quoted_in(text, cell)) {
                 return Err(row.error("a quote is left open, and takes in the lines below it"));
             }
-            // This is how a file of one column writes a missing value.
-            if !row.filled().is_empty() || text.trim_ascii() == b"\"\"" {
+            if row.cells.len() > 1 || !text.trim_ascii().is_empty() {
                 return Ok(Some(row));
             }
         }

@@ -15,6 +15,8 @@ use crate::data::file::{self, damaged};
 const HEAD_BYTES: usize = 64 << 10;
 const HEAD_LINES: usize = 16;
 
+const MISSING: &str = "is a missing value; fill it in, or leave such rows out (`drop_incomplete`)";
+
 /// The rows of a CSV file, in batches of `[rows, columns]`. It ends after an error.
 pub struct CsvRows {
     options: Csv,
@@ -56,11 +58,8 @@ impl CsvRows {
     fn batch(&mut self, records: &mut Records<Text>) -> Result<Option<Tensor>> {
         let (mut values, mut len) = (Vec::new(), 0);
         while len < self.size
-            && let Some(row) = records.next().transpose()?
+            && let Some(row) = self.next_row(records)?
         {
-            if row.line <= self.layout.last_skipped {
-                continue;
-            }
             let cells = self.values(&row)?;
             self.seen += 1;
             if cells.contains(&None) {
@@ -76,6 +75,33 @@ impl CsvRows {
         (len > 0).then(|| Tensor::new(&values, [len, self.sums.len()])).transpose()
     }
 
+    /// The next row that holds anything. Empty rows on the way to it are rows of missing values.
+    fn next_row(&mut self, records: &mut Records<Text>) -> Result<Option<Row>> {
+        let (mut first_empty, mut empty) = (None, 0);
+        for row in records {
+            let row = row?;
+            if row.line <= self.layout.last_skipped {
+                continue;
+            }
+            if row.is_empty() {
+                (first_empty, empty) = (first_empty.or(Some(row.line)), empty + 1);
+                continue;
+            }
+            // A spreadsheet of one column saves an empty cell as a blank line.
+            if self.layout.width == 1 {
+                let above = self.layout.last_skipped;
+                (first_empty, empty) = (Some(above + 1), row.line - above - 1);
+            }
+            if let Some(line) = first_empty.filter(|_| empty > 0 && !self.options.drop_incomplete) {
+                return Err(damaged(format!("line {line}: the empty row {MISSING}")));
+            }
+            self.dropped += empty as usize;
+            self.layout.last_skipped = row.last_line;
+            return Ok(Some(row));
+        }
+        Ok(None)
+    }
+
     fn values(&mut self, row: &Row) -> Result<Vec<Option<f32>>> {
         self.layout.check_width(row)?;
         let Layout { columns, decimal_mark, separator, .. } = &mut self.layout;
@@ -84,9 +110,7 @@ impl CsvRows {
             let cell = &row.cells[*at];
             let value = match is_missing(cell) {
                 true if self.options.drop_incomplete => Ok(None),
-                true => Err(
-                    "is a missing value; fill it in, or leave such rows out (`drop_incomplete`)",
-                ),
+                true => Err(MISSING),
                 false => number(cell, decimal_mark, *separator).map(Some),
             };
             values.push(value.map_err(|cause| {

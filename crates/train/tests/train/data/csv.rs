@@ -31,7 +31,9 @@ fn variants(clean: &str) -> Vec<Vec<u8>> {
         clean.trim_end().into(),
         clean.replace('\n', "\r\n"),
         clean.replace('\n', "\r"),
-        clean.replace('\n', "\n\n  \n,,\n"),
+        clean.replace('\n', "\n\n  \n"),
+        format!("{clean},\n\n,,\n"),
+        format!("# Housing\n# in 1990, by town\n{clean}"),
         clean.replace(',', ";"),
         clean.replace(',', "\t"),
         clean.replace(',', "|"),
@@ -48,11 +50,7 @@ fn variants(clean: &str) -> Vec<Vec<u8>> {
         each_line(|line| format!("{line},")),
         each_line(|line| format!("\"{}\"", line.replace(',', "\",\""))),
         format!("\u{feff}{clean}"),
-        format!("Housing in 1990\n\n{clean}"),
-        format!("Housing,,\n,,\n{clean}"),
-        format!("Exported: 2024-01-02\nSource: census; 1990\n{clean}"),
         format!("sep=;\r\n{german}"),
-        format!("Housing, west\n\n{german}"),
         german.replace(';', "\t"),
         german.replace("7099", "7.099"),
         german.replace("7099", "7\u{a0}099"),
@@ -65,7 +63,7 @@ fn variants(clean: &str) -> Vec<Vec<u8>> {
         utf16("\u{feff}", u16::to_le_bytes),
         utf16("\u{feff}", u16::to_be_bytes),
         utf16("", u16::to_le_bytes),
-        [b"Z\xfcrich\n\n", clean.as_bytes()].concat(),
+        [b"# Z\xfcrich\n\n", clean.as_bytes()].concat(),
     ];
     texts.into_iter().map(String::into_bytes).chain(encoded).collect()
 }
@@ -81,6 +79,58 @@ fn every_way_of_saving_gives_the_clean_values() {
             assert_eq!(values(&variant, options), VALUES, "{shown:?}");
         }
     }
+}
+
+#[test]
+fn titles_are_skipped_above_a_header() {
+    let titles = ["Housing in 1990\n\n", "Housing,,\n,,\n", "2024-01-02\nSource: census; 1990\n"];
+    for title in titles {
+        assert_eq!(values(format!("{title}{CLEAN}"), named), VALUES, "{title}");
+        assert_eq!(values(format!("{title}{NUMBERS}"), |csv| csv), VALUES, "{title}");
+        let headerless = read(format!("{title}1,2\n3,4\n"), |csv| csv);
+        assert_refused(headerless, ErrorKind::Format, &["line 1", "no header"]);
+    }
+    assert_eq!(values("Housing, west\n\na;b\n1,5;2\n", |csv| csv), [1.5, 2.0]);
+}
+
+#[test]
+fn numpys_savetxt_has_a_column_between_spaces() {
+    for top in ["", "r g b\n", "# r g b\n", "# pixels\n"] {
+        let table = read(format!("{top}10 200 255\n11 100 101\n"), |csv| csv).unwrap();
+        assert_eq!(table.values().shape(), [2, 3]);
+        assert_eq!(table.values().to_vec::<f32>(), [10.0, 200.0, 255.0, 11.0, 100.0, 101.0]);
+    }
+    assert_eq!(read("# x,y\n1,2\n", |csv| csv).unwrap().column("x").unwrap().item::<f32>(), 1.0);
+}
+
+#[test]
+fn an_empty_row_above_the_last_is_a_missing_value() {
+    let cases = [
+        ("a,b\n1,2\n\n,\n,\n3,4\n,\n", "line 4", 2),
+        ("a,b\n,\n1,2\n", "line 2", 1),
+        (",\n1,2\n", "line 1", 1),
+        ("1\t2\n\t\n3\t4\n", "line 2", 1),
+        ("a\r\n1\r\n\r\n \r\n2\r\n\r\n", "line 3", 2),
+        ("\"a\nb\"\n\n1\n", "line 3", 1),
+        ("\n1\n", "line 1", 1),
+        ("a\n\"\"\n1\n", "line 2", 1),
+    ];
+    for (content, line, dropped) in cases {
+        assert_refused(read(content, |csv| csv), ErrorKind::Format, &[line, "missing"]);
+        let table = read(content, |csv| csv.drop_incomplete(true)).unwrap();
+        assert_eq!(table.dropped(), dropped, "{content:?}");
+    }
+    assert_eq!(values("\na\n1\n2\n\n\n", |csv| csv), [1.0, 2.0]);
+}
+
+#[test]
+fn a_first_row_that_is_not_numbers_does_not_vanish() {
+    for row in ["?,?,?", "-,-,-", "1%,2%,3%", "$1,$2,$3", "1kg,2kg,3kg", "n.a.,n.a.,n.a.", "?,,"] {
+        assert_refused(read(format!("{row}\n4,5,6\n"), |csv| csv), ErrorKind::Format, &["line 1"]);
+        let below_names = read(format!("a,b,c\n{row}\n4,5,6\n"), |csv| csv);
+        assert_refused(below_names, ErrorKind::Format, &["line 2"]);
+    }
+    assert_eq!(values("area,1stFloor,rent\n4,5,6\n", |csv| csv), [4.0, 5.0, 6.0]);
 }
 
 #[test]
@@ -115,14 +165,20 @@ fn what_cannot_be_read_for_sure_names_its_line_and_cause() {
 
 #[test]
 fn data_is_never_taken_for_a_header_nor_a_header_for_data() {
-    let cases: [(&[u8], &[&str]); 11] = [
+    let cases: [(&[u8], &[&str]); 17] = [
         (b"1,2x,3\n4,5,6\n", &["line 1", "2x"]),
         (b"1,2\n3,4,5\n6,7,8\n", &["line 1", "found 2"]),
         (b"0,1,2\n0.5,1.5,2.5\n", &["line 1", "header or data"]),
+        (b"0,1,2\n3,0,1\n", &["line 1", "header or data"]),
+        (b"0\n7\n", &["line 1", "header or data"]),
+        (b"a,b\nlow,high\n1,2\n", &["line 2", "low"]),
+        (b"a,b\n1,2\n3\n4,5\n", &["line 3", "found 1"]),
+        (b"10 200 255\n10 200 255\n10 200\n", &["line 3", "found 2"]),
+        (b"price\n1 234\n2 345\n", &["line 1", "no header"]),
         (b",0,1\n0,5,6\n", &["line 1", "header or data"]),
         (b",a,b\n0,5,6\n", &["line 1", "row index"]),
-        (b"a,b\n1,5,2,5\n3,5,4,5\n", &["line 2", "2 names"]),
-        (b"price\n1,5\n2,5\n", &["line 2", "ambiguous"]),
+        (b"a,b\n1,5,2,5\n3,5,4,5\n", &["line 1", "4 cells"]),
+        (b"price\n1,5\n2,5\n", &["line 1", "separator"]),
         (b"", &["empty"]),
         (b"\n \n", &["no rows"]),
         (b"\x93NUMPY\x01\x00v\x00{}", &["not text"]),
@@ -140,6 +196,7 @@ fn settings_decide_what_is_ambiguous() {
     assert_eq!(values("1.234;2\n3;0,5\n", |csv| csv), [1234.0, 2.0, 3.0, 0.5]);
     assert_eq!(values("1.234,2\n", |csv| csv), [1.234, 2.0]);
     assert_eq!(values("0,1\n0.5,1.5\n", Csv::headerless), [0.0, 1.0, 0.5, 1.5]);
+    assert_eq!(values("0,1\n2,3\n", Csv::header), [2.0, 3.0]);
     assert_eq!(values(",0,1\n0,5,6\n", |csv| csv.columns(["1", "0"])), [6.0, 5.0]);
     assert_eq!(values("price\n1,5\n2\n", |csv| csv.columns(["price"])), [1.5, 2.0]);
     assert_eq!(values("price\n1,5\n", |csv| csv.separator(b';')), [1.5]);
