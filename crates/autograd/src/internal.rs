@@ -13,7 +13,7 @@ use bitgrad_ir::{Graph, Op, Type, Value};
 pub use crate::apply::{apply, apply_all, fail};
 pub use crate::audit::{Flow, Mark};
 pub use crate::cx::{Finished, Use};
-pub use crate::file::{write_atomically, write_atomically_with};
+pub use crate::file::{FileFormat, check_replaceable, write_atomically, write_atomically_with};
 pub use crate::grad::grad_of_many;
 pub use crate::session::{Execution, Observer, Source, Trace};
 pub use crate::step::{Compiled, Executable, Memory};

@@ -5,8 +5,14 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use bitgrad::{Error, Result};
+use bitgrad_autograd::internal::{FileFormat, check_replaceable};
+use same_file::is_same_file;
 
 use crate::options::misuse;
+
+/// Of the formats that the command reads or writes.
+const ENDINGS: &str =
+    "bmp bnn csv gif h5 hdf5 jpeg jpg keras npy npz png safetensors tif tiff tsv webp";
 
 /// Enough to tell a format by. Only a plain file is looked at, since a pipe can be read only once.
 pub fn first_bytes(path: &Path) -> Result<Vec<u8>> {
@@ -25,25 +31,31 @@ pub fn ending(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
 }
 
-/// Refuses to replace a file that is being read, or to write the format `own` under the name of
-/// another that the command knows.
+/// Before any work is done, refuses to replace a file that is being read or that the save would
+/// refuse, and to write `format` under the ending of another.
 pub fn check_output<'a>(
     output: &Path,
-    own: &str,
+    format: FileFormat,
     inputs: impl IntoIterator<Item = &'a Path>,
 ) -> Result<()> {
-    if let Ok(target) = output.canonicalize()
-        && inputs.into_iter().any(|input| input.canonicalize().is_ok_and(|input| input == target))
-    {
+    // Comparing opens both, which a pipe would notice.
+    let is_output = |input: &Path| input.is_file() && is_same_file(input, output).unwrap_or(false);
+    if output.is_file() && inputs.into_iter().any(is_output) {
         return Err(misuse(format!(
             "{} is also an input; choose another output",
             output.display()
         )));
     }
-    let (ending, known) =
-        (ending(output), ["bnn", "csv", "h5", "keras", "npy", "npz", "safetensors"]);
-    if ending != own && known.contains(&&*ending) {
+    let own = match format {
+        FileFormat::PackedModel => "bnn",
+        FileFormat::Checkpoint | FileFormat::Tensors => "safetensors",
+        FileFormat::Npy => "npy",
+        FileFormat::History => "csv",
+        FileFormat::Svg => "svg",
+    };
+    let ending = ending(output);
+    if ending != own && ENDINGS.split(' ').any(|known| known == ending) {
         return Err(misuse(format!("{}: -o writes .{own}, not .{ending}", output.display())));
     }
-    Ok(())
+    check_replaceable(output, format)
 }

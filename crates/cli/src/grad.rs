@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use bitgrad::data::Npy;
 use bitgrad::losses::{cross_entropy, soft_cross_entropy};
 use bitgrad::{DType, Error, ErrorKind, Result, Step, Tensor};
-use bitgrad_autograd::internal::write_atomically;
+use bitgrad_autograd::internal::{FileFormat, write_atomically};
 use safetensors::tensor::TensorView;
 
 use crate::files::check_output;
@@ -34,7 +34,7 @@ pub struct Options {
 pub fn run(options: &Options) -> Result<()> {
     check_output(
         &options.output,
-        "safetensors",
+        FileFormat::Tensors,
         [&options.model, &options.input, &options.labels].map(PathBuf::as_path),
     )?;
     let model = AnyModel::open(&options.model, &[], options.hardware.start()?)?;
@@ -90,6 +90,7 @@ pub fn run(options: &Options) -> Result<()> {
     }
     write_atomically(
         &options.output,
+        FileFormat::Tensors,
         &serialize(&tensors).map_err(|error| Error::new(ErrorKind::Format, error))?,
     )
 }

@@ -6,6 +6,7 @@ use std::num::NonZero;
 use std::path::PathBuf;
 
 use bitgrad::{Device, Error, ErrorKind, Result};
+use bitgrad_autograd::internal::FileFormat;
 
 use crate::files::check_output;
 use crate::model::AnyModel;
@@ -27,7 +28,7 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<()> {
     let Options { model, output, input_shapes, batch } = options;
-    check_output(output, "bnn", [model.as_path()])?;
+    check_output(output, FileFormat::PackedModel, [model.as_path()])?;
     let keras =
         AnyModel::open(model, input_shapes.get(), Device::cpu())?.into_keras(model, "import")?;
     let exported = keras.export(batch.map(NonZero::get)).map_err(|error| match error.kind() {

@@ -80,6 +80,14 @@ impl Source {
         })
     }
 
+    /// All that it reads.
+    pub fn files(&self) -> &[PathBuf] {
+        match self {
+            Self::Npy(path) | Self::Csv(path) => std::slice::from_ref(path),
+            Self::Images(paths) => paths,
+        }
+    }
+
     /// Batches of the port's dtype and shape.
     pub fn stream(&self, port: &Port, batch: usize, format: &Format) -> Result<Stream> {
         let (dtype, shape) = (port.dtype(), port.shape().to_vec());

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use bitgrad::data::{Npy, write_npy};
 use bitgrad::runtime::{Model, Port};
 use bitgrad::{DType, Device, Error, ErrorKind, Result, Tensor};
+use bitgrad_autograd::internal::FileFormat;
 
 use crate::engine::Engine;
 use crate::files::check_output;
@@ -21,8 +22,8 @@ const BATCH: usize = 32;
 pub struct Options {
     /// A .bnn, .h5 or .keras file.
     model: PathBuf,
-    /// For each of the model's inputs, in order: a .npy file, a CSV file, or PNG and JPEG images
-    /// and folders of them.
+    /// For each of the model's inputs, in order: a .npy file, a CSV file, or images and folders
+    /// of them.
     #[arg(required = true)]
     input: Vec<PathBuf>,
     /// The .npy file to write. Without it, prints one row of CSV for each sample.
@@ -50,11 +51,8 @@ pub fn run(options: &Options) -> Result<()> {
     let sources = Source::all(&options.input)?;
     options.format.check(&sources)?;
     if let Some(output) = &options.output {
-        check_output(
-            output,
-            "npy",
-            options.input.iter().chain([&options.model]).map(PathBuf::as_path),
-        )?;
+        let inputs = sources.iter().flat_map(Source::files).chain([&options.model]);
+        check_output(output, FileFormat::Npy, inputs.map(PathBuf::as_path))?;
     }
     let batch = options.batch.map_or(BATCH, NonZero::get);
     let (model, keras) = open(options, &sources, device, batch)?;

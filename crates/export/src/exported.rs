@@ -101,7 +101,7 @@ impl Exported {
     /// # Errors
     /// If the operating system refuses.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        internal::write_atomically(path, &self.to_bytes())
+        internal::write_atomically(path, internal::FileFormat::PackedModel, &self.to_bytes())
     }
 
     /// The bytes of the file.

@@ -9,6 +9,7 @@ use std::process::{Command, Output};
 use std::{env, fs};
 
 use bitgrad::ErrorKind;
+use bitgrad::data::{Npy, write_npy};
 use bitgrad::prelude::*;
 use bitgrad_tests::support::test_device;
 
@@ -66,5 +67,41 @@ fn killed() {
         assert!(child.status.signal().is_some(), "{child:?}");
         assert_eq!(fs::read_dir(&folder).unwrap().count(), 2, "it died outside the write");
         save(&path, 1).unwrap();
+        assert_eq!(fs::read_dir(&folder).unwrap().count(), 1, "the draft is left behind");
     }
+}
+
+#[test]
+fn a_save_under_way_outlives_others_to_its_path() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("x.npy");
+    let read = || Npy::open(&path).unwrap().read().unwrap().to_vec::<i32>();
+    let abandoned = folder.path().join(".x.npy.5.bitgrad-draft");
+    let rows = (0..3).map(|row| {
+        fs::write(&abandoned, "half")?;
+        write_npy(&path, [Ok(Tensor::from([-row]))])?;
+        assert_eq!((read(), abandoned.exists()), (vec![-row], false));
+        Ok(Tensor::from([row]))
+    });
+    write_npy(&path, rows).unwrap();
+    assert_eq!(read(), [0, 1, 2]);
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
+}
+
+#[test]
+fn saves_that_race_all_succeed() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = &folder.path().join("x.npy");
+    std::thread::scope(|scope| {
+        for saver in 0..4 {
+            scope.spawn(move || {
+                for _ in 0..25 {
+                    write_npy(path, (0..8).map(|_| Ok(Tensor::from([saver])))).unwrap();
+                    let rows = Npy::open(path).unwrap().read().unwrap().to_vec::<i32>();
+                    assert_eq!(rows, [rows[0]; 8]);
+                }
+            });
+        }
+    });
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
 }

@@ -23,6 +23,8 @@ mod parity_checks;
 mod parity_coverage;
 mod parity_tables;
 mod programs;
+#[cfg(unix)]
+mod replaced_files;
 mod replays;
 mod saved_bytes;
 mod silent_mistakes;

@@ -2,6 +2,8 @@
 
 mod cuda;
 mod grad;
+#[cfg(unix)]
+mod outputs;
 mod packing;
 mod run;
 mod support;

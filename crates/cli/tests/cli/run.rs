@@ -3,7 +3,7 @@ use bitgrad::prelude::*;
 use crate::support::Folder;
 
 /// With `double.bnn`, which doubles samples of this shape.
-fn doubling(shape: &[usize]) -> Folder {
+pub fn doubling(shape: &[usize]) -> Folder {
     let folder = Folder::new();
     folder.write_model(
         "double.bnn",
@@ -67,9 +67,9 @@ fn advice_names_the_flag_that_follows_it() {
 fn a_bad_row_leaves_the_old_output_whole() {
     let folder = doubling(&[1]);
     folder.write("x.csv", format!("a\n{}oops\n", "1\n".repeat(100)));
-    folder.write("y.npy", "old");
+    folder.write_npy("y.npy", Tensor::from([7.0]));
     folder.assert_fails("run double.bnn x.csv -o y.npy", &["x.csv", "102"]);
-    assert_eq!(folder.read("y.npy"), b"old");
+    assert_eq!(folder.npy("y.npy").to_vec::<f32>(), [7.0]);
 }
 
 #[test]

@@ -7,7 +7,9 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use bitgrad_autograd::internal::{is_first_rank, is_under, on_host, type_of, write_atomically};
+use bitgrad_autograd::internal::{
+    FileFormat, is_first_rank, is_under, on_host, type_of, write_atomically,
+};
 use bitgrad_autograd::{Error, ErrorKind, Result, Tensor, Vars};
 
 use crate::History;
@@ -67,7 +69,7 @@ impl Checkpoint {
         if !self.saves {
             return Ok(());
         }
-        write_atomically(path, &file::encode(&self.tensors, &self.history)?)
+        write_atomically(path, FileFormat::Checkpoint, &file::encode(&self.tensors, &self.history)?)
     }
 
     /// Reads a file.

@@ -6,7 +6,7 @@ mod plot;
 use std::collections::HashSet;
 use std::path::Path;
 
-use bitgrad_autograd::internal::{metric_sums, metrics_from_sums, write_atomically};
+use bitgrad_autograd::internal::{FileFormat, metric_sums, metrics_from_sums, write_atomically};
 use bitgrad_autograd::{Error, ErrorKind, Metrics, Outcome, Result};
 use bitgrad_ir::Printable;
 
@@ -86,7 +86,7 @@ impl History {
     /// # Errors
     /// If it cannot be written.
     pub fn save_csv(&self, path: impl AsRef<Path>) -> Result<()> {
-        write_atomically(path, self.to_csv().as_bytes())
+        write_atomically(path, FileFormat::History, self.to_csv().as_bytes())
     }
 
     /// Takes in one step, and returns the epoch's metrics so far.

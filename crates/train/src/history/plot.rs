@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::path::Path;
 
-use bitgrad_autograd::internal::write_atomically;
+use bitgrad_autograd::internal::{FileFormat, write_atomically};
 use bitgrad_autograd::{Error, ErrorKind, Result};
 use bitgrad_ir::Printable;
 use plotters::coord::Shift;
@@ -46,7 +46,7 @@ impl History {
     /// # Errors
     /// If there is no metric to plot, or the file cannot be written.
     pub fn save_svg(&self, path: impl AsRef<Path>) -> Result<()> {
-        write_atomically(path, self.to_svg()?.as_bytes())
+        write_atomically(path, FileFormat::Svg, self.to_svg()?.as_bytes())
     }
 
     fn draw(&self, svg: &mut String, panels: &[(&str, Vec<&str>)]) -> Drawn {

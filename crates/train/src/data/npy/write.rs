@@ -23,7 +23,7 @@ pub fn write_npy(
 ) -> Result<usize> {
     let path = path.as_ref();
     let failed = |error| Error::io(path, error);
-    internal::write_atomically_with(path, |file| {
+    internal::write_atomically_with(path, internal::FileFormat::Npy, |file| {
         write_header(file, DType::F32, &[0]).map_err(failed)?;
         let (mut first, mut len) = (None, 0);
         for batch in batches {
