@@ -186,7 +186,7 @@ fn product_dtype(a: Type, b: Type) -> Result<DType> {
         DType: a.dtype == b.dtype || dtypes.contains(&DType::Bit),
         "the operands are {} and {}; cast one of them", a.dtype, b.dtype
     );
-    Ok(if dtypes.contains(&DType::F64) { DType::F64 } else { DType::F32 })
+    Ok(crate::product::accumulator(dtypes))
 }
 
 fn gradient_product_dtype(dy: Type, factor: Type) -> Result<DType> {

@@ -17,12 +17,10 @@ use crate::{Buffer, Cpu, Fault, Isa};
 const FAMILIES: &[fn(&Request) -> Choice] = &[
     crate::map::choose,
     crate::movement::choose,
-    crate::product::binary::choose,
     crate::pool::choose,
+    crate::product::choose,
     crate::random::choose,
     crate::reduce::choose,
-    crate::product::float_binary::choose,
-    crate::product::float::choose,
 ];
 
 /// One op, specialised to its operand types.

@@ -3,6 +3,7 @@
 
 mod passes;
 mod plans;
+mod products;
 mod shape_rules;
 
 use bitgrad_ir::{DType, Type};

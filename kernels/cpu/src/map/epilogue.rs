@@ -1,17 +1,19 @@
-//! Runs a convolution's fused program on each tile of sums.
+//! Runs a product's fused program on each tile of sums.
 
 use core::ops::Range;
 
-use bitgrad_ir::{DType, Op, Program, Shape, Type};
+use bitgrad_ir::{Product, Program};
 
 use super::engine::{Buffers, Engine, Panel, fold_for};
 use super::layout::Layout;
-use crate::Fault;
+use crate::product::Sums;
 use crate::routine::Request;
 use crate::simd::LANES;
+use crate::{Cpu, Fault};
 
-/// What becomes of a convolution's sums.
+/// What becomes of a product's sums.
 pub(crate) struct Epilogue {
+    cpu: Cpu,
     engine: Engine,
     rows: usize,
     columns: usize,
@@ -26,21 +28,18 @@ pub(crate) struct BoundEpilogue<'a> {
 }
 
 impl Epilogue {
-    /// For an `Op::Conv`. Without a program, and for any other op, it stores the sums.
-    pub(crate) fn new(request: &Request) -> Result<Self, Fault> {
-        let program = match request.op {
-            Op::Conv { epilogue: Some(program), .. } => program,
-            _ => &Program::copy(),
-        };
-        let shape: Shape = request.results[0].shape;
-        let inputs = [&[Type { dtype: DType::F32, shape }], &request.operands[2..]].concat();
+    /// For a product without a program, it stores the sums.
+    pub(crate) fn new(product: &Product, request: &Request) -> Result<Self, Fault> {
+        let copy = Program::copy();
+        let (program, shape) = (product.epilogue.unwrap_or(&copy), product.sums.shape);
+        let inputs = [&[product.sums], &request.operands[2..]].concat();
         let (dtypes, columns) = (program.register_dtypes(&inputs)?, shape.columns());
         let layouts = inputs.iter().map(|input| Layout::broadcast(input, &shape, columns));
         let heirs = &request.heirs[1..];
         let engine =
             Engine::new(request.cpu, program, &dtypes, layouts, heirs, columns, shape.elements());
         let fold = if columns.is_multiple_of(LANES) { 1 } else { fold_for(columns) };
-        Ok(Self { engine, rows: shape.rows(), columns, fold })
+        Ok(Self { cpu: request.cpu, engine, rows: shape.rows(), columns, fold })
     }
 
     /// The scratch that [`BoundEpilogue::tile`] needs on each thread, aligned to 8 bytes at least.
@@ -62,7 +61,7 @@ impl Epilogue {
 impl BoundEpilogue<'_> {
     /// Runs the program on a tile and writes the results. The sum for `rows.start + r` and
     /// `columns.start + c` is `sums[r * stride + c]`. `columns` starts on a multiple of 32, and
-    /// ends on one or at the last column.
+    /// ends on one or at the last column. The program sees integer sums as floats.
     ///
     /// A call costs as much as some hundreds of elements. Rows of fewer than 32 columns are fastest
     /// when `stride` is their length.
@@ -74,7 +73,7 @@ impl BoundEpilogue<'_> {
         &self,
         rows: Range<usize>,
         columns: Range<usize>,
-        sums: &[f32],
+        sums: Sums,
         stride: usize,
         scratch: &mut [u8],
     ) {
@@ -82,12 +81,13 @@ impl BoundEpilogue<'_> {
         if rows.is_empty() || columns.is_empty() {
             return;
         }
+        let sums = sums.into_floats(epilogue.cpu);
         assert!(rows.end <= epilogue.rows && columns.end <= epilogue.columns);
         assert!(columns.start.is_multiple_of(LANES));
         assert!((rows.len() - 1) * stride + columns.len() <= sums.len());
         // Where the sums would start if the tile were part of a whole value.
         let origin = sums.as_ptr().wrapping_sub(rows.start * stride + columns.start);
-        let layout = Layout::full(DType::F32.bits(), stride);
+        let layout = Layout::full(8 * size_of::<f32>(), stride);
         let mut run = |panel: Panel| {
             let sums = Some((origin.cast_mut().cast(), &layout));
             // SAFETY: the panel is part of the tile, which was checked above and is the caller's.

@@ -238,6 +238,6 @@ fn each_instruction_set_runs_its_own_kernels() {
             format!("{isa} packed {method}")
         );
         assert_eq!(name(Case::new(Conv::DENSE, &[1, 512], 1024)), format!("{isa} packed popcount"));
-        assert!(name(Case::same_3x3(input, 256, 256, Fill::Zero)).ends_with("packed lanes"));
+        assert!(name(Case::same_3x3(input, 256, 256, Fill::Zero)).ends_with("packed depthwise"));
     }
 }

@@ -8,24 +8,8 @@ use core::hint::black_box;
 
 use bitgrad_ir::WORD_BITS;
 
-use crate::Cpu;
-use crate::simd::{Lanes, Vectorized};
-
 /// One byte for each of 32 columns.
 pub(super) type Spread = [u32; 8];
-
-/// Runs `work`, which must be `#[inline(always)]`, compiled for the processor's vectors.
-#[inline(always)]
-pub(super) fn vectorized(cpu: Cpu, work: impl FnOnce()) {
-    struct Plain<F>(F);
-    impl<F: FnOnce()> Vectorized for Plain<F> {
-        #[inline(always)]
-        fn run<V: Lanes>(self) {
-            self.0();
-        }
-    }
-    cpu.vectorized(Plain(work));
-}
 
 /// Each lane's shift. As constants, the compiler would treat every lane differently.
 #[inline(always)]

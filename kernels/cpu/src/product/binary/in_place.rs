@@ -1,13 +1,15 @@
-//! The method that reads the weights where they lie, so that they can stay in flash.
+//! The method that reads the weights where they lie, unpacked, so that they can stay in flash.
+//!
+//! It counts bit-sliced, with carry-save adders (Harley-Seal), and so needs no popcount instruction.
 
 use core::array::from_fn;
 
 use bitgrad_ir::WORD_BITS;
-use bytemuck::cast_slice;
+use bytemuck::{cast, cast_slice};
 
 use super::bits::sum_columns;
-use super::geometry::Geometry;
-use super::method::{Method, Sums};
+use super::method::{Method, SumRow, SumType};
+use super::problem::ConvProblem;
 
 /// The terms that go through the adders before one carry comes out.
 const ROUND: usize = 8;
@@ -19,12 +21,12 @@ pub(super) struct InPlace {
 }
 
 impl InPlace {
-    pub(super) fn new(geometry: &Geometry) -> Self {
-        Self { depth: geometry.depth(), words: geometry.columns.div_ceil(WORD_BITS) }
+    pub(super) fn new(problem: &ConvProblem) -> Self {
+        Self { depth: problem.depth(), words: problem.columns.div_ceil(WORD_BITS) }
     }
 
     /// The sums of the 32 columns in the first word of each row of `weights`.
-    fn sums(&self, patch: &[u32], weights: &[u32]) -> [f32; WORD_BITS] {
+    fn sums(&self, patch: &[u32], weights: &[u32]) -> [i32; WORD_BITS] {
         let Self { depth, words } = *self;
         // The low bits of each column's count of differing signs.
         let (mut ones, mut twos, mut fours) = (0, 0, 0);
@@ -44,7 +46,7 @@ impl InPlace {
             let bit = |word: u32| (word >> column & 1).cast_signed();
             let carries = (rounds as i32 - eights[column] as i32) / 2;
             let count = 8 * carries + 4 * bit(fours) + 2 * bit(twos) + bit(ones);
-            (depth as i32 - 2 * count) as f32
+            depth as i32 - 2 * count
         })
     }
 }
@@ -62,6 +64,10 @@ impl Method for InPlace {
         "portable packed in place"
     }
 
+    fn sum_type(&self) -> SumType {
+        SumType::I32
+    }
+
     fn patch_words(&self) -> usize {
         self.depth.div_ceil(WORD_BITS)
     }
@@ -70,7 +76,7 @@ impl Method for InPlace {
         0
     }
 
-    fn repack(&self, _: &[u32], _: &mut [u8]) {}
+    fn pack(&self, _: &[u32], _: &mut [u8]) {}
 
     fn multiply(
         &self,
@@ -78,11 +84,11 @@ impl Method for InPlace {
         _: &mut [u8],
         _: usize,
         panels: &[&[u8]],
-        sums: &mut [Sums],
+        sums: &mut [SumRow],
     ) {
         for (sums, patch) in sums.iter_mut().zip(patches.chunks_exact(self.patch_words())) {
-            for (sums, panel) in sums.as_chunks_mut().0.iter_mut().zip(panels) {
-                *sums = self.sums(patch, cast_slice(panel));
+            for (sums, panel) in sums.as_chunks_mut::<WORD_BITS>().0.iter_mut().zip(panels) {
+                *sums = cast(self.sums(patch, cast_slice(panel)));
             }
         }
     }

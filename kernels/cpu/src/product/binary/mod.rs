@@ -1,64 +1,55 @@
-//! Products of bits with bits. `docs/kernels/binary.md` describes the methods and the layouts.
+//! Binary GEMM: bits times bits. `docs/kernels/binary.md` describes the methods and the layouts.
 
 mod bits;
-mod geometry;
+mod depthwise;
+mod gemm;
+mod im2col;
 mod in_place;
-mod lanes;
 mod method;
-mod patches;
+mod packing;
+mod partition;
 mod popcount;
-mod product;
-mod split;
+mod problem;
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 mod table;
 mod transposed;
-mod weights;
 
 use alloc::boxed::Box;
 
-use bitgrad_ir::{DType, Op};
+use bitgrad_ir::{Product, ProductKind};
 use bytemuck::cast_slice;
 
 use crate::Fault;
 use crate::map::Epilogue;
-use crate::routine::{Choice, Request, Routine};
+use crate::routine::{Request, Routine};
 pub(crate) use bits::transpose;
-use geometry::Geometry;
-use product::Product;
-use transposed::Transposed;
+use gemm::BinaryGemm;
+use problem::ConvProblem;
+use transposed::TransposedConv;
 
-pub(crate) fn choose(request: &Request) -> Choice {
-    let [x, weights, ..] = request.operands else { return Ok(None) };
-    if x.dtype != DType::Bit || weights.dtype != DType::Bit {
-        return Ok(None);
+pub(super) fn prepare(product: &Product, request: &Request) -> Result<Box<dyn Routine>, Fault> {
+    let (product, constant) = (&product.flattened(), request.constants[1].map(cast_slice));
+    if product.kind == ProductKind::InputGrad {
+        return Ok(Box::new(TransposedConv::new(request.cpu, product, constant)?));
     }
-    let constant = request.constants[1].map(cast_slice);
-    Ok(match request.op {
-        Op::Conv { conv, .. } => {
-            let geometry = Geometry::of(&conv.dims(&x.shape, &request.results[0].shape));
-            let epilogue = Epilogue::new(request)?;
-            let product = Product::new(request.cpu, geometry, constant, epilogue.scratch_bytes())?;
-            Some(Box::new(Convolution { product, epilogue }))
-        }
-        Op::ConvInputGrad { conv, input } => {
-            Some(Box::new(Transposed::new(request.cpu, conv.dims(input, &x.shape), constant)?))
-        }
-        _ => None,
-    })
+    let (problem, epilogue) =
+        (ConvProblem::forward(&product.dims), Epilogue::new(product, request)?);
+    let gemm = BinaryGemm::new(request.cpu, problem, constant, epilogue.scratch_bytes())?;
+    Ok(Box::new(BinaryConv { gemm, epilogue }))
 }
 
-struct Convolution {
-    product: Product,
+struct BinaryConv {
+    gemm: BinaryGemm,
     epilogue: Epilogue,
 }
 
-impl Routine for Convolution {
+impl Routine for BinaryConv {
     fn name(&self) -> &'static str {
-        self.product.name()
+        self.gemm.name()
     }
 
     fn scratch_bytes(&self) -> usize {
-        self.product.scratch_bytes()
+        self.gemm.scratch_bytes()
     }
 
     fn run(
@@ -69,9 +60,9 @@ impl Routine for Convolution {
     ) -> Result<(), Fault> {
         let epilogue = self.epilogue.bind(operands, results);
         let (x, weights) = (cast_slice(operands[0]), cast_slice(operands[1]));
-        self.product.run(x, weights, scratch, &|rows, columns, sums, scratch| {
-            // SAFETY: a product hands out each tile once.
-            unsafe { epilogue.tile(rows, columns, sums.as_flattened(), method::STRIP, scratch) }
+        self.gemm.run(x, weights, scratch, &|rows, columns, sums, scratch| {
+            // SAFETY: the GEMM hands out each tile once.
+            unsafe { epilogue.tile(rows, columns, sums, method::NC, scratch) }
         });
         Ok(())
     }

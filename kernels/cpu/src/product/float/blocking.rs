@@ -1,8 +1,8 @@
 //! The sizes of blocks, for caches and for threads.
 
-use super::geometry::{Phase, Region, Regions};
+use super::geometry::{Region, Regions, Subconv};
 use super::patches::{Part, Stage};
-use super::product::Product;
+use super::product::Gemm;
 use super::tile::Lanes;
 use crate::Cpu;
 
@@ -25,7 +25,7 @@ const TASKS_PER_THREAD: usize = 4;
 
 /// The largest block of a product.
 pub(super) struct Blocking {
-    pub phase: Phase,
+    pub phase: Subconv,
     pub regions: Regions,
     /// Channels within a group. A block has all taps of these.
     pub channels: usize,
@@ -35,7 +35,7 @@ pub(super) struct Blocking {
 impl Blocking {
     /// What suits the caches, with `positions(columns)` positions at most. The channels and the
     /// columns depend on the weights' shape alone.
-    pub fn new(product: &Product, positions: impl FnOnce(usize) -> usize) -> Self {
+    pub fn new(product: &Gemm, positions: impl FnOnce(usize) -> usize) -> Self {
         let phase = product.geometry.largest_phase();
         // A step of a dot product takes several terms, so its blocks are deeper and narrower.
         let deeper = if product.lanes == Lanes::Terms { 4 } else { 1 };
@@ -55,7 +55,7 @@ impl Blocking {
         let narrower = if is_deep { 2 } else { deeper };
         let limit = MAX_COLUMNS / if product.lanes == Lanes::Groups { channels } else { narrower };
         let columns = even_columns(product, product.columns().div_ceil(limit));
-        let regions = Regions::new(phase.positions, positions(columns));
+        let regions = Regions::new(phase.positions(), positions(columns));
         let mut blocking = Self { phase, regions, channels, columns };
         while Stage::floats(product, &blocking.largest()) > MAX_STAGED
             && blocking.regions.size() > 1
@@ -68,7 +68,7 @@ impl Blocking {
     pub fn largest(&self) -> Part<'_> {
         let region = Region { start: [0; _], counts: self.regions.shape };
         Part {
-            walks: &self.phase.walks,
+            maps: &self.phase.maps,
             region,
             channels: 0..self.channels,
             columns: 0..self.columns,
@@ -79,20 +79,20 @@ impl Blocking {
         self.phase.tap_count() * self.channels
     }
 
-    pub fn column_blocks(&self, product: &Product) -> usize {
+    pub fn column_blocks(&self, product: &Gemm) -> usize {
         product.columns().div_ceil(self.columns)
     }
 
-    pub fn channel_blocks(&self, product: &Product) -> usize {
+    pub fn channel_blocks(&self, product: &Gemm) -> usize {
         product.group_channels.div_ceil(self.channels)
     }
 
     pub fn shrink_regions(&mut self) {
-        self.regions = Regions::new(self.phase.positions, self.regions.size().div_ceil(2));
+        self.regions = Regions::new(self.phase.positions(), self.regions.size().div_ceil(2));
     }
 
     /// To the fewest columns, and to regions whose sums and patches each take at most `floats`.
-    pub fn shrink_to_fit(&mut self, product: &Product, floats: usize) {
+    pub fn shrink_to_fit(&mut self, product: &Gemm, floats: usize) {
         while self.shrink_columns(product) {}
         while self.regions.size() > 1
             && Stage::floats(product, &self.largest()).max(self.regions.size() * self.columns)
@@ -103,14 +103,14 @@ impl Blocking {
     }
 
     /// Returns whether it could.
-    pub fn shrink_columns(&mut self, product: &Product) -> bool {
+    pub fn shrink_columns(&mut self, product: &Gemm) -> bool {
         let narrower = even_columns(product, 2 * self.column_blocks(product));
         narrower < core::mem::replace(&mut self.columns, narrower)
     }
 }
 
 /// The width that cuts the columns into about this many blocks of whole panels and whole words.
-fn even_columns(product: &Product, blocks: usize) -> usize {
+fn even_columns(product: &Gemm, blocks: usize) -> usize {
     let unit = product.machine.panel().max(bitgrad_ir::WORD_BITS);
     product.columns().div_ceil(blocks).next_multiple_of(unit).min(product.columns())
 }
@@ -123,7 +123,7 @@ pub(super) struct Threads {
 }
 
 impl Threads {
-    pub fn new(product: &Product, cpu: Cpu) -> Self {
+    pub fn new(product: &Gemm, cpu: Cpu) -> Self {
         // Fewer rows take about as long as these: the time goes into reading the right factor.
         let rows = (product.matrices * product.geometry.result_rows()).max(8);
         let vectors = product.columns().div_ceil(product.machine.lanes());

@@ -1,157 +1,93 @@
 //! Where windows fall. The batch counts as a fourth axis, in front, with one tap.
 
 use core::array::from_fn;
-use core::ops::Range;
 
-use bitgrad_ir::{Axis, ConvDims};
+use bitgrad_ir::{Axis, AxisMap, ConvDims, Phases, Product, ProductKind};
+
+use crate::product::tasks::unravel;
 
 pub(super) const AXES: usize = 4;
 
 /// One number per axis.
 pub(super) type PerAxis = [usize; AXES];
 
-/// Along one axis, tap `t` of position `p` reads the cell `origin + p * stride + t * dilation`.
-/// Cells outside `0..cells` are padding.
+/// One [`bitgrad_ir::Phase`] of each axis: result positions that form one plain convolution.
 #[derive(Clone, Copy)]
-pub(super) struct Walk {
-    pub cells: usize,
-    pub origin: isize,
-    pub stride: usize,
-    pub dilation: usize,
-    pub taps: usize,
-}
-
-impl Walk {
-    pub fn cell(&self, position: usize, tap: usize) -> isize {
-        self.origin + (position * self.stride + tap * self.dilation) as isize
-    }
-
-    /// The cells from the first tap of a position to the last tap of the `count`th from there.
-    pub fn span(&self, count: usize) -> usize {
-        (count - 1) * self.stride + (self.taps - 1) * self.dilation + 1
-    }
-}
-
-/// Result positions that share their taps, so that they form one plain convolution.
-///
-/// A convolution has a single phase. Its input gradient has one for each remainder of the strides,
-/// with just the taps that reach such positions: none of its terms is an inserted zero.
-#[derive(Clone, Copy)]
-pub(super) struct Phase {
-    pub walks: [Walk; AXES],
-    pub positions: PerAxis,
+pub(super) struct Subconv {
+    pub maps: [AxisMap; AXES],
     /// The result's row for each position.
     pub rows: Grid,
-    /// The tap of the weights for each tap of the walks; backwards, in an input gradient.
+    /// The tap of the weights for each tap of the maps; backwards, in an input gradient.
     pub taps: Grid,
 }
 
-impl Phase {
+impl Subconv {
+    pub fn positions(&self) -> PerAxis {
+        self.maps.map(|map| map.output)
+    }
+
     pub fn tap_count(&self) -> usize {
-        self.walks.iter().map(|walk| walk.taps).product()
+        self.maps.iter().map(|map| map.taps).product()
     }
 }
 
-/// A convolution, read forwards or as its input gradient.
+/// The windows over the left operand.
 #[derive(Clone, Copy)]
 pub(super) struct Geometry {
-    axes: [Axis; AXES],
-    input: PerAxis,
-    output: PerAxis,
+    axes: [Phases; AXES],
+    /// The size of the whole window.
+    taps: PerAxis,
     pub backward: bool,
+    /// Whether a window may reach outside its operand.
+    pub may_pad: bool,
 }
 
 impl Geometry {
-    /// The rows of a matrix.
-    pub fn dense(rows: usize) -> Self {
-        let rows = [1, 1, 1, rows];
-        Self { axes: [Axis::UNIT; AXES], input: rows, output: rows, backward: false }
-    }
-
-    pub fn new(dims: &ConvDims, backward: bool) -> Self {
-        if dims.axes.iter().all(|&axis| Axis { dilation: 1, ..axis } == Axis::UNIT) {
-            return Self { backward, ..Self::dense(dims.input_rows()) };
+    pub fn new(product: &Product) -> Self {
+        let (ConvDims { batch, axes, .. }, [depth, height, width]) =
+            (product.dims, product.phases());
+        let backward = product.kind == ProductKind::InputGrad;
+        let overhangs = |axis: &Axis| backward && (axis.size > 1 || axis.stride > 1);
+        Self {
+            axes: [Phases::forward(AxisMap::new(Axis::UNIT, batch, batch)), depth, height, width],
+            taps: [1, axes[0].size, axes[1].size, axes[2].size],
+            backward,
+            may_pad: axes.iter().any(|axis| axis.before > 0 || axis.after > 0 || overhangs(axis)),
         }
-        let [depth, height, width] = dims.axes;
-        let with_batch = |[depth, height, width]: [usize; 3]| [dims.batch, depth, height, width];
-        let (input, output) = (with_batch(dims.input), with_batch(dims.output));
-        Self { axes: [Axis::UNIT, depth, height, width], input, output, backward }
-    }
-
-    /// Whether a window may reach outside its operand.
-    pub fn has_padding(&self) -> bool {
-        let overhangs = |axis: &Axis| self.backward && (axis.size > 1 || axis.stride > 1);
-        self.axes.iter().any(|axis| axis.before > 0 || axis.after > 0 || overhangs(axis))
     }
 
     /// The positions of all phases together.
     pub fn result_rows(&self) -> usize {
-        if self.backward { self.input } else { self.output }.iter().product()
+        self.axes.iter().map(Phases::positions).product()
     }
 
-    pub fn phases(&self) -> impl Iterator<Item = Phase> {
-        let counts: PerAxis =
-            from_fn(|a| if self.backward { self.axes[a].stride.min(self.input[a]) } else { 1 });
-        (0..counts.iter().product()).map(move |index| match self.backward {
-            true => self.backward_phase(unravel(index, counts)),
-            false => self.forward_phase(),
-        })
+    pub fn phases(&self) -> impl Iterator<Item = Subconv> {
+        let counts = self.axes.each_ref().map(Phases::count);
+        (0..counts.iter().product()).map(move |index| self.phase(unravel(index, counts)))
     }
 
     /// No phase has more positions or taps than this one, whose origins and grids mean nothing in
     /// an input gradient.
-    pub fn largest_phase(&self) -> Phase {
-        if !self.backward {
-            return self.forward_phase();
+    pub fn largest_phase(&self) -> Subconv {
+        let mut largest = self.phase([0; AXES]);
+        for (map, phases) in largest.maps.iter_mut().zip(&self.axes) {
+            map.taps = phases.most_taps();
         }
-        let mut phase = self.backward_phase([0; AXES]);
-        for (walk, axis) in phase.walks.iter_mut().zip(&self.axes) {
-            walk.taps = axis.size.div_ceil(axis.stride / axis.common_step());
-        }
-        phase
+        largest
     }
 
-    fn forward_phase(&self) -> Phase {
-        let walks = from_fn(|a| {
-            let Axis { size, stride, dilation, before, .. } = self.axes[a];
-            Walk { cells: self.input[a], origin: -(before as isize), stride, dilation, taps: size }
+    fn phase(&self, firsts: PerAxis) -> Subconv {
+        let mut rows = Grid::row_major(self.axes.each_ref().map(Phases::positions));
+        let mut taps = Grid::row_major(self.taps);
+        let maps = from_fn(|a| {
+            let phase = self.axes[a].get(firsts[a]);
+            // A step past the end of an axis is never taken, and must not overflow.
+            rows.thin(a, phase.first, self.axes[a].count());
+            taps.thin(a, phase.first_tap, phase.tap_step.min(self.taps[a]));
+            phase.map
         });
-        let taps = Grid::row_major(self.axes.map(|axis| axis.size));
-        Phase { walks, positions: self.output, rows: Grid::row_major(self.output), taps }
+        Subconv { maps, rows, taps }
     }
-
-    fn backward_phase(&self, remainders: PerAxis) -> Phase {
-        let mut phase = Phase { rows: Grid::row_major(self.input), ..self.forward_phase() };
-        for (a, remainder) in remainders.into_iter().enumerate() {
-            // Input `remainder + p * stride` meets tap `t` of the output `p + (padded - t *
-            // dilation) / stride`, for the taps that make this a whole number.
-            let Axis { size, stride, dilation, before, .. } = self.axes[a];
-            let (padded, common) = (remainder + before, self.axes[a].common_step());
-            let period = stride / common;
-            let first = (0..size.min(period)).find(|t| t * dilation % stride == padded % stride);
-            let taps = first.map_or(0, |first| (size - first).div_ceil(period));
-            let first = first.unwrap_or(0);
-            let last = first + taps.saturating_sub(1) * period;
-            let origin = (padded as isize - (last * dilation) as isize) / stride as isize;
-            let (cells, dilation) = (self.output[a], dilation / common);
-            phase.walks[a] = Walk { cells, origin, stride: 1, dilation, taps };
-            phase.positions[a] = (self.input[a] - remainder).div_ceil(stride);
-            phase.rows.thin(a, remainder, stride.min(self.input[a]));
-            phase.taps.thin(a, first, period.min(size));
-        }
-        phase
-    }
-}
-
-/// The coordinates of the `index`th point of a row-major box.
-pub(super) fn unravel<const N: usize>(mut index: usize, counts: [usize; N]) -> [usize; N] {
-    let mut coordinates = [0; N];
-    for (coordinate, count) in coordinates.iter_mut().zip(counts).rev() {
-        if count > 1 {
-            (*coordinate, index) = (index % count, index / count);
-        }
-    }
-    coordinates
 }
 
 /// Offsets that grow evenly along each axis.
@@ -225,15 +161,10 @@ impl Region {
     }
 
     /// The positions whose windows hold no padding.
-    pub fn inside(mut self, walks: &[Walk; AXES]) -> Self {
-        for ((start, count), walk) in self.start.iter_mut().zip(&mut self.counts).zip(walks) {
-            let before = -walk.cell(*start, 0);
-            let after = walk.cell(*start + *count - 1, walk.taps - 1) + 1 - walk.cells as isize;
-            let [before, after] = [before, after].map(|cells| match cells {
-                ..=0 => 0,
-                _ => cells.unsigned_abs().div_ceil(walk.stride),
-            });
-            (*start, *count) = (*start + before, count.saturating_sub(before + after));
+    pub fn inside(mut self, maps: &[AxisMap; AXES]) -> Self {
+        for ((start, count), map) in self.start.iter_mut().zip(&mut self.counts).zip(maps) {
+            let interior = map.interior(*start..*start + *count);
+            (*start, *count) = (interior.start, interior.len());
         }
         self
     }
@@ -291,9 +222,4 @@ impl Regions {
         let counts = from_fn(|a| self.shape[a].min(positions[a].saturating_sub(start[a])));
         Region { start, counts }
     }
-}
-
-/// The `index`th run of `size` in `0..len`.
-pub(super) fn chunk(index: usize, size: usize, len: usize) -> Range<usize> {
-    index * size..len.min((index + 1) * size)
 }

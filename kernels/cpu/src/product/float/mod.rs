@@ -16,16 +16,20 @@ mod tile;
 
 use alloc::boxed::Box;
 
+use bitgrad_ir::Product;
+
 use self::over_positions::OverPositions;
 use self::over_terms::OverTerms;
-use self::product::Product;
-use crate::routine::{Choice, Request};
+use self::product::Gemm;
+use crate::Fault;
+use crate::map::Epilogue;
+use crate::routine::{Request, Routine};
 
-pub(crate) fn choose(request: &Request) -> Choice {
-    let Some(product) = Product::new(request) else { return Ok(None) };
-    Ok(Some(if product.over_positions {
-        Box::new(OverPositions::new(product, request.cpu))
-    } else {
-        Box::new(OverTerms::new(product, request)?)
-    }))
+pub(super) fn prepare(product: &Product, request: &Request) -> Result<Box<dyn Routine>, Fault> {
+    let gemm = Gemm::new(request.cpu, product);
+    if gemm.over_positions {
+        return Ok(Box::new(OverPositions::new(gemm, request.cpu)));
+    }
+    let epilogue = product.epilogue.map(|_| Epilogue::new(product, request)).transpose()?;
+    Ok(Box::new(OverTerms::new(gemm, request.cpu, request.constants[1], epilogue)?))
 }

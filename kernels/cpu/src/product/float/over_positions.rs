@@ -6,14 +6,14 @@
 //! then added in order. Regions and shares depend on the shapes alone.
 
 use super::blocking::{Blocking, Threads};
-use super::geometry::{chunk, unravel};
 use super::panels::{Cut, Panels};
 use super::patches::{Part, Stage};
-use super::product::Product;
+use super::product::Gemm;
 use super::tile::{Block, Left, Sums, TALL};
-use crate::scratch::Carver;
-
+use crate::product::sums::reduce_splits;
+use crate::product::tasks::{block as block_of, unravel};
 use crate::routine::Routine;
+use crate::scratch::Carver;
 use crate::{Cpu, Fault};
 
 const MAX_POSITIONS: usize = 192;
@@ -26,7 +26,7 @@ const MIN_TERMS: usize = 8 * TALL;
 const MERGED_SUMS: usize = 2048;
 
 pub(super) struct OverPositions {
-    product: Product,
+    product: Gemm,
     threads: Threads,
     blocking: Blocking,
     shares: usize,
@@ -35,7 +35,7 @@ pub(super) struct OverPositions {
 }
 
 impl OverPositions {
-    pub fn new(product: Product, cpu: Cpu) -> Self {
+    pub fn new(product: Gemm, cpu: Cpu) -> Self {
         let threads = Threads::new(&product, cpu);
         let mut blocking = Blocking::new(&product, |_| MAX_POSITIONS);
         let blocks = |blocking: &Blocking| {
@@ -94,14 +94,14 @@ impl OverPositions {
             let (mut stage, mut panels, sum_rows) = self.carve(&mut Carver::new(scratch));
             let [matrix, share, columns, channels] = unravel(index, counts);
             let [x, dy] = product.factors(operands, matrix);
-            let channels = chunk(channels, blocking.channels, product.group_channels);
-            let regions = chunk(share, self.share_regions, blocking.regions.count());
+            let channels = block_of(channels, blocking.channels, product.group_channels);
+            let regions = block_of(share, self.share_regions, blocking.regions.count());
             let sums = if share == 0 { result } else { later_shares.skip((share - 1) * len) };
             let sums = sums.skip(matrix * (len / product.matrices) + channels.start * width);
             let rows = phase.taps.scaled(product.group_channels * width).with_channels(width);
-            for columns in product.runs(chunk(columns, blocking.columns, width)) {
+            for columns in product.runs(block_of(columns, blocking.columns, width)) {
                 for index in regions.clone() {
-                    let region = blocking.regions.get(index, phase.positions);
+                    let region = blocking.regions.get(index, phase.positions());
                     let first = phase.rows.at(region.start).first;
                     let cut = Cut {
                         taps: &[0],
@@ -109,7 +109,7 @@ impl OverPositions {
                         columns: columns.clone(),
                     };
                     let part = Part {
-                        walks: &phase.walks,
+                        maps: &phase.maps,
                         region,
                         channels: channels.clone(),
                         columns: columns.clone(),
@@ -135,18 +135,9 @@ impl OverPositions {
             }
         });
     }
-
-    fn merge(&self, result: &mut [f32], later_shares: &[f32]) {
-        let len = result.len();
-        self.threads.at_hand().for_chunks(result, MERGED_SUMS, &|start, sums| {
-            for share in later_shares.chunks_exact(len) {
-                sums.iter_mut().zip(&share[start..]).for_each(|(sum, part)| *sum += part);
-            }
-        });
-    }
 }
 
-fn result_len(product: &Product) -> usize {
+fn result_len(product: &Gemm) -> usize {
     product.matrices * product.taps * product.group_channels * product.columns()
 }
 
@@ -170,9 +161,7 @@ impl Routine for OverPositions {
         let later_shares = self.carve_shares(&mut carver);
         let scratch = carver.take(self.threads.scratch(self.thread_scratch));
         self.multiply(operands, result, later_shares, scratch);
-        if self.shares > 1 {
-            self.merge(result, later_shares);
-        }
+        reduce_splits(self.threads.at_hand(), MERGED_SUMS, result, later_shares);
         Ok(())
     }
 }

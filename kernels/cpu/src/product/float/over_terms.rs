@@ -6,19 +6,20 @@ use alloc::vec::Vec;
 use core::array::from_fn;
 use core::ops::Range;
 
-use bitgrad_ir::{DType, Op};
+use bitgrad_ir::DType;
 
 use super::blocking::{Blocking, Threads};
-use super::geometry::{Grid, Phase, Region, chunk, unravel};
+use super::geometry::{Grid, Region, Subconv};
 use super::matrix::Matrix;
 use super::panels::{self, Cut, Panels};
 use super::patches::{Part, Stage};
-use super::product::Product;
+use super::product::Gemm;
 use super::tile::{Block, Lanes, Left, Right, Sums, TALL};
 use crate::map::Epilogue;
-use crate::routine::{Request, Routine};
+use crate::product::tasks::{block as block_of, unravel};
+use crate::routine::Routine;
 use crate::scratch::Carver;
-use crate::{Buffer, Fault};
+use crate::{Buffer, Cpu, Fault};
 
 /// A task's sums stay in the caches while the blocks of channels pass. Those that wait for an
 /// epilogue come on top of the result, so they get less room.
@@ -32,7 +33,7 @@ const MIN_POSITIONS: usize = 4 * TALL;
 const COMPACT_FLOATS: usize = 1 << 10;
 
 pub(super) struct OverTerms {
-    product: Product,
+    product: Gemm,
     threads: Threads,
     blocking: Blocking,
     epilogue: Option<Epilogue>,
@@ -50,13 +51,17 @@ struct Room<'a> {
 }
 
 impl OverTerms {
-    pub fn new(product: Product, request: &Request) -> Result<Self, Fault> {
-        let threads = Threads::new(&product, request.cpu);
-        let has_epilogue = matches!(request.op, Op::Conv { epilogue: Some(_), .. });
-        let sums = if has_epilogue { MAX_EPILOGUE_SUMS } else { MAX_SUMS };
+    pub fn new(
+        product: Gemm,
+        cpu: Cpu,
+        weights: Option<&[u8]>,
+        epilogue: Option<Epilogue>,
+    ) -> Result<Self, Fault> {
+        let threads = Threads::new(&product, cpu);
+        let sums = if epilogue.is_some() { MAX_EPILOGUE_SUMS } else { MAX_SUMS };
         let mut blocking =
             Blocking::new(&product, |columns| (sums / columns).clamp(POSITIONS.0, POSITIONS.1));
-        if request.cpu.is_compact() {
+        if cpu.is_compact() {
             blocking.shrink_to_fit(&product, COMPACT_FLOATS);
         }
         while product.matrices * blocking.regions.count() * blocking.column_blocks(&product)
@@ -75,10 +80,9 @@ impl OverTerms {
             }
         }
 
-        let epilogue = has_epilogue.then(|| Epilogue::new(request)).transpose()?;
         let mut routine =
             Self { product, threads, blocking, epilogue, packed: None, thread_scratch: 0 };
-        routine.packed = routine.pack_constant(request.constants[1])?;
+        routine.packed = routine.pack_constant(weights)?;
         routine.thread_scratch = Carver::measure(|carver| routine.carve(carver));
         Ok(routine)
     }
@@ -98,7 +102,7 @@ impl OverTerms {
         let mut packed = Buffer::zeroed(self.packed_start(depth) * size_of::<f32>())?;
         let taps: Vec<usize> = (0..product.taps).map(|tap| tap * depth).collect();
         for index in 0..blocking.channel_blocks(product) {
-            let depth = chunk(index, blocking.channels, depth);
+            let depth = block_of(index, blocking.channels, depth);
             let to = &mut bytemuck::cast_slice_mut(&mut packed)[self.packed_start(depth.start)..];
             panels::pack(
                 product,
@@ -145,8 +149,7 @@ impl OverTerms {
             (self, task);
         let rows_per_tap =
             if product.right_transposed { product.group_columns } else { product.group_channels };
-        let taps =
-            phase.taps.scaled(rows_per_tap).list(phase.walks.map(|walk| walk.taps), room.taps);
+        let taps = phase.taps.scaled(rows_per_tap).list(phase.maps.map(|map| map.taps), room.taps);
         if product.geometry.backward {
             taps.reverse();
         }
@@ -159,13 +162,13 @@ impl OverTerms {
         }
         for columns in product.runs(task.columns.clone()) {
             for index in 0..blocking.channel_blocks(product) {
-                let depth = chunk(index, blocking.channels, product.group_channels);
+                let depth = block_of(index, blocking.channels, product.group_channels);
                 let cut = Cut { taps, depth, columns: columns.clone() };
                 let right = self
                     .constant_panels(&cut)
                     .unwrap_or_else(|| room.panels.get(product, weights, &cut, region.len()));
                 let part =
-                    Part { walks: &phase.walks, region, channels: cut.depth, columns: cut.columns };
+                    Part { maps: &phase.maps, region, channels: cut.depth, columns: cut.columns };
                 for piece in part.pieces(product) {
                     let patches =
                         room.stage.gather(product, x, &Part { region: piece, ..part.clone() });
@@ -203,8 +206,8 @@ impl OverTerms {
             let [matrix, region, columns] = unravel(index, counts);
             let [x, weights] = product.factors(operands, matrix);
             for phase in product.geometry.phases() {
-                let region = blocking.regions.get(region, phase.positions);
-                let columns = chunk(columns, blocking.columns, product.columns());
+                let region = blocking.regions.get(region, phase.positions());
+                let columns = block_of(columns, blocking.columns, product.columns());
                 let first_row = matrix * product.geometry.result_rows();
                 if region.len() > 0 {
                     finish(
@@ -221,7 +224,7 @@ impl OverTerms {
 struct Task<'a> {
     x: Matrix<'a>,
     weights: Matrix<'a>,
-    phase: &'a Phase,
+    phase: &'a Subconv,
     region: Region,
     columns: Range<usize>,
     /// The result's row at which this matrix starts.
@@ -256,7 +259,7 @@ impl Routine for OverTerms {
                     epilogue.tile(
                         first..first + region.len(),
                         columns.clone(),
-                        sums,
+                        crate::product::Sums::F32(sums),
                         columns.len(),
                         spare,
                     );

@@ -6,7 +6,7 @@ use bitgrad_ir::DType;
 
 use super::isa::MAX_LANES;
 use super::matrix::{Matrix, Placement};
-use super::product::Product;
+use super::product::Gemm;
 use super::tile::{Lanes, Right, TALL};
 use crate::scratch::Carver;
 
@@ -19,7 +19,7 @@ pub(super) struct Cut<'a> {
     /// The operand's row at which each tap starts.
     pub taps: &'a [usize],
     pub depth: Range<usize>,
-    /// One of [`Product::runs`].
+    /// One of [`Gemm::runs`].
     pub columns: Range<usize>,
 }
 
@@ -30,7 +30,7 @@ impl Cut<'_> {
 
     /// What the operand holds of the block, for a tap that starts at row 0. Not for groups that are
     /// transposed and share a vector.
-    fn source<'m>(&self, product: &Product, from: Matrix<'m>) -> Matrix<'m> {
+    fn source<'m>(&self, product: &Gemm, from: Matrix<'m>) -> Matrix<'m> {
         let Self { depth, columns, .. } = self;
         if is_row_major(product) {
             return from.rows(depth.clone()).columns(columns.clone());
@@ -43,7 +43,7 @@ impl Cut<'_> {
 }
 
 /// Panels of `rows` rows, one behind another.
-pub(super) fn packed<'a>(product: &Product, values: &'a [f32], rows: usize) -> Right<'a> {
+pub(super) fn packed<'a>(product: &Gemm, values: &'a [f32], rows: usize) -> Right<'a> {
     let panel = product.machine.panel();
     Right { values, row_step: panel, panel_step: rows * panel }
 }
@@ -57,7 +57,7 @@ pub(super) struct Panels<'a> {
 impl<'a> Panels<'a> {
     /// For blocks of up to this many taps, depth and columns.
     pub fn new(
-        product: &Product,
+        product: &Gemm,
         [taps, depth, columns]: [usize; 3],
         carver: &mut Carver<'a>,
     ) -> Self {
@@ -79,7 +79,7 @@ impl<'a> Panels<'a> {
     /// The block, for a product with this many rows: where it lies, or packed.
     pub fn get<'s>(
         &'s mut self,
-        product: &Product,
+        product: &Gemm,
         from: Matrix<'s>,
         cut: &Cut,
         rows: usize,
@@ -108,12 +108,7 @@ impl<'a> Panels<'a> {
     }
 
     /// For [`Lanes::Terms`]: one column behind another, with whole vectors for each tap.
-    fn get_by_column<'s>(
-        &'s mut self,
-        product: &Product,
-        from: Matrix<'s>,
-        cut: &Cut,
-    ) -> Right<'s> {
+    fn get_by_column<'s>(&'s mut self, product: &Gemm, from: Matrix<'s>, cut: &Cut) -> Right<'s> {
         let (machine, lanes) = (product.machine, product.machine.lanes());
         let padded = cut.depth.len().next_multiple_of(lanes);
         if product.right_transposed
@@ -143,7 +138,7 @@ impl<'a> Panels<'a> {
         Right { values: self.values, row_step: lanes, panel_step }
     }
 
-    fn pack_transposed(&mut self, product: &Product, from: Matrix, cut: &Cut) {
+    fn pack_transposed(&mut self, product: &Gemm, from: Matrix, cut: &Cut) {
         let (machine, panel, depth) = (product.machine, product.machine.panel(), cut.depth.len());
         let panels = self.values.chunks_mut(cut.rows() * panel);
         for (column, to) in (0..cut.columns.len()).step_by(panel).zip(panels) {
@@ -161,8 +156,8 @@ impl<'a> Panels<'a> {
     }
 
     /// Transposes within each group, for columns that span many groups.
-    fn pack_by_lane(&mut self, product: &Product, from: Matrix, cut: &Cut) {
-        let Product { machine, group_channels, group_columns, .. } = *product;
+    fn pack_by_lane(&mut self, product: &Gemm, from: Matrix, cut: &Cut) {
+        let Gemm { machine, group_channels, group_columns, .. } = *product;
         let (Cut { taps, depth, columns }, panel) = (cut, machine.panel());
         let groups = columns.start / group_columns..columns.end.div_ceil(group_columns);
         let from = from.columns(groups.start * group_channels..groups.end * group_channels);
@@ -189,12 +184,12 @@ impl<'a> Panels<'a> {
 }
 
 /// A depthwise weight is its own transpose.
-fn is_row_major(product: &Product) -> bool {
+fn is_row_major(product: &Gemm) -> bool {
     !product.right_transposed || product.is_depthwise()
 }
 
 /// Packs a block of a row-major factor.
-pub(super) fn pack(product: &Product, from: Matrix, cut: &Cut, to: &mut [f32]) {
+pub(super) fn pack(product: &Gemm, from: Matrix, cut: &Cut, to: &mut [f32]) {
     let panel = product.machine.panel();
     let placement = Placement { row_step: panel, panel_step: cut.rows() * panel };
     for (&tap, start) in cut.taps.iter().zip((0..).step_by(cut.depth.len() * panel)) {

@@ -6,12 +6,12 @@
 use core::array::from_fn;
 use core::ops::Range;
 
-use bitgrad_ir::DType;
+use bitgrad_ir::{AxisMap, DType};
 
-use super::geometry::{AXES, Grid, PerAxis, Region, Walk};
+use super::geometry::{AXES, Grid, PerAxis, Region};
 use super::isa::MAX_LANES;
 use super::matrix::Matrix;
-use super::product::Product;
+use super::product::Gemm;
 use super::tile::Lanes;
 use crate::scratch::Carver;
 
@@ -32,23 +32,23 @@ pub(super) struct Patches<'a> {
 /// Which patches are wanted.
 #[derive(Clone)]
 pub(super) struct Part<'a> {
-    pub walks: &'a [Walk; AXES],
+    pub maps: &'a [AxisMap; AXES],
     pub region: Region,
     /// Within a group.
     pub channels: Range<usize>,
-    /// One of [`Product::runs`].
+    /// One of [`Gemm::runs`].
     pub columns: Range<usize>,
 }
 
 impl Part<'_> {
     /// The box of terms, for a grid made by [`Grid::with_channels`].
-    pub fn term_counts(&self, product: &Product) -> PerAxis {
-        let [_, depth, height, width] = self.walks.map(|walk| walk.taps);
+    pub fn term_counts(&self, product: &Gemm) -> PerAxis {
+        let [_, depth, height, width] = self.maps.map(|map| map.taps);
         [depth, height, width, self.cell(product).0]
     }
 
     /// The terms of a tap, and the floats from one to the next.
-    fn cell(&self, product: &Product) -> (usize, usize) {
+    fn cell(&self, product: &Gemm) -> (usize, usize) {
         let (channels, lanes) = (self.channels.len(), product.machine.lanes());
         match product.lanes {
             Lanes::Columns => (channels, 1),
@@ -58,23 +58,23 @@ impl Part<'_> {
     }
 
     /// The columns of the operand that the patches hold.
-    fn source<'x>(&self, product: &Product, x: Matrix<'x>) -> Matrix<'x> {
+    fn source<'x>(&self, product: &Gemm, x: Matrix<'x>) -> Matrix<'x> {
         let Self { channels, columns, .. } = self;
         let start = |column: usize| column / product.group_columns * product.group_channels;
         x.columns(start(columns.start) + channels.start..start(columns.end - 1) + channels.end)
     }
 
     /// The region; or, where staging would take much of the time, its inside and its borders.
-    pub fn pieces(&self, product: &Product) -> impl Iterator<Item = Region> + use<> {
+    pub fn pieces(&self, product: &Gemm) -> impl Iterator<Item = Region> + use<> {
         let pays = (product.lanes == Lanes::Groups || self.columns.len() <= FEW_COLUMNS)
             && Stage::floats(product, self) >= FEW_FLOATS
             && self.lies_in_vectors(product);
-        let inside = if pays { self.region.inside(self.walks) } else { self.region };
+        let inside = if pays { self.region.inside(self.maps) } else { self.region };
         self.region.around(if inside.len() > 0 { inside } else { self.region })
     }
 
     /// Whether tiles could read the operand's cells as they are.
-    fn lies_in_vectors(&self, product: &Product) -> bool {
+    fn lies_in_vectors(&self, product: &Gemm) -> bool {
         let lanes = product.machine.lanes();
         product.operands[0].dtype == DType::F32
             && match product.lanes {
@@ -85,13 +85,13 @@ impl Part<'_> {
     }
 
     /// Whether tiles can read cells that are `step` apart where they lie, and do so no slower.
-    fn can_stay(&self, product: &Product, step: usize) -> bool {
+    fn can_stay(&self, product: &Gemm, step: usize) -> bool {
         // Distant cells fall into few cache sets, which hurts once several panels read them.
         let collides = product.over_positions
             && product.lanes == Lanes::Columns
             && step > 4 * LINE
             && self.columns.len() > product.machine.panel();
-        !collides && self.lies_in_vectors(product) && self.region.inside(self.walks) == self.region
+        !collides && self.lies_in_vectors(product) && self.region.inside(self.maps) == self.region
     }
 }
 
@@ -109,8 +109,8 @@ struct Staging {
 impl Staging {
     /// The span of all windows; or a run for each tap, if the windows skip so much that this is
     /// smaller.
-    fn new(walk: &Walk, count: usize) -> Self {
-        let (span, Walk { stride, dilation, taps, .. }) = (walk.span(count), *walk);
+    fn new(map: &AxisMap, count: usize) -> Self {
+        let (span, AxisMap { stride, dilation, taps, .. }) = (map.span(count), *map);
         if span <= count * taps {
             Self { runs: 1, len: span, step: 1, stride, dilation }
         } else {
@@ -135,8 +135,8 @@ pub(super) struct Stage<'a> {
 
 impl<'a> Stage<'a> {
     /// The floats that staging a region of this shape takes.
-    pub fn floats(product: &Product, part: &Part) -> usize {
-        let always_stays = !product.geometry.has_padding()
+    pub fn floats(product: &Gemm, part: &Part) -> usize {
+        let always_stays = !product.geometry.may_pad
             && !product.over_positions
             && product.lanes != Lanes::Groups
             && Part { channels: 0..product.group_channels, ..part.clone() }
@@ -144,14 +144,14 @@ impl<'a> Stage<'a> {
         if always_stays {
             return 0;
         }
-        let cells = |a: usize| Staging::new(&part.walks[a], part.region.counts[a]).cells();
+        let cells = |a: usize| Staging::new(&part.maps[a], part.region.counts[a]).cells();
         let (terms, step) = part.cell(product);
         let cell = terms * step + if product.over_positions { LINE } else { 0 };
         (0..AXES).map(cells).fold(cell, usize::saturating_mul)
     }
 
     /// For any part that is no larger than this one.
-    pub fn new(product: &Product, largest: &Part, carver: &mut Carver<'a>) -> Self {
+    pub fn new(product: &Gemm, largest: &Part, carver: &mut Carver<'a>) -> Self {
         let spreads = product.lanes == Lanes::Groups && !product.is_depthwise();
         let lanes = if spreads { largest.columns.len() } else { 0 };
         Self {
@@ -163,23 +163,23 @@ impl<'a> Stage<'a> {
         }
     }
 
-    pub fn gather<'s>(&'s mut self, product: &Product, x: Matrix<'s>, part: &Part) -> Patches<'s> {
-        let Part { walks, region, .. } = part;
+    pub fn gather<'s>(&'s mut self, product: &Gemm, x: Matrix<'s>, part: &Part) -> Patches<'s> {
+        let Part { maps, region, .. } = part;
         let (x, (terms, term_step)) = (part.source(product, x), part.cell(product));
         let in_place = x.in_place().filter(|&(_, step)| part.can_stay(product, step));
         let (values, positions, taps) = if let Some((values, step)) = in_place {
-            let cells = Grid::row_major(walks.map(|walk| walk.cells)).scaled(step);
-            let corner = from_fn(|a| walks[a].cell(region.start[a], 0).unsigned_abs());
-            let steps = |step: fn(&Walk) -> usize| from_fn(|a| step(&walks[a]));
+            let cells = Grid::row_major(maps.map(|map| map.input)).scaled(step);
+            let corner = from_fn(|a| maps[a].position(region.start[a], 0).unsigned_abs());
+            let steps = |step: fn(&AxisMap) -> usize| from_fn(|a| step(&maps[a]));
             let values = &values[cells.at(corner).first..];
-            (values, cells.by(steps(|walk| walk.stride)), cells.by(steps(|walk| walk.dilation)))
+            (values, cells.by(steps(|map| map.stride)), cells.by(steps(|map| map.dilation)))
         } else {
             let mut cell = terms * term_step;
             if product.over_positions && term_step == 1 && cell.is_multiple_of(2 * LINE) {
                 // Tiles step from cell to cell: an odd number of lines spreads over all cache sets.
                 cell += LINE;
             }
-            let axes = from_fn(|a| Staging::new(&walks[a], region.counts[a]));
+            let axes = from_fn(|a| Staging::new(&maps[a], region.counts[a]));
             self.stage(product, x, part, &axes, cell);
             let cells = Grid::row_major(axes.map(|axis| axis.cells())).scaled(cell);
             let [strides, dilations] =
@@ -196,43 +196,42 @@ impl<'a> Stage<'a> {
     /// Writes in ascending order, because a copy may run over into the next cell.
     fn stage(
         &mut self,
-        product: &Product,
+        product: &Gemm,
         x: Matrix,
         part: &Part,
         axes: &[Staging; AXES],
         cell: usize,
     ) {
-        let Part { walks, region, columns, .. } = part;
+        let Part { maps, region, columns, .. } = part;
         let first_group = columns.start / product.group_columns;
         for (channel, column) in self.lane_channels.iter_mut().zip(columns.clone()) {
             *channel = (column / product.group_columns - first_group) * product.group_channels;
         }
         // The row of each staged cell along an outer axis, within the row `outer` of those before.
         let rows = |a: usize, outer: Option<usize>| {
-            let (walk, axis) = (&walks[a], axes[a]);
+            let (map, axis) = (&maps[a], axes[a]);
             (0..axis.runs).flat_map(move |run| {
-                let first = walk.cell(region.start[a], run);
+                let first = map.position(region.start[a], run);
                 (0..axis.len).map(move |index| {
                     let cell = usize::try_from(first + (index * axis.step) as isize).ok()?;
-                    (cell < walk.cells).then_some(outer? * walk.cells + cell)
+                    (cell < map.input).then_some(outer? * map.input + cell)
                 })
             })
         };
-        let (walk, Staging { runs, len, step, .. }) = (&walks[AXES - 1], axes[AXES - 1]);
+        let (map, Staging { runs, len, step, .. }) = (&maps[AXES - 1], axes[AXES - 1]);
         let mut start = 0;
         let lines = rows(0, Some(0)).flat_map(|row| rows(1, row)).flat_map(|row| rows(2, row));
         lines.for_each(|line| {
             for run in 0..runs {
-                let first = walk.cell(region.start[AXES - 1], run);
+                let first = map.position(region.start[AXES - 1], run);
                 let count_below = |limit: usize| {
                     let distance = usize::try_from(limit as isize - first).unwrap_or(0);
                     len.min(if step == 1 { distance } else { distance.div_ceil(step) })
                 };
-                let (low, high) =
-                    line.map_or((0, 0), |_| (count_below(0), count_below(walk.cells)));
+                let (low, high) = line.map_or((0, 0), |_| (count_below(0), count_below(map.input)));
                 self.values[start..][..low * cell].fill(product.fill);
                 if let Some(line) = line.filter(|_| low < high) {
-                    let row = line * walk.cells + (first + (low * step) as isize).unsigned_abs();
+                    let row = line * map.input + (first + (low * step) as isize).unsigned_abs();
                     let (cells, at) = (x.rows_by(row, step, high - low), start + low * cell);
                     if self.lane_channels.is_empty() {
                         cells.copy(product.machine, &mut self.values[at..], cell);
@@ -247,7 +246,7 @@ impl<'a> Stage<'a> {
     }
 
     /// Stages each channel of a group in the lanes of all that group's columns.
-    fn spread(&mut self, product: &Product, x: Matrix, part: &Part, to: Range<usize>) {
+    fn spread(&mut self, product: &Gemm, x: Matrix, part: &Part, to: Range<usize>) {
         let (channels, lanes) = part.cell(product);
         let lane_channels = &self.lane_channels[..part.columns.len()];
         let (last, in_place) = (lane_channels[lane_channels.len() - 1], x.in_place());

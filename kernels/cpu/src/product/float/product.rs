@@ -2,13 +2,13 @@
 
 use core::ops::Range;
 
-use bitgrad_ir::{ConvDims, DType, Op, Type};
+use bitgrad_ir::{ConvDims, Product, ProductKind, Type};
 
 use super::geometry::Geometry;
 use super::isa::Machine;
 use super::matrix::Matrix;
 use super::tile::{Lanes, SHORT};
-use crate::routine::Request;
+use crate::Cpu;
 
 /// Groups of fewer columns waste most of a vector, so neighbouring groups share one instead.
 const NARROW_GROUP: usize = 8;
@@ -18,7 +18,7 @@ const SHALLOW_GROUP: usize = 16;
 /// Windows over the first operand form the *patches*: a matrix with a row for each position, and a
 /// column for each *term*, which is a tap and a channel within a group. The second operand is the
 /// right factor, and has the result's columns.
-pub(super) struct Product {
+pub(super) struct Gemm {
     pub machine: Machine,
     pub operands: [Type; 2],
     pub geometry: Geometry,
@@ -37,58 +37,37 @@ pub(super) struct Product {
     pub fill: f32,
 }
 
-impl Product {
-    /// `None` for other ops, and for `F64`.
-    pub fn new(request: &Request) -> Option<Self> {
-        let (&operands, result) = (request.operands.first_chunk::<2>()?, request.results[0].shape);
-        if operands.iter().any(|operand| operand.dtype == DType::F64) {
-            return None;
+impl Gemm {
+    pub fn new(cpu: Cpu, product: &Product) -> Self {
+        let mut product = *product;
+        let [over_positions, right_transposed] = match product.kind {
+            ProductKind::Forward => [false, false],
+            ProductKind::InputGrad => [false, true],
+            ProductKind::WeightGrad => [true, false],
+            ProductKind::Matmul { transposed } => transposed,
+        };
+        if let ProductKind::Matmul { transposed: [true, _] } = product.kind {
+            // As it is stored, the left factor has K for its positions and M for its channels.
+            let [m, n, k] = product.gemm();
+            product.dims = ConvDims::dense(k, m, n);
         }
-        let [first, second] = operands.map(|operand| operand.shape);
-        let convolution = |dims: ConvDims, backward: bool| {
-            let (group_channels, group_columns) =
-                (first.columns() / dims.groups, result.columns() / dims.groups);
-            Self {
-                machine: Machine::new(request.cpu),
-                operands,
-                geometry: Geometry::new(&dims, backward),
-                over_positions: false,
-                right_transposed: backward,
-                matrices: 1,
-                groups: dims.groups,
-                group_channels,
-                group_columns,
-                taps: dims.taps(),
-                lanes: Lanes::Columns,
-                fill: if backward { 0.0 } else { dims.fill.value().into() },
-            }
+        let (dims, [inputs, outputs]) = (product.dims, product.dims.group_channels());
+        let is_input_grad = product.kind == ProductKind::InputGrad;
+        let gemm = Self {
+            machine: Machine::new(cpu),
+            operands: product.factors,
+            geometry: Geometry::new(&product.flattened()),
+            over_positions,
+            right_transposed,
+            matrices: product.matrices,
+            groups: dims.groups,
+            group_channels: if is_input_grad { outputs } else { inputs },
+            group_columns: if is_input_grad { inputs } else { outputs },
+            taps: dims.taps(),
+            lanes: Lanes::Columns,
+            fill: dims.fill.value().into(),
         };
-        let product = match request.op {
-            Op::Conv { conv, .. } => convolution(conv.dims(&first, &result), false),
-            Op::ConvInputGrad { conv, .. } => convolution(conv.dims(&result, &first), true),
-            Op::ConvWeightGrad(conv) => {
-                Self { over_positions: true, ..convolution(conv.dims(&first, &second), false) }
-            }
-            &Op::Matmul { transposed } => {
-                let rows = first[first.rank() - 2];
-                Self {
-                    machine: Machine::new(request.cpu),
-                    operands,
-                    geometry: Geometry::dense(rows),
-                    over_positions: transposed[0],
-                    right_transposed: transposed[1],
-                    matrices: first.rows() / rows,
-                    groups: 1,
-                    group_channels: first.columns(),
-                    group_columns: result.columns(),
-                    taps: 1,
-                    lanes: Lanes::Columns,
-                    fill: 0.0,
-                }
-            }
-            _ => return None,
-        };
-        Some(Self { lanes: product.best_lanes(), ..product })
+        Self { lanes: gemm.best_lanes(), ..gemm }
     }
 
     /// The lanes fix the order of a sum, so for a forward convolution the weights' shape decides.

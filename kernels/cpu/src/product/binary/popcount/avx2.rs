@@ -1,14 +1,20 @@
-//! One row at a time: two shuffles count the bits of each byte.
+//! MR = 1: two shuffles count the bits of each byte.
 
 use core::arch::x86_64::*;
 
 use bitgrad_ir::WORD_BITS;
 use bytemuck::cast;
 
-use super::{BYTE_STEPS, Step, Sums};
+use super::{BYTE_STEPS, PanelRow, SumRow};
 
 #[target_feature(enable = "avx2")]
-pub(super) fn tile(patches: &[u32], panel: &[Step], depth: i32, sums: &mut [Sums], first: usize) {
+pub(super) fn microkernel(
+    patches: &[u32],
+    panel: &[PanelRow],
+    depth: i32,
+    sums: &mut [SumRow],
+    first: usize,
+) {
     const BITS_IN: [u8; 16] = [0, 1, 1, 2, 1, 2, 2, 3, 1, 2, 2, 3, 2, 3, 3, 4];
     let (table, nibble) = (cast([BITS_IN; 2]), _mm256_set1_epi8(0x0F));
     let bits_in = |bytes| _mm256_shuffle_epi8(table, _mm256_and_si256(bytes, nibble));
@@ -33,7 +39,7 @@ pub(super) fn tile(patches: &[u32], panel: &[Step], depth: i32, sums: &mut [Sums
         for (sums, total) in
             sums[first..][..WORD_BITS].as_chunks_mut::<8>().0.iter_mut().zip(totals)
         {
-            *sums = cast(_mm256_cvtepi32_ps(total));
+            *sums = cast(total);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! `vpopcntd`, on a tile of four rows by one panel.
+//! `vpopcntd`, on a register tile of MR = 4 rows by one panel.
 
 use core::arch::x86_64::*;
 use core::array::from_mut;
@@ -6,15 +6,21 @@ use core::array::from_mut;
 use bitgrad_ir::WORD_BITS;
 use bytemuck::cast;
 
-use super::{Step, Sums};
+use super::{PanelRow, SumRow};
 
-const ROWS: usize = 4;
+const MR: usize = 4;
 
 #[target_feature(enable = "avx512f,avx512vpopcntdq")]
-pub(super) fn tile(patches: &[u32], panel: &[Step], depth: i32, sums: &mut [Sums], first: usize) {
-    let (tiles, rest) = sums.as_chunks_mut::<ROWS>();
-    let (tile_patches, rest_patches) = patches.split_at(tiles.len() * ROWS * panel.len());
-    for (sums, patches) in tiles.iter_mut().zip(tile_patches.chunks_exact(ROWS * panel.len())) {
+pub(super) fn microkernel(
+    patches: &[u32],
+    panel: &[PanelRow],
+    depth: i32,
+    sums: &mut [SumRow],
+    first: usize,
+) {
+    let (tiles, rest) = sums.as_chunks_mut::<MR>();
+    let (tile_patches, rest_patches) = patches.split_at(tiles.len() * MR * panel.len());
+    for (sums, patches) in tiles.iter_mut().zip(tile_patches.chunks_exact(MR * panel.len())) {
         rows(patches, panel, depth, sums, first);
     }
     for (sums, patch) in rest.iter_mut().zip(rest_patches.chunks_exact(panel.len())) {
@@ -24,15 +30,15 @@ pub(super) fn tile(patches: &[u32], panel: &[Step], depth: i32, sums: &mut [Sums
 
 #[inline]
 #[target_feature(enable = "avx512f,avx512vpopcntdq")]
-fn rows<const ROWS: usize>(
+fn rows<const MR: usize>(
     patches: &[u32],
-    panel: &[Step],
+    panel: &[PanelRow],
     depth: i32,
-    sums: &mut [Sums; ROWS],
+    sums: &mut [SumRow; MR],
     first: usize,
 ) {
-    let patches = &patches[..ROWS * panel.len()];
-    let mut counts = [[_mm512_setzero_si512(); 2]; ROWS];
+    let patches = &patches[..MR * panel.len()];
+    let mut counts = [[_mm512_setzero_si512(); 2]; MR];
     for (index, &step) in panel.iter().enumerate() {
         for (row, counts) in counts.iter_mut().enumerate() {
             // SAFETY: `patches` was cut to a word for each row and step.

@@ -1,4 +1,4 @@
-//! The method that counts the bits of `patch ^ weights`.
+//! The XOR-popcount method: `sum = depth - 2 * popcount(patch ^ weights)`.
 //!
 //! A panel holds, for each word of a patch, that word of each of its 32 columns. So columns lie in
 //! the lanes, and nothing is summed across a vector.
@@ -15,41 +15,45 @@ mod simd128;
 use bitgrad_ir::WORD_BITS;
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use super::bits::{transpose, vectorized};
-use super::method::{Method, Sums};
+use super::bits::transpose;
+use super::method::{Method, SumRow, SumType};
 use crate::Cpu;
+use crate::product::vectorized;
 
-/// One word of each column of a panel.
-type Step = [u32; WORD_BITS];
+/// One step along K: 32 bits of each column of a panel.
+type PanelRow = [u32; WORD_BITS];
 
 /// Writes `depth - 2 * differing bits` to 32 columns of each row of `sums`, from column `first`.
-/// A patch has one word for each step of the panel.
+/// A patch has one word for each row of the panel. `Popcount::new` says in which type it writes.
 ///
 /// # Safety
 /// The processor has the function's instruction set.
-type Tile = unsafe fn(patches: &[u32], panel: &[Step], depth: i32, sums: &mut [Sums], first: usize);
+type Microkernel =
+    unsafe fn(patches: &[u32], panel: &[PanelRow], depth: i32, sums: &mut [SumRow], first: usize);
 
 pub(super) struct Popcount {
     cpu: Cpu,
     depth: usize,
     name: &'static str,
-    tile: Tile,
+    microkernel: Microkernel,
+    sum_type: SumType,
 }
 
 impl Popcount {
     pub(super) fn new(cpu: Cpu, depth: usize) -> Self {
-        let (name, tile): (_, Tile) = match cpu.isa() {
+        use SumType::{F32, I32};
+        let (name, microkernel, sum_type): (_, Microkernel, _) = match cpu.isa() {
             #[cfg(target_arch = "x86_64")]
-            crate::Isa::Avx2 => ("avx2 packed popcount", avx2::tile),
+            crate::Isa::Avx2 => ("avx2 packed popcount", avx2::microkernel, I32),
             #[cfg(target_arch = "x86_64")]
-            crate::Isa::Avx512 => ("avx512 packed popcount", avx512::tile),
+            crate::Isa::Avx512 => ("avx512 packed popcount", avx512::microkernel, F32),
             #[cfg(target_arch = "aarch64")]
-            crate::Isa::Neon => ("neon packed popcount", neon::tile),
+            crate::Isa::Neon => ("neon packed popcount", neon::microkernel, F32),
             #[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]
-            crate::Isa::Simd128 => ("simd128 packed popcount", simd128::tile),
-            _ => ("portable packed popcount", portable),
+            crate::Isa::Simd128 => ("simd128 packed popcount", simd128::microkernel, F32),
+            _ => ("portable packed popcount", portable, I32),
         };
-        Self { cpu, depth, name, tile }
+        Self { cpu, depth, name, microkernel, sum_type }
     }
 }
 
@@ -58,16 +62,20 @@ impl Method for Popcount {
         self.name
     }
 
+    fn sum_type(&self) -> SumType {
+        self.sum_type
+    }
+
     fn patch_words(&self) -> usize {
         self.depth.div_ceil(WORD_BITS)
     }
 
     fn panel_bytes(&self) -> usize {
-        self.patch_words() * size_of::<Step>()
+        self.patch_words() * size_of::<PanelRow>()
     }
 
-    fn repack(&self, column: &[u32], panel: &mut [u8]) {
-        let steps: &mut [Step] = cast_slice_mut(panel);
+    fn pack(&self, column: &[u32], panel: &mut [u8]) {
+        let steps: &mut [PanelRow] = cast_slice_mut(panel);
         vectorized(
             self.cpu,
             #[inline(always)]
@@ -87,12 +95,12 @@ impl Method for Popcount {
         _: &mut [u8],
         _: usize,
         panels: &[&[u8]],
-        sums: &mut [Sums],
+        sums: &mut [SumRow],
     ) {
         for (place, panel) in panels.iter().enumerate() {
             let (panel, depth) = (cast_slice(panel), self.depth as i32);
-            // SAFETY: `new` chose the tile for an instruction set that the `Cpu` proves.
-            unsafe { (self.tile)(patches, panel, depth, sums, place * WORD_BITS) }
+            // SAFETY: `new` chose the microkernel for an instruction set that the `Cpu` proves.
+            unsafe { (self.microkernel)(patches, panel, depth, sums, place * WORD_BITS) }
         }
     }
 }
@@ -101,7 +109,7 @@ impl Method for Popcount {
 const BYTE_STEPS: usize = u8::MAX as usize / 8;
 
 /// Counts bits within bytes, which needs no special instruction and vectorizes anywhere.
-fn portable(patches: &[u32], panel: &[Step], depth: i32, sums: &mut [Sums], first: usize) {
+fn portable(patches: &[u32], panel: &[PanelRow], depth: i32, sums: &mut [SumRow], first: usize) {
     for (patch, sums) in patches.chunks_exact(panel.len()).zip(sums) {
         let mut counts = [0_u32; WORD_BITS];
         for (words, steps) in patch.chunks(BYTE_STEPS).zip(panel.chunks(BYTE_STEPS)) {
@@ -120,7 +128,7 @@ fn portable(patches: &[u32], panel: &[Step], depth: i32, sums: &mut [Sums], firs
             }
         }
         for (sum, count) in sums[first..][..WORD_BITS].iter_mut().zip(counts) {
-            *sum = depth.wrapping_sub(count.cast_signed() << 1) as f32;
+            *sum = depth.wrapping_sub(count.cast_signed() << 1).cast_unsigned();
         }
     }
 }

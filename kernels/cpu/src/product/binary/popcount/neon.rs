@@ -1,14 +1,20 @@
-//! One row at a time, with `cnt`.
+//! MR = 1, with `cnt`.
 
 use core::arch::aarch64::*;
 
 use bitgrad_ir::WORD_BITS;
 use bytemuck::cast;
 
-use super::{BYTE_STEPS, Step, Sums};
+use super::{BYTE_STEPS, PanelRow, SumRow};
 
 #[target_feature(enable = "neon")]
-pub(super) fn tile(patches: &[u32], panel: &[Step], depth: i32, sums: &mut [Sums], first: usize) {
+pub(super) fn microkernel(
+    patches: &[u32],
+    panel: &[PanelRow],
+    depth: i32,
+    sums: &mut [SumRow],
+    first: usize,
+) {
     for (patch, sums) in patches.chunks_exact(panel.len()).zip(sums) {
         let mut counts = [vdupq_n_u32(0); 8];
         for (words, steps) in patch.chunks(BYTE_STEPS).zip(panel.chunks(BYTE_STEPS)) {

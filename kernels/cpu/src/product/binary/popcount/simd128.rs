@@ -1,4 +1,4 @@
-//! One row at a time. On x86, engines expand `i8x16.popcnt` into two table lookups, so
+//! MR = 1. On x86, engines expand `i8x16.popcnt` into two table lookups, so
 //! three steps first go through a full adder, which leaves two vectors to count.
 
 use core::arch::wasm32::*;
@@ -6,9 +6,15 @@ use core::arch::wasm32::*;
 use bitgrad_ir::WORD_BITS;
 use bytemuck::cast;
 
-use super::{BYTE_STEPS, Step, Sums};
+use super::{BYTE_STEPS, PanelRow, SumRow};
 
-pub(super) fn tile(patches: &[u32], panel: &[Step], depth: i32, sums: &mut [Sums], first: usize) {
+pub(super) fn microkernel(
+    patches: &[u32],
+    panel: &[PanelRow],
+    depth: i32,
+    sums: &mut [SumRow],
+    first: usize,
+) {
     for (patch, sums) in patches.chunks_exact(panel.len()).zip(sums) {
         let sums = sums[first..][..WORD_BITS].as_chunks_mut::<16>().0;
         for (half, sums) in sums.iter_mut().enumerate() {
@@ -21,8 +27,8 @@ pub(super) fn tile(patches: &[u32], panel: &[Step], depth: i32, sums: &mut [Sums
 
 /// The differing bits in each of 16 columns. More would not fit sixteen registers.
 #[inline(always)]
-fn count(patch: &[u32], panel: &[Step], half: usize) -> [v128; 4] {
-    let differing = |word: u32, step: &Step| {
+fn count(patch: &[u32], panel: &[PanelRow], half: usize) -> [v128; 4] {
+    let differing = |word: u32, step: &PanelRow| {
         cast::<_, [v128; 4]>(step.as_chunks::<16>().0[half])
             .map(|weights| v128_xor(u32x4_splat(word), weights))
     };

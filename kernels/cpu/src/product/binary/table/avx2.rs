@@ -1,4 +1,4 @@
-//! The table method with `vpshufb`: a tile of four pairs by two panels.
+//! The lookup-table method with `vpshufb`: a register tile of four pairs of rows by two panels.
 
 use core::arch::asm;
 use core::arch::x86_64::*;
@@ -6,13 +6,14 @@ use core::arch::x86_64::*;
 use bytemuck::cast;
 
 use super::{
-    Chunk, ColumnTerms, Halves, IS_ODD, Isa, Offset, PATCH_UNIT, Pair, ROUND_STEPS, Sums, TABLES,
+    ColumnTerms, HalfCounts, IS_ODD, Isa, KBlock, Offset, PATCH_UNIT, Pair, ROUND_STEPS, SumRow,
+    TABLES,
 };
 
 pub(super) const ISA: Isa = Isa::Avx2;
 pub(super) const NAME: &str = "avx2 packed table";
 
-const TILE_PAIRS: usize = 4;
+const MR_PAIRS: usize = 4;
 
 #[target_feature(enable = "avx2")]
 pub(super) fn select<'a>(pairs: impl Iterator<Item = Pair<'a>>, row_terms: &mut [[f32; 2]]) {
@@ -48,17 +49,17 @@ pub(super) fn select<'a>(pairs: impl Iterator<Item = Pair<'a>>, row_terms: &mut 
 /// # Safety
 /// The offsets come from [`select`].
 #[target_feature(enable = "avx2")]
-pub(super) unsafe fn count(chunk: &Chunk, halves: &mut [Halves]) {
-    let (tiles, rest) = halves.as_chunks_mut::<TILE_PAIRS>();
-    let (first_of_rest, rest) = (tiles.len() * TILE_PAIRS, rest.as_chunks_mut::<1>().0);
+pub(super) unsafe fn count(block: &KBlock, halves: &mut [HalfCounts]) {
+    let (tiles, rest) = halves.as_chunks_mut::<MR_PAIRS>();
+    let (first_of_rest, rest) = (tiles.len() * MR_PAIRS, rest.as_chunks_mut::<1>().0);
     // SAFETY: the caller vouches for the offsets.
     unsafe {
-        if chunk.panels.len() == 2 {
-            run_tiles::<TILE_PAIRS, 2>(chunk, 0, tiles);
-            run_tiles::<1, 2>(chunk, first_of_rest, rest);
+        if block.panels.len() == 2 {
+            microkernel::<MR_PAIRS, 2>(block, 0, tiles);
+            microkernel::<1, 2>(block, first_of_rest, rest);
         } else {
-            run_tiles::<TILE_PAIRS, 1>(chunk, 0, tiles);
-            run_tiles::<1, 1>(chunk, first_of_rest, rest);
+            microkernel::<MR_PAIRS, 1>(block, 0, tiles);
+            microkernel::<1, 1>(block, first_of_rest, rest);
         }
     }
 }
@@ -66,21 +67,21 @@ pub(super) unsafe fn count(chunk: &Chunk, halves: &mut [Halves]) {
 /// # Safety
 /// The offsets come from [`select`].
 #[target_feature(enable = "avx2")]
-unsafe fn run_tiles<const PAIRS: usize, const PANELS: usize>(
-    chunk: &Chunk,
+unsafe fn microkernel<const PAIRS: usize, const PANELS: usize>(
+    block: &KBlock,
     first_pair: usize,
-    tiles: &mut [[Halves; PAIRS]],
+    tiles: &mut [[HalfCounts; PAIRS]],
 ) {
-    let (left, right, stride) = (chunk.panels[0], chunk.panels[PANELS - 1], chunk.stride);
+    let (left, right, stride) = (block.panels[0], block.panels[PANELS - 1], block.stride);
     assert!(!left.is_empty() && left.len() == right.len());
     for (tile, halves) in tiles.iter_mut().enumerate() {
-        let offsets = &chunk.offsets[(first_pair + tile * PAIRS) * stride..];
+        let offsets = &block.offsets[(first_pair + tile * PAIRS) * stride..];
         let offsets = &offsets[..(PAIRS - 1) * stride + left.len() * ROUND_STEPS];
         // For each pair and panel: the rounds' bytes added up, and likewise shifted by a nibble.
         let mut totals = [[[_mm256_setzero_si256(); 2]; PANELS]; PAIRS];
 
         // The four spare registers hold the left panel's plain totals, which saves their stores.
-        let mut held = [_mm256_setzero_si256(); TILE_PAIRS];
+        let mut held = [_mm256_setzero_si256(); MR_PAIRS];
 
         // Pair `p` adds a round in `ymm{p}` for the left panel, and in `ymm1{p}` for the right.
         // Given intrinsics, the compiler reorders the additions and spills.
@@ -172,7 +173,7 @@ unsafe fn run_tiles<const PAIRS: usize, const PANELS: usize>(
                     let odd = _mm256_srli_epi16::<8>(bytes);
                     for (halves, new) in halves[place].iter_mut().zip([even, odd]) {
                         let sum = || _mm256_add_epi16(cast(*halves), new);
-                        *halves = cast(if chunk.is_first { new } else { sum() });
+                        *halves = cast(if block.is_first { new } else { sum() });
                     }
                 }
             }
@@ -193,11 +194,11 @@ fn separate([plain, shifted]: [__m256i; 2]) -> [__m256i; 2] {
 
 #[target_feature(enable = "avx2,fma")]
 pub(super) fn finish(
-    halves: &[Halves],
+    halves: &[HalfCounts],
     place: usize,
     row_terms: &[f32],
     column_terms: &ColumnTerms,
-    sums: &mut [Sums],
+    sums: &mut [SumRow],
 ) {
     let column_terms: [__m256; 4] = cast(*column_terms);
     for ((halves, &row_term), sums) in halves.as_flattened().iter().zip(row_terms).zip(sums) {

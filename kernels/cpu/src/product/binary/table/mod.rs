@@ -1,4 +1,4 @@
-//! The method that looks the counts up, for two patches at once.
+//! The lookup-table method: a byte shuffle gives the counts of two patches at once.
 //!
 //! A *step* is one nibble of depth. Two patches' nibbles select one of 256 tables, and a byte
 //! shuffle indexes it with one nibble of weights for each column. The table holds
@@ -15,22 +15,23 @@ mod neon;
 use bitgrad_ir::WORD_BITS;
 use bytemuck::{cast_slice, cast_slice_mut, from_bytes};
 
-use super::bits::{Spread, stack, sum_columns, vectorized};
-use super::method::{Method, Sums};
+use super::bits::{Spread, stack, sum_columns};
+use super::method::{Method, SumRow, SumType};
+use crate::product::vectorized;
 use crate::scratch::Carver;
 use crate::{Cpu, Isa};
 #[cfg(target_arch = "x86_64")]
-use avx2 as tile;
+use avx2 as isa;
 #[cfg(target_arch = "aarch64")]
-use neon as tile;
+use neon as isa;
 
 const STEP_BITS: usize = 4;
 
 /// The steps whose halves a nibble can add up.
 const ROUND_STEPS: usize = 7;
 
-/// The rounds whose halves a byte can add up. Two panels of that depth also stay in L1.
-const CHUNK_ROUNDS: usize = 18;
+/// KC, in rounds: as many as a byte can add up the halves of. Two panels of that depth also stay in L1.
+const KC_ROUNDS: usize = 18;
 
 /// Up to this depth, the halves of all steps fit an `i16`.
 const MAX_DEPTH: usize = i16::MAX as usize / 2 * STEP_BITS;
@@ -49,7 +50,7 @@ type Offsets = [Offset; PATCH_UNIT * WORD_BITS / STEP_BITS];
 
 /// For each patch of a pair and each panel, the summed halves: those of a [`Spread`]'s even bytes,
 /// then those of its odd bytes.
-type Halves = [[[[u16; 16]; 2]; 2]; 2];
+type HalfCounts = [[[[u16; 16]; 2]; 2]; 2];
 
 /// What a panel starts with.
 type ColumnTerms = [f32; WORD_BITS];
@@ -77,9 +78,9 @@ const IS_ODD: [u8; 16] = [0, 1, 1, 0, 1, 0, 0, 1, 1, 0, 0, 1, 0, 1, 1, 0];
 /// Two patches, and the place for their offsets.
 type Pair<'a> = ([&'a [[u32; PATCH_UNIT]]; 2], &'a mut [Offsets]);
 
-/// Up to [`CHUNK_ROUNDS`] rounds, for every pair of a block.
-struct Chunk<'a> {
-    /// From the first pair's first step of this chunk.
+/// A block along K: up to [`KC_ROUNDS`] rounds, for every pair of patches.
+struct KBlock<'a> {
+    /// From the first pair's first step of this block.
     offsets: &'a [Offset],
     /// The offsets from one pair to the next.
     stride: usize,
@@ -92,35 +93,35 @@ struct Chunk<'a> {
 /// An instruction set gives three functions:
 ///
 /// - `select` writes the offsets of each [`Pair`], and the term of each of its rows;
-/// - `count` adds a [`Chunk`] to the [`Halves`] of each pair;
+/// - `count` adds a [`KBlock`] to the [`HalfCounts`] of each pair;
 /// - `finish` turns one panel's halves and the two kinds of term into 32 sums for each row.
-pub(super) struct Table {
+pub(super) struct LookupTable {
     cpu: Cpu,
     depth: usize,
     rounds: usize,
 }
 
-/// A block's scratch.
-struct Prepared<'a> {
+/// The scratch for a block of patches.
+struct BlockScratch<'a> {
     offsets: &'a mut [Offsets],
     row_terms: &'a mut [[f32; 2]],
-    halves: &'a mut [Halves],
+    halves: &'a mut [HalfCounts],
 }
 
-impl Table {
+impl LookupTable {
     /// `None` where another method must do.
     pub(super) fn new(cpu: Cpu, depth: usize) -> Option<Self> {
         let rounds = depth.div_ceil(ROUND_STEPS * STEP_BITS);
-        (cpu.isa() == tile::ISA && depth <= MAX_DEPTH).then_some(Self { cpu, depth, rounds })
+        (cpu.isa() == isa::ISA && depth <= MAX_DEPTH).then_some(Self { cpu, depth, rounds })
     }
 
     fn units(&self) -> usize {
         (self.rounds * ROUND_STEPS * STEP_BITS).div_ceil(PATCH_UNIT * WORD_BITS)
     }
 
-    fn prepared<'a>(&self, rows: usize, carver: &mut Carver<'a>) -> Prepared<'a> {
+    fn prepared<'a>(&self, rows: usize, carver: &mut Carver<'a>) -> BlockScratch<'a> {
         let pairs = rows.div_ceil(2);
-        Prepared {
+        BlockScratch {
             offsets: carver.take(pairs * self.units()),
             row_terms: carver.take(pairs),
             halves: carver.take(pairs),
@@ -128,9 +129,13 @@ impl Table {
     }
 }
 
-impl Method for Table {
+impl Method for LookupTable {
     fn name(&self) -> &'static str {
-        tile::NAME
+        isa::NAME
+    }
+
+    fn sum_type(&self) -> SumType {
+        SumType::F32
     }
 
     fn patch_words(&self) -> usize {
@@ -141,7 +146,7 @@ impl Method for Table {
         size_of::<ColumnTerms>() + self.rounds * size_of::<Round>()
     }
 
-    fn repack(&self, column: &[u32], panel: &mut [u8]) {
+    fn pack(&self, column: &[u32], panel: &mut [u8]) {
         let (terms, steps) = panel[..self.panel_bytes()].split_at_mut(size_of::<ColumnTerms>());
         let (terms, steps): (&mut [f32], &mut [Spread]) =
             (cast_slice_mut(terms), cast_slice_mut(steps));
@@ -173,13 +178,13 @@ impl Method for Table {
     }
 
     fn prepare(&self, patches: &[u32], scratch: &mut [u8]) {
-        let Prepared { offsets, row_terms, .. } =
+        let BlockScratch { offsets, row_terms, .. } =
             self.prepared(patches.len() / self.patch_words(), &mut Carver::new(scratch));
         let units = self.units();
         let pairs = patches.as_chunks().0.chunks_exact(2 * units);
         let pairs = pairs.map(|pair| pair.split_at(units).into());
         // SAFETY: `new` checked the instruction set.
-        unsafe { tile::select(pairs.zip(offsets.chunks_exact_mut(units)), row_terms) }
+        unsafe { isa::select(pairs.zip(offsets.chunks_exact_mut(units)), row_terms) }
     }
 
     fn multiply(
@@ -188,31 +193,31 @@ impl Method for Table {
         scratch: &mut [u8],
         _: usize,
         panels: &[&[u8]],
-        sums: &mut [Sums],
+        sums: &mut [SumRow],
     ) {
-        let Prepared { offsets, row_terms, halves } =
+        let BlockScratch { offsets, row_terms, halves } =
             self.prepared(sums.len(), &mut Carver::new(scratch));
         let (offsets, row_terms) = (offsets.as_flattened(), row_terms.as_flattened());
         let stride = offsets.len() / halves.len();
         let rounds = [panels[0], panels[panels.len() - 1]].map(|panel| {
             cast_slice::<_, Round>(&panel[size_of::<ColumnTerms>()..self.panel_bytes()])
         });
-        let chunk_rounds = self.rounds.div_ceil(self.rounds.div_ceil(CHUNK_ROUNDS));
-        for start in (0..self.rounds).step_by(chunk_rounds) {
-            let rounds = rounds.map(|rounds| &rounds[start..self.rounds.min(start + chunk_rounds)]);
-            let chunk = Chunk {
+        let block_rounds = self.rounds.div_ceil(self.rounds.div_ceil(KC_ROUNDS));
+        for start in (0..self.rounds).step_by(block_rounds) {
+            let rounds = rounds.map(|rounds| &rounds[start..self.rounds.min(start + block_rounds)]);
+            let block = KBlock {
                 offsets: &offsets[start * ROUND_STEPS..],
                 stride,
                 panels: &rounds[..panels.len()],
                 is_first: start == 0,
             };
             // SAFETY: `new` checked the instruction set, and `prepare` wrote the offsets.
-            unsafe { tile::count(&chunk, halves) }
+            unsafe { isa::count(&block, halves) }
         }
         for (place, panel) in panels.iter().enumerate() {
             let column_terms = from_bytes(&panel[..size_of::<ColumnTerms>()]);
             // SAFETY: `new` checked the instruction set.
-            unsafe { tile::finish(halves, place, row_terms, column_terms, sums) }
+            unsafe { isa::finish(halves, place, row_terms, column_terms, sums) }
         }
     }
 }

@@ -1,15 +1,15 @@
-//! The table method with `tbl`: a tile of two pairs by one panel, all in registers.
+//! The lookup-table method with `tbl`: a register tile of two pairs of rows by one panel.
 
 use core::arch::aarch64::*;
 
 use bytemuck::cast;
 
-use super::{Chunk, ColumnTerms, Halves, IS_ODD, Isa, Pair, ROUND_STEPS, Sums, TABLES};
+use super::{ColumnTerms, HalfCounts, IS_ODD, Isa, KBlock, Pair, ROUND_STEPS, SumRow, TABLES};
 
 pub(super) const ISA: Isa = Isa::Neon;
 pub(super) const NAME: &str = "neon packed table";
 
-const TILE_PAIRS: usize = 2;
+const MR_PAIRS: usize = 2;
 
 #[target_feature(enable = "neon")]
 pub(super) fn select<'a>(pairs: impl Iterator<Item = Pair<'a>>, row_terms: &mut [[f32; 2]]) {
@@ -38,14 +38,14 @@ pub(super) fn select<'a>(pairs: impl Iterator<Item = Pair<'a>>, row_terms: &mut 
 /// # Safety
 /// The offsets come from [`select`].
 #[target_feature(enable = "neon")]
-pub(super) unsafe fn count(chunk: &Chunk, halves: &mut [Halves]) {
-    let (tiles, rest) = halves.as_chunks_mut::<TILE_PAIRS>();
-    let (first_of_rest, rest) = (tiles.len() * TILE_PAIRS, rest.as_chunks_mut::<1>().0);
-    for place in 0..chunk.panels.len() {
+pub(super) unsafe fn count(block: &KBlock, halves: &mut [HalfCounts]) {
+    let (tiles, rest) = halves.as_chunks_mut::<MR_PAIRS>();
+    let (first_of_rest, rest) = (tiles.len() * MR_PAIRS, rest.as_chunks_mut::<1>().0);
+    for place in 0..block.panels.len() {
         // SAFETY: the caller vouches for the offsets.
         unsafe {
-            run_tiles(chunk, place, 0, tiles);
-            run_tiles(chunk, place, first_of_rest, rest);
+            microkernel(block, place, 0, tiles);
+            microkernel(block, place, first_of_rest, rest);
         }
     }
 }
@@ -53,16 +53,16 @@ pub(super) unsafe fn count(chunk: &Chunk, halves: &mut [Halves]) {
 /// # Safety
 /// The offsets come from [`select`].
 #[target_feature(enable = "neon")]
-unsafe fn run_tiles<const PAIRS: usize>(
-    chunk: &Chunk,
+unsafe fn microkernel<const PAIRS: usize>(
+    block: &KBlock,
     place: usize,
     first_pair: usize,
-    tiles: &mut [[Halves; PAIRS]],
+    tiles: &mut [[HalfCounts; PAIRS]],
 ) {
-    let (panel, zeros) = (chunk.panels[place], [[vdupq_n_u8(0); 2]; PAIRS]);
+    let (panel, zeros) = (block.panels[place], [[vdupq_n_u8(0); 2]; PAIRS]);
     for (tile, halves) in tiles.iter_mut().enumerate() {
         let offsets: [_; PAIRS] = core::array::from_fn(|pair| {
-            let offsets = &chunk.offsets[(first_pair + tile * PAIRS + pair) * chunk.stride..];
+            let offsets = &block.offsets[(first_pair + tile * PAIRS + pair) * block.stride..];
             &offsets.as_chunks::<ROUND_STEPS>().0[..panel.len()]
         });
         // The rounds' bytes added up modulo 256, and their high nibbles alone.
@@ -97,7 +97,7 @@ unsafe fn run_tiles<const PAIRS: usize>(
                     for (halves, new) in halves[place].iter_mut().zip(widened) {
                         let halves = &mut halves.as_chunks_mut::<8>().0[half];
                         *halves =
-                            cast(if chunk.is_first { new } else { vaddq_u16(cast(*halves), new) });
+                            cast(if block.is_first { new } else { vaddq_u16(cast(*halves), new) });
                     }
                 }
             }
@@ -107,11 +107,11 @@ unsafe fn run_tiles<const PAIRS: usize>(
 
 #[target_feature(enable = "neon")]
 pub(super) fn finish(
-    halves: &[Halves],
+    halves: &[HalfCounts],
     place: usize,
     row_terms: &[f32],
     column_terms: &ColumnTerms,
-    sums: &mut [Sums],
+    sums: &mut [SumRow],
 ) {
     let column_terms: [float32x4_t; 8] = cast(*column_terms);
     for ((halves, &row_term), sums) in halves.as_flattened().iter().zip(row_terms).zip(sums) {

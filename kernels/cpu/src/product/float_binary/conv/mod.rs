@@ -9,7 +9,7 @@ mod weights;
 
 use alloc::vec::Vec;
 
-use bitgrad_ir::{ConvDims, DType, Op};
+use bitgrad_ir::{DType, Product, ProductKind};
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::floats::Floats;
@@ -18,8 +18,7 @@ use crate::map::Epilogue;
 use crate::routine::{Request, Routine};
 use crate::scratch::Carver;
 use crate::{Buffer, Cpu, Fault};
-pub(super) use patches::Direction;
-use patches::{Link, Patches};
+use patches::{Direction, Link, Patches};
 use sink::Sink;
 use task::{Room, Task};
 use weights::Weights;
@@ -37,30 +36,26 @@ pub(super) struct Convolution {
 }
 
 impl Convolution {
-    pub fn new(
-        request: &Request,
-        cpu: Cpu,
-        dims: &ConvDims,
-        direction: Direction,
-    ) -> Result<Self, Fault> {
-        let weights = Weights::new(dims, direction);
+    pub fn new(cpu: Cpu, product: &Product, request: &Request) -> Result<Self, Fault> {
+        let is_forward = product.kind == ProductKind::Forward;
+        let direction = if is_forward { Direction::Forward } else { Direction::Backward };
+        let (dims, weights) = (&product.dims, Weights::new(&product.dims, direction));
         let lay_out = |bytes| {
             let mut signs = Buffer::zeroed(weights.len() * size_of::<u64>())?;
             weights.lay_out(cpu.with_threads(1), bytes, cast_slice_mut(&mut signs));
             Ok::<_, Fault>(signs)
         };
-        let patches = Patches::new(dims, direction, cpu.threads());
-        let is_fused = matches!(request.op, Op::Conv { epilogue: Some(_), .. });
+        let patches = Patches::new(product, direction, cpu.threads());
         Ok(Self {
             cpu,
             tile: Tile::new(cpu),
-            dtype: request.operands[0].dtype,
+            dtype: product.factors[0].dtype,
             groups: dims.groups,
             constant_signs: request.constants[1].map(lay_out).transpose()?,
             weights,
             links: patches.links(),
             patches,
-            epilogue: is_fused.then(|| Epilogue::new(request)).transpose()?,
+            epilogue: product.epilogue.map(|_| Epilogue::new(product, request)).transpose()?,
         })
     }
 

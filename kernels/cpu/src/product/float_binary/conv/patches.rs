@@ -6,10 +6,11 @@ use alloc::vec::Vec;
 use core::array::from_fn;
 use core::ops::Range;
 
-use bitgrad_ir::{Axis, ConvDims, WORD_BITS};
+use bitgrad_ir::{Axis, Phases, Product, WORD_BITS};
 
 use crate::product::float_binary::tile::{DEPTH, LANES};
-use crate::product::float_binary::{MAX_LINES, block, coordinates, finishing_time};
+use crate::product::float_binary::{MAX_LINES, finishing_time};
+use crate::product::tasks::{block, unravel};
 
 /// Costs, in units of adding one pass to one line: staging and tabulating a pass; starting a run of
 /// additions; clearing and writing a line; starting a task.
@@ -19,7 +20,7 @@ const WRITE_COST: usize = 1;
 const TASK_COST: usize = 100;
 
 #[derive(Clone, Copy)]
-pub(in crate::product::float_binary) enum Direction {
+pub(super) enum Direction {
     Forward,
     Backward,
 }
@@ -47,6 +48,7 @@ pub(super) struct Link {
 #[derive(Clone, Copy)]
 pub(super) struct Span {
     pub axis: Axis,
+    phases: Phases,
     direction: Direction,
     sources: usize,
     targets: usize,
@@ -59,14 +61,10 @@ impl Span {
         self.targets.div_ceil(self.size)
     }
 
-    /// Patches have the same links only if they start on multiples of this.
-    fn period(&self) -> usize {
-        self.direction.order(self.axis.stride, 1)[1]
-    }
-
     /// With the next smaller patches that cover it evenly.
     fn split(self) -> Option<Self> {
-        let (period, periods) = (self.period(), self.targets.div_ceil(self.period()));
+        // Patches have the same links only if they start on multiples of the period.
+        let (period, periods) = (self.phases.period(), self.phases.most_positions());
         let most = self.size.div_ceil(period) - 1;
         (most > 0).then(|| Self { size: periods.div_ceil(periods.div_ceil(most)) * period, ..self })
     }
@@ -92,20 +90,15 @@ impl Span {
 
     /// In the order of their sources, which fixes the order of additions whatever the patch size.
     fn links(&self) -> Vec<Link> {
-        let Axis { size: taps, stride, dilation, before, .. } = self.axis;
-        let link = |target: usize, tap: usize| {
-            let (shift, stride) = ((tap * dilation) as isize - before as isize, stride as isize);
-            let source = match self.direction {
-                Direction::Forward => target as isize * stride + shift,
-                Direction::Backward => {
-                    Some(target as isize - shift).filter(|start| start % stride == 0)? / stride
-                }
-            };
-            Some(Link { source, target, tap })
-        };
-        let links =
-            (0..self.size).flat_map(|target| (0..taps).filter_map(move |tap| link(target, tap)));
-        let mut links: Vec<Link> = links.collect();
+        let (period, mut links) = (self.phases.period(), Vec::new());
+        for target in 0..self.size {
+            let phase = self.phases.get(target % period);
+            links.extend((0..phase.map.taps).map(|tap| Link {
+                source: phase.map.position(target / period, tap),
+                target,
+                tap: phase.weight_tap(tap),
+            }));
+        }
         links.sort_unstable();
         links
     }
@@ -122,10 +115,12 @@ pub(super) struct Patches {
 
 impl Patches {
     /// The division that is estimated to finish first. No result depends on it.
-    pub fn new(dims: &ConvDims, direction: Direction, threads: usize) -> Self {
+    pub fn new(product: &Product, direction: Direction, threads: usize) -> Self {
+        let (dims, phases) = (&product.dims, product.phases());
         let spans = from_fn(|index| {
             let [sources, targets] = direction.order(dims.input[index], dims.output[index]);
-            Span { axis: dims.axes[index], direction, sources, targets, size: targets }
+            let (axis, phases) = (dims.axes[index], phases[index]);
+            Span { axis, phases, direction, sources, targets, size: targets }
         });
         let [sources, targets] = direction.order(dims.in_channels, dims.out_channels);
         let (passes, targets) = ((sources / dims.groups).div_ceil(DEPTH), targets / dims.groups);
@@ -187,7 +182,7 @@ impl Patches {
         let indices = block(team, LANES, self.len());
         let mut patches = [Patch::default(); LANES];
         for (patch, index) in patches.iter_mut().zip(indices.clone()) {
-            let [place @ .., image] = coordinates(index, [z, y, x, self.batch]);
+            let [place @ .., image] = unravel(index, [z, y, x, self.batch]);
             let target = from_fn(|axis| place[axis] * spans[axis].size);
             let source = from_fn(|axis| match spans[axis].direction {
                 Direction::Forward => target[axis] * spans[axis].axis.stride,

@@ -7,6 +7,7 @@ use bytemuck::cast_slice_mut;
 use crate::map::{BoundEpilogue, Epilogue};
 use crate::parallel::Disjoint;
 use crate::prefetch::prefetch;
+use crate::product::Sums;
 use crate::product::float_binary::tile::{LANES, Line, Tile};
 
 #[expect(clippy::large_enum_variant, reason = "there is one, on the stack: runs do not allocate")]
@@ -54,7 +55,9 @@ impl<'a> Sink<'a> {
         let (sums, stride) = (sums.as_flattened(), columns.len().next_multiple_of(LANES));
         match self {
             // SAFETY: the caller's promise.
-            Self::Fused(epilogue) => unsafe { epilogue.tile(rows, columns, sums, stride, scratch) },
+            Self::Fused(epilogue) => unsafe {
+                epilogue.tile(rows, columns, Sums::F32(sums), stride, scratch)
+            },
             Self::Plain { result, width } => {
                 // Whole rows of whole lines follow one another on both sides.
                 let joined =

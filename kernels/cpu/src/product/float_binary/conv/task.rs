@@ -9,7 +9,7 @@ use super::sink::Sink;
 use crate::map::Epilogue;
 use crate::product::float_binary::floats::Floats;
 use crate::product::float_binary::tile::{DEPTH, LANES, Line, Tables};
-use crate::product::float_binary::{block, coordinates};
+use crate::product::tasks::{block, unravel};
 use crate::scratch::Carver;
 
 /// The most channels that go to the sink at once.
@@ -87,7 +87,7 @@ impl Task<'_> {
         scratch: &mut [u8],
     ) {
         let (patches, targets) = (&conv.patches, conv.weights.targets);
-        let [team, group, channels] = coordinates(index, conv.task_counts());
+        let [team, group, channels] = unravel(index, conv.task_counts());
         let channels = block(channels, patches.channels, targets);
         let room = Room::new(conv, &mut Carver::new(scratch));
         let mut task = Task {

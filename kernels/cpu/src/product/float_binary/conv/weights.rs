@@ -6,7 +6,7 @@ use super::patches::Direction;
 use crate::Cpu;
 use crate::parallel::Disjoint;
 use crate::product::float_binary::tile::{DEPTH, Tile};
-use crate::product::float_binary::{block, coordinates};
+use crate::product::tasks::{block, unravel};
 
 /// The target channels that one task lays out.
 const BLOCK: usize = 256;
@@ -51,7 +51,7 @@ impl Weights {
         let (words, signs) = (bytemuck::cast_slice::<u8, u32>(weights), Disjoint::new(signs));
         let (tile, blocks) = (Tile::new(cpu), self.targets.div_ceil(BLOCK));
         cpu.for_each(self.taps * self.groups * blocks, &mut [], &|task, _| {
-            let [tap, group, index] = coordinates(task, [self.taps, self.groups, blocks]);
+            let [tap, group, index] = unravel(task, [self.taps, self.groups, blocks]);
             let targets = block(index, BLOCK, self.targets);
             for pass in 0..self.passes() {
                 let start = self.start(pass, tap) + group * self.targets + targets.start;

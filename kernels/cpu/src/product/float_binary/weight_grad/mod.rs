@@ -8,14 +8,16 @@ mod planes;
 use core::array::from_fn;
 use core::ops::Range;
 
-use bitgrad_ir::{ConvDims, DType, Fill};
+use bitgrad_ir::{ConvDims, DType, Fill, Product};
 use bytemuck::{Zeroable, cast_slice, cast_slice_mut};
 
 use super::floats::Floats;
 use super::tile::{DEPTH, LANES, Line, Tables, Tile};
-use super::{MAX_LINES, block, coordinates, finishing_time};
+use super::{MAX_LINES, finishing_time};
 use crate::parallel::Disjoint;
 use crate::prefetch::prefetch;
+use crate::product::sums::reduce_splits;
+use crate::product::tasks::{block, unravel};
 use crate::routine::Routine;
 use crate::scratch::Carver;
 use crate::{Cpu, Fault};
@@ -86,7 +88,9 @@ struct Sums<'a> {
 }
 
 impl WeightGrad {
-    pub fn new(cpu: Cpu, dims: ConvDims, dtype: DType) -> Self {
+    pub fn new(cpu: Cpu, product: &Product) -> Self {
+        let (dims, [_, dtype]) = (product.dims, product.dtypes());
+        let [inputs, outputs] = dims.group_channels();
         let passes = dims.output_rows().div_ceil(DEPTH);
         let shares = (WIDE_RESULT / (dims.depth() * dims.out_channels)).min(passes / MIN_SHARE);
         let mut this = Self {
@@ -95,8 +99,8 @@ impl WeightGrad {
             dtype,
             dims,
             planes: Planes::new(dims),
-            inputs: dims.in_channels / dims.groups,
-            outputs: dims.out_channels / dims.groups,
+            inputs,
+            outputs,
             share: passes.div_ceil(1 << shares.max(1).ilog2()),
             block: [1, 1],
         };
@@ -150,7 +154,7 @@ impl WeightGrad {
     }
 
     fn task(&self, index: usize) -> Task {
-        let [share, group, rows, columns] = coordinates(index, self.task_counts());
+        let [share, group, rows, columns] = unravel(index, self.task_counts());
         let rows = block(rows, self.block[0], self.dims.depth());
         let taps = rows.start / self.inputs..rows.end.div_ceil(self.inputs);
         let columns = block(columns, self.block[1] * LANES, self.outputs);
@@ -271,16 +275,6 @@ impl WeightGrad {
             }
         }
     }
-
-    /// Adds the later shares to the first, in order.
-    fn merge(&self, first: &mut [f32], later: &[f32]) {
-        self.cpu.for_chunks(first, MERGE_BLOCK, &|start, sums| {
-            for share in later.chunks_exact(self.result_len()) {
-                let terms = &share[start..];
-                sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
-            }
-        });
-    }
 }
 
 /// Adds the terms whose bit is set.
@@ -338,9 +332,7 @@ impl Routine for WeightGrad {
                     );
                 }
             });
-            if !later.is_empty() {
-                self.merge(first, later);
-            }
+            reduce_splits(self.cpu, MERGE_BLOCK, first, later);
         });
         Ok(())
     }

@@ -5,11 +5,11 @@
 
 use core::ops::Range;
 
-use bitgrad_ir::{ConvDims, Fill, WORD_BITS};
+use bitgrad_ir::{ConvDims, Fill, Phases, WORD_BITS};
 
 use crate::Cpu;
-use crate::product::float_binary::coordinates;
 use crate::product::float_binary::tile::{DEPTH, Tile};
+use crate::product::tasks::unravel;
 use crate::scratch::Carver;
 
 /// About the `u64`s that one task lays out.
@@ -28,10 +28,10 @@ pub(super) struct Planes {
 
 impl Planes {
     pub fn new(dims: ConvDims) -> Self {
-        let (width, stride) = (dims.input[2], dims.axes[2].stride);
+        let phases = Phases::transposed(dims.maps()[2]);
         let (lines, channels) =
-            (dims.input_rows() / width, dims.in_channels.next_multiple_of(WORD_BITS));
-        Self { dims, planes: stride.min(width), lines, columns: width.div_ceil(stride), channels }
+            (dims.input_rows() / dims.input[2], dims.in_channels.next_multiple_of(WORD_BITS));
+        Self { dims, planes: phases.count(), lines, columns: phases.most_positions(), channels }
     }
 
     fn blocks(&self) -> usize {
@@ -55,8 +55,7 @@ impl Planes {
         let task_blocks = TASK_LEN.div_ceil(self.channels);
         cpu.for_chunks(bits, task_blocks * self.channels, &|start, bits| {
             let sizes = [self.planes, self.lines, self.columns];
-            let [mut plane, mut line, mut column] =
-                coordinates(start / self.channels * DEPTH, sizes);
+            let [mut plane, mut line, mut column] = unravel(start / self.channels * DEPTH, sizes);
             for bits in bits.chunks_exact_mut(self.channels) {
                 let starts: [usize; DEPTH] = core::array::from_fn(|_| {
                     // Places that stand for no position are never read.
@@ -106,8 +105,7 @@ impl<'a> Windows<'a> {
     /// Moves to the windows of these output rows, one line of the output at a time.
     pub fn place(&mut self, rows: Range<usize>) {
         let ConvDims { batch, input, output: [depth, height, width], axes, .. } = self.planes.dims;
-        let [mut image, mut z, mut y, mut x] =
-            coordinates(rows.start, [batch, depth, height, width]);
+        let [mut image, mut z, mut y, mut x] = unravel(rows.start, [batch, depth, height, width]);
         self.outside.iter_mut().for_each(|taps| taps.fill(0));
         self.run_count = 0;
         let mut done = 0;
@@ -160,7 +158,7 @@ impl<'a> Windows<'a> {
     ) -> u64 {
         let Planes { dims: ConvDims { input, axes, fill, .. }, lines, columns, channels, .. } =
             *self.planes;
-        let [z, y, x] = coordinates(tap, axes.map(|axis| axis.size));
+        let [z, y, x] = unravel(tap, axes.map(|axis| axis.size));
         let outside = self.outside[0][z] | self.outside[1][y] | self.outside[2][x];
         let (shift, stride) =
             ((x * axes[2].dilation) as isize - axes[2].before as isize, axes[2].stride as isize);

@@ -1,39 +1,44 @@
-//! The weights as panels, and what padding other than +1 adds to a sum.
+//! Packs the weights into panels, beside the corrections for padding other than +1.
 
 use core::array::from_fn;
+use core::ops::AddAssign;
 
 use bitgrad_ir::{ALIGNMENT, Fill, WORD_BITS};
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::{Pod, cast, cast_slice, cast_slice_mut};
 
-use super::bits::{sum_columns, vectorized};
-use super::geometry::Geometry;
-use super::method::{Method, Sums};
-use super::patches::RowSet;
+use super::bits::sum_columns;
+use super::im2col::RowSet;
+use super::method::{Method, NC, SumRow, SumType};
+use super::problem::ConvProblem;
 use crate::Cpu;
 use crate::parallel::Disjoint;
+use crate::product::vectorized;
 
-type Correction = [f32; WORD_BITS];
+/// What one padded tap adds to each column of a panel, in the [`SumType`].
+type Correction = [u32; WORD_BITS];
 
 /// Each word of the weights' rows becomes the method's panel, then one correction for each tap.
-pub(super) struct WeightLayout {
+pub(super) struct Packing {
     words: usize,
     depth: usize,
     tap_rows: usize,
     fill: Fill,
     /// All taps, or none if no sum needs correcting.
     pub corrected_taps: usize,
+    pub sum_type: SumType,
     panel_bytes: usize,
 }
 
-impl WeightLayout {
-    pub(super) fn new(geometry: &Geometry, method: &dyn Method) -> Self {
-        let is_corrected = geometry.fill != Fill::PlusOne && geometry.has_padding();
+impl Packing {
+    pub(super) fn new(problem: &ConvProblem, method: &dyn Method) -> Self {
+        let is_corrected = problem.fill != Fill::PlusOne && problem.has_padding();
         Self {
-            words: geometry.columns.div_ceil(WORD_BITS),
-            depth: geometry.depth(),
-            tap_rows: geometry.group_inputs,
-            fill: geometry.fill,
-            corrected_taps: if is_corrected { geometry.taps() } else { 0 },
+            words: problem.columns.div_ceil(WORD_BITS),
+            depth: problem.depth(),
+            tap_rows: problem.group_inputs,
+            fill: problem.fill,
+            corrected_taps: if is_corrected { problem.taps() } else { 0 },
+            sum_type: method.sum_type(),
             panel_bytes: method.panel_bytes().next_multiple_of(ALIGNMENT),
         }
     }
@@ -42,7 +47,7 @@ impl WeightLayout {
         self.words.saturating_mul(self.stride())
     }
 
-    /// What [`WeightLayout::repack`] needs on each thread.
+    /// What [`Packing::pack`] needs on each thread.
     pub(super) fn scratch_bytes(&self) -> usize {
         if self.stride() == 0 { 0 } else { self.depth * size_of::<u32>() }
     }
@@ -51,7 +56,7 @@ impl WeightLayout {
         self.panel_bytes + self.corrected_taps * size_of::<Correction>()
     }
 
-    pub(super) fn repack(
+    pub(super) fn pack(
         &self,
         cpu: Cpu,
         method: &dyn Method,
@@ -68,7 +73,7 @@ impl WeightLayout {
             // SAFETY: each task has its own word.
             let part = unsafe { packed.part(word * self.stride()..(word + 1) * self.stride()) };
             let (panel, corrections) = part.split_at_mut(self.panel_bytes);
-            method.repack(column, panel);
+            method.pack(column, panel);
             self.write_corrections(cpu, column, cast_slice_mut(corrections));
         });
     }
@@ -82,7 +87,11 @@ impl WeightLayout {
             || {
                 for (correction, tap) in corrections.iter_mut().zip(column.chunks(self.tap_rows)) {
                     let sums = sum_columns(tap.len(), |row| tap[row]);
-                    *correction = from_fn(|column| factor * sums[column]);
+                    let terms: [f32; WORD_BITS] = from_fn(|column| factor * sums[column]);
+                    *correction = match self.sum_type {
+                        SumType::I32 => cast(terms.map(|term| term as i32)),
+                        SumType::F32 => cast(terms),
+                    };
                 }
             },
         );
@@ -102,18 +111,33 @@ impl WeightLayout {
         packed: &[u8],
         word: usize,
         padded: &[RowSet],
-        (sums, place): (&mut [Sums], usize),
+        (sums, place): (&mut [SumRow], usize),
     ) {
         let corrections = &packed[word * self.stride()..][self.panel_bytes..self.stride()];
-        for (&correction, &rows) in cast_slice::<_, Correction>(corrections).iter().zip(padded) {
-            let mut rows = rows;
-            while rows != 0 {
-                let sums = &mut sums[rows.trailing_zeros() as usize][place * WORD_BITS..];
-                for (sum, correction) in sums[..WORD_BITS].iter_mut().zip(correction) {
-                    *sum += correction;
-                }
-                rows &= rows - 1;
+        match self.sum_type {
+            SumType::I32 => add::<i32>(corrections, padded, sums, place),
+            SumType::F32 => add::<f32>(corrections, padded, sums, place),
+        }
+    }
+}
+
+/// Adds each tap's correction to the rows where that tap is padding.
+#[inline(always)]
+fn add<T: Pod + AddAssign>(
+    corrections: &[u8],
+    padded: &[RowSet],
+    sums: &mut [SumRow],
+    place: usize,
+) {
+    let sums: &mut [[T; NC]] = cast_slice_mut(sums);
+    for (&correction, &rows) in cast_slice::<_, [T; WORD_BITS]>(corrections).iter().zip(padded) {
+        let mut rows = rows;
+        while rows != 0 {
+            let sums = &mut sums[rows.trailing_zeros() as usize][place * WORD_BITS..];
+            for (sum, correction) in sums[..WORD_BITS].iter_mut().zip(correction) {
+                *sum += correction;
             }
+            rows &= rows - 1;
         }
     }
 }

@@ -1,7 +1,10 @@
-//! The geometry of convolution and pooling.
+//! Windows, padding and strides: the geometry of convolution and pooling, for every backend.
+
+mod phases;
 
 use alloc::vec::Vec;
 
+pub use self::phases::{AxisMap, Phase, Phases};
 use crate::{Shape, TypeError};
 
 /// The most spatial axes that a window can have.
@@ -32,15 +35,6 @@ impl Axis {
     /// The distance from the first tap to just past the last.
     pub fn span(&self) -> usize {
         self.size.saturating_sub(1).saturating_mul(self.dilation).saturating_add(1)
-    }
-
-    /// The greatest common divisor of the stride and the dilation: taps fall only this far apart.
-    pub fn common_step(&self) -> usize {
-        let (mut a, mut b) = (self.stride, self.dilation);
-        while b > 0 {
-            (a, b) = (b, a % b);
-        }
-        a
     }
 
     /// With Keras's `same` padding for an input of this length: the odd cell goes behind.
@@ -215,6 +209,28 @@ pub struct ConvDims {
 }
 
 impl ConvDims {
+    /// `[batch, in_channels]` times `[in_channels, out_channels]`.
+    pub fn dense(batch: usize, in_channels: usize, out_channels: usize) -> Self {
+        let (input, output, axes) = ([1; _], [1; _], Window::DENSE.axes);
+        Self { batch, input, output, axes, in_channels, out_channels, groups: 1, fill: Fill::Zero }
+    }
+
+    /// The index map of each axis.
+    pub fn maps(&self) -> [AxisMap; MAX_SPATIAL_RANK] {
+        core::array::from_fn(|i| AxisMap::new(self.axes[i], self.input[i], self.output[i]))
+    }
+
+    /// Whether each output position sees just the input position that is its own.
+    pub fn is_pointwise(&self) -> bool {
+        self.axes.iter().all(|&axis| Axis { dilation: 1, ..axis } == Axis::UNIT)
+    }
+
+    /// The input and the output channels of one group.
+    #[inline]
+    pub fn group_channels(&self) -> [usize; 2] {
+        [self.in_channels / self.groups, self.out_channels / self.groups]
+    }
+
     /// The taps of the window.
     pub fn taps(&self) -> usize {
         self.axes.iter().map(|axis| axis.size).product()

@@ -4,12 +4,13 @@
 //! One XOR then serves 32 columns, whichever groups they belong to.
 
 use bitgrad_ir::WORD_BITS;
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::{cast, cast_slice, cast_slice_mut};
 
-use super::bits::{low_bits, read, sum_columns, vectorized, words_of};
-use super::geometry::Geometry;
-use super::method::{Method, Sums};
+use super::bits::{low_bits, read, sum_columns, words_of};
+use super::method::{Method, SumRow, SumType};
+use super::problem::ConvProblem;
 use crate::Cpu;
+use crate::product::vectorized;
 use crate::simd::name_on;
 
 /// About how many times longer a MAC takes here than in the other methods.
@@ -18,26 +19,30 @@ pub(super) const MAC_COST: u64 = 16;
 /// Wider groups are quicker one at a time.
 const MAX_GROUP_INPUTS: usize = 8;
 
-pub(super) struct Lanes {
+pub(super) struct Depthwise {
     cpu: Cpu,
     depth: usize,
     words: usize,
 }
 
-impl Lanes {
-    pub(super) fn suits(geometry: &Geometry) -> bool {
-        let Geometry { groups, group_inputs, columns, .. } = *geometry;
+impl Depthwise {
+    pub(super) fn suits(problem: &ConvProblem) -> bool {
+        let ConvProblem { groups, group_inputs, columns, .. } = *problem;
         groups > 1 && group_inputs <= MAX_GROUP_INPUTS && columns / groups < WORD_BITS
     }
 
-    pub(super) fn new(cpu: Cpu, geometry: &Geometry) -> Self {
-        Self { cpu, depth: geometry.depth(), words: geometry.columns.div_ceil(WORD_BITS) }
+    pub(super) fn new(cpu: Cpu, problem: &ConvProblem) -> Self {
+        Self { cpu, depth: problem.depth(), words: problem.columns.div_ceil(WORD_BITS) }
     }
 }
 
-impl Method for Lanes {
+impl Method for Depthwise {
     fn name(&self) -> &'static str {
-        name_on!(self.cpu, "packed lanes")
+        name_on!(self.cpu, "packed depthwise")
+    }
+
+    fn sum_type(&self) -> SumType {
+        SumType::F32
     }
 
     fn patch_words(&self) -> usize {
@@ -48,7 +53,7 @@ impl Method for Lanes {
         self.depth * size_of::<u32>()
     }
 
-    fn repack(&self, column: &[u32], panel: &mut [u8]) {
+    fn pack(&self, column: &[u32], panel: &mut [u8]) {
         cast_slice_mut(panel)[..self.depth].copy_from_slice(column);
     }
 
@@ -58,7 +63,7 @@ impl Method for Lanes {
         _: &mut [u8],
         word: usize,
         panels: &[&[u8]],
-        sums: &mut [Sums],
+        sums: &mut [SumRow],
     ) {
         let Self { cpu, depth, words } = *self;
         vectorized(
@@ -69,8 +74,8 @@ impl Method for Lanes {
                     let weights: &[u32] = &cast_slice(panel)[..depth];
                     for (sums, patch) in sums.iter_mut().zip(patches.chunks_exact(depth * words)) {
                         let patch = &patch[word + place..];
-                        sums.as_chunks_mut().0[place] =
-                            sum_columns(depth, |k| patch[k * words] ^ weights[k]);
+                        sums.as_chunks_mut::<WORD_BITS>().0[place] =
+                            cast(sum_columns(depth, |k| patch[k * words] ^ weights[k]));
                     }
                 }
             },
@@ -81,7 +86,7 @@ impl Method for Lanes {
 /// Rewrites each input row as one run of words for each input of a group, in which every output
 /// column finds that input of its own group.
 pub(super) struct Expansion {
-    geometry: Geometry,
+    problem: ConvProblem,
 }
 
 impl Expansion {
@@ -89,21 +94,21 @@ impl Expansion {
     const ROWS: usize = 64;
 
     /// `None` for a plain depthwise convolution, whose input has that form already.
-    pub(super) fn new(geometry: &Geometry) -> Option<Self> {
-        let is_plain = geometry.group_inputs == 1 && geometry.columns == geometry.groups;
-        (!is_plain).then_some(Self { geometry: *geometry })
+    pub(super) fn new(problem: &ConvProblem) -> Option<Self> {
+        let is_plain = problem.group_inputs == 1 && problem.columns == problem.groups;
+        (!is_plain).then_some(Self { problem: *problem })
     }
 
     pub(super) fn bytes(&self) -> usize {
-        self.geometry.input_rows().saturating_mul(self.row_words() * size_of::<u32>())
+        self.problem.input_rows().saturating_mul(self.row_words() * size_of::<u32>())
     }
 
     fn row_words(&self) -> usize {
-        self.geometry.group_inputs * self.geometry.columns.div_ceil(WORD_BITS)
+        self.problem.group_inputs * self.problem.columns.div_ceil(WORD_BITS)
     }
 
     pub(super) fn run(&self, cpu: Cpu, x: &[u32], expanded: &mut [u32]) {
-        let (x_words, row_words) = (x.len() / self.geometry.input_rows(), self.row_words());
+        let (x_words, row_words) = (x.len() / self.problem.input_rows(), self.row_words());
         cpu.for_chunks(expanded, Self::ROWS * row_words, &|start, part| {
             let x = &x[start / row_words * x_words..];
             for (to, from) in part.chunks_mut(row_words).zip(x.chunks(x_words)) {
@@ -113,7 +118,7 @@ impl Expansion {
     }
 
     fn expand_row(&self, from: &[u32], to: &mut [u32]) {
-        let Geometry { groups, group_inputs, columns, .. } = self.geometry;
+        let ConvProblem { groups, group_inputs, columns, .. } = self.problem;
         let (group_columns, words) = (columns / groups, columns.div_ceil(WORD_BITS));
         let (mut group, mut group_end) = (0, group_columns);
         for (word, (first, len)) in words_of(columns).enumerate() {

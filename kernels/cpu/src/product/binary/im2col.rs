@@ -1,22 +1,23 @@
-//! Gathers the bits under each window into one row: its patch.
+//! Im2col for one block of rows: gathers the bits under each window into one row, its *patch*.
 
 use core::hint::black_box;
 use core::ops::Range;
 
 use bitgrad_ir::WORD_BITS;
 
-use super::bits::{merge, read, vectorized, words_of};
-use super::geometry::{Geometry, Run};
+use super::bits::{merge, read, words_of};
+use super::problem::{ConvProblem, TapRun};
 use crate::Cpu;
+use crate::product::vectorized;
 
 /// A set of the rows of a block, the first in the lowest bit.
 pub(super) type RowSet = u64;
 
-/// The most rows in a block.
-pub(super) const MAX_ROWS: usize = RowSet::BITS as usize;
+/// The most rows in a block, and so in a task.
+pub(super) const MC: usize = RowSet::BITS as usize;
 
 /// The channels that one group reads.
-pub(super) struct Source<'a> {
+pub(super) struct GroupInput<'a> {
     pub words: &'a [u32],
     pub row_words: usize,
     pub first_bit: usize,
@@ -28,21 +29,21 @@ pub(super) struct Source<'a> {
 /// is padding.
 pub(super) fn gather(
     cpu: Cpu,
-    geometry: &Geometry,
-    source: &Source,
+    problem: &ConvProblem,
+    source: &GroupInput,
     rows: Range<usize>,
     (patches, stride): (&mut [u32], usize),
     padded: &mut [RowSet],
 ) {
     patches.fill(0);
     padded.fill(first_rows(rows.len()));
-    let &Source { words, row_words, first_bit, bits } = source;
-    let [_, middle, inner] = &geometry.axes;
+    let &GroupInput { words, row_words, first_bit, bits } = source;
+    let [_, middle, inner] = &problem.axes;
     let [row_step, line_step, tap_step] =
         [inner.stride, middle.dilation.saturating_mul(inner.input), inner.dilation]
             .map(|rows| rows.saturating_mul(row_words));
     let line_taps = inner.taps;
-    geometry.for_each_run(rows, |Run { row, len, tap, height, width, source }| {
+    problem.for_each_run(rows, |TapRun { row, len, tap, height, width, source }| {
         if !padded.is_empty() {
             for first in (0..height).map(|line| tap + line * line_taps) {
                 for rows in &mut padded[first..][..width] {
@@ -75,7 +76,7 @@ pub(super) fn gather(
 }
 
 fn first_rows(len: usize) -> RowSet {
-    RowSet::MAX >> (MAX_ROWS - len)
+    RowSet::MAX >> (MC - len)
 }
 
 /// How often something is moved, and the words from one source and one target to the next.
