@@ -29,9 +29,10 @@ pub struct DeviceRunner {
 impl DeviceRunner {
     /// Kernels are chosen, and weights sent to the device, at the first batch of each size.
     pub fn new(model: &Model, device: Device) -> Self {
-        let inputs = description(model).inputs.iter();
-        let signature: Vec<_> =
-            inputs.map(|input| TensorSpec::batch_of(input.dtype, &input.shape)).collect();
+        let inputs = model.inputs().iter();
+        let signature: Vec<_> = inputs
+            .map(|input| TensorSpec::batch_of(input.dtype(), input.shape()).named(input.name()))
+            .collect();
         let model = model.clone();
         let step = Step::eval_variadic(move |cx, inputs| {
             forward(&model, cx, inputs).unwrap_or_else(|error| vec![cx.fail(error)])

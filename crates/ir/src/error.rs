@@ -22,7 +22,7 @@ pub enum ErrorKind {
     DType,
     /// A label or an index is out of range.
     OutOfRange,
-    /// A loss, gradient or statistic is infinite or NaN.
+    /// An input, loss, gradient or statistic is infinite or NaN.
     NonFinite,
     /// A parameter has no path to the loss, or an op on the path has no gradient.
     NoGradient,
@@ -53,13 +53,15 @@ struct Details {
     kind: ErrorKind,
     message: String,
     origin: Option<Origin>,
+    sample: Option<usize>,
     source: Option<Arc<dyn core::error::Error + Send + Sync>>,
 }
 
 impl Error {
     /// An error of your own, for a layer, dataset or callback to return.
     pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        Self(Box::new(Details { kind, message: message.to_string(), origin: None, source: None }))
+        let message = message.to_string();
+        Self(Box::new(Details { kind, message, origin: None, sample: None, source: None }))
     }
 
     /// A failure to read or write `path`.
@@ -73,6 +75,19 @@ impl Error {
     pub fn context(mut self, what: impl fmt::Display) -> Self {
         self.0.message = format!("{what}: {}", self.0.message);
         self
+    }
+
+    /// Says which sample is at fault, in place of any that was named before.
+    #[must_use]
+    pub fn in_sample(mut self, sample: usize) -> Self {
+        self.0.sample = Some(sample);
+        self
+    }
+
+    /// The sample at fault, if one is, counted from 0 in what the failed call was given: the batch
+    /// of a step or a runner, or the dataset of `fit`, `evaluate` or `predict`.
+    pub fn sample(&self) -> Option<usize> {
+        self.0.sample
     }
 
     /// The cause.
@@ -113,6 +128,7 @@ impl fmt::Display for Error {
         for (number, line) in self.0.message.split('\n').enumerate() {
             write!(f, "{}{}", if number == 0 { "" } else { "\n" }, Printable(line))?;
         }
+        self.0.sample.iter().try_for_each(|at| write!(f, " (sample {at}, counting from 0)"))?;
         self.0.origin.iter().try_for_each(|origin| write!(f, " ({origin})"))
     }
 }

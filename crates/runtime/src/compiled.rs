@@ -9,6 +9,7 @@ use bitgrad_ir::{ALIGNMENT, Graph, Value, passes};
 use crate::error::damaged;
 use crate::format::{self, Description};
 use crate::limits::Budget;
+use crate::nan_guard::NanGuard;
 use crate::pool_last::pool_last;
 use crate::{Error, Model, cost};
 
@@ -58,7 +59,7 @@ pub(crate) fn checked_graph(model: &Model, batch: usize) -> Result<Graph, Error>
 }
 
 /// How many times its limits a model may take. The caller chose the batch size, unless the file did.
-fn samples(model: &Model, batch: usize) -> usize {
+pub(crate) fn samples(model: &Model, batch: usize) -> usize {
     if model.fixed_batch_size().is_some() { 1 } else { batch }
 }
 
@@ -72,12 +73,14 @@ const REALIGNED_BYTES: usize = 16 << 10;
 
 pub(crate) struct Compiled {
     pub executable: Executable,
+    pub nan_guard: NanGuard,
     constants: Constants,
 }
 
 impl Compiled {
     pub fn new(model: &Model, batch: usize, cpu: Cpu) -> Result<Self, Error> {
         let plain = checked_graph(model, batch)?;
+        let nan_guard = NanGuard::new(model, &plain, batch, cpu);
         let mut memory = model.0.limits.memory(samples(model, batch));
         let mut constants = realigned(model, cpu, &mut memory)?;
         let mut graph = fold_constants(model, plain, cpu, &mut constants, &mut memory)?;
@@ -93,7 +96,7 @@ impl Compiled {
             .collect();
         let executable = Executable::new(cpu, graph, &known)?;
         memory.spend(cost::of_running(&executable, model.inputs().len()))?;
-        Ok(Self { executable, constants })
+        Ok(Self { executable, nan_guard, constants })
     }
 
     /// The bytes of one of the graph's inputs, given those of the model's.

@@ -28,6 +28,7 @@ mod element;
 mod format;
 mod limits;
 mod model;
+mod nan_guard;
 mod pool_last;
 mod runner;
 

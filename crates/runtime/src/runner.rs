@@ -9,7 +9,8 @@ use crate::error::blame_the_file;
 use crate::{DType, Element, Error, ErrorKind, Model, Port, Values};
 
 /// A [`Model`] with the memory to run one batch. A run allocates nothing, unless the model
-/// computes in `f64`, or has an empty tensor or a pool with enormous windows.
+/// computes in `f64`, or has an empty tensor or a pool with enormous windows, or a binary layer
+/// depends on an input that is not finite.
 pub struct Runner {
     pub(crate) model: Model,
     pub(crate) compiled: Arc<Compiled>,
@@ -23,7 +24,8 @@ impl Runner {
     /// row-major order, and so is the result.
     ///
     /// # Errors
-    /// If the input has another type or length, or the model has other inputs or outputs.
+    /// If the input has another type or length, or a NaN that a binary layer would hide, or the
+    /// model has other inputs or outputs.
     pub fn run<T: Element>(&mut self, input: &[T]) -> Result<&[f32], Error> {
         let (inputs, outputs) = (self.model.inputs(), self.model.outputs());
         require!(
@@ -48,7 +50,8 @@ impl Runner {
     /// ```
     ///
     /// # Errors
-    /// If an input is missing or unknown, or has another type or length.
+    /// If an input is missing or unknown, or has another type or length, or a NaN that a binary
+    /// layer would hide.
     pub fn run_named(&mut self, inputs: &[(&str, Values<'_>)]) -> Result<Outputs<'_>, Error> {
         let model = self.model.clone();
         let ports = model.inputs();
@@ -129,6 +132,7 @@ impl Runner {
         given: impl Fn(usize) -> &'a [u8] + Sync,
     ) -> Result<Outputs<'_>, Error> {
         let Self { model, compiled, outputs, workspace, .. } = self;
+        compiled.nan_guard.check(model, &given)?;
         let input = |position| compiled.input(model, position, |port| given(port));
         compiled.executable.run(&input, outputs, workspace).map_err(
             |NodeFault { node, fault }| {

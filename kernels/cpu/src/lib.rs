@@ -21,6 +21,7 @@ mod isa;
 mod kernel;
 mod map;
 mod movement;
+pub mod nan;
 mod parallel;
 mod peak;
 mod pool;

@@ -12,6 +12,7 @@ mod failed_steps;
 mod fit;
 mod good_guest;
 mod half_gradients;
+mod hidden_nan;
 #[cfg(unix)]
 mod interrupted_saves;
 mod keras;

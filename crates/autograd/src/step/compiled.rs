@@ -20,6 +20,8 @@ pub struct Compiled {
     /// The graph after the passes, with its kernels.
     pub executable: Executable,
     pub(super) layout: Arc<Layout>,
+    /// The tensors of the batch that must be scanned for NaN.
+    pub(super) batch_of_signs: Vec<usize>,
     key: Key,
     batch: Vec<Type>,
     shard: Option<Shard>,
@@ -39,6 +41,7 @@ impl Compiled {
         passes(&mut graph);
         let executable = trace.executable_for_host(graph, vars, &layout.uses)?;
         Ok(Self {
+            batch_of_signs: trace.batch_of_signs(),
             trace,
             executable,
             layout,

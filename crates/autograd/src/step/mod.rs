@@ -2,6 +2,7 @@
 
 mod compiled;
 mod executable;
+mod hidden_nan;
 mod non_finite;
 mod outcome;
 mod precision;
@@ -161,7 +162,7 @@ impl<'a> Step<'a, Eval> {
     /// Runs it on a batch.
     ///
     /// # Errors
-    /// If the batch does not fit, or an op or layer fails.
+    /// If the batch does not fit, an op or layer fails, or a sign would hide an input's NaN.
     #[track_caller]
     pub fn run(&mut self, vars: &Vars, batch: &[Tensor]) -> Result<Outcome> {
         Ok(self.evaluate(vars, batch)?.1)
@@ -292,7 +293,7 @@ impl<'a, Mode> Step<'a, Mode> {
 
     fn compute(&mut self, vars: &Vars, batch: &[Tensor]) -> Result<Arc<Layout>> {
         if self.settings.eager {
-            let finished = self.pass(vars, batch, Execution::Eager)?;
+            let finished = self.eager_pass(vars, batch)?;
             let stored = finished.results.iter().filter_map(Tensor::storage);
             let placed = stored.zip(&finished.uses).map(|(bytes, purpose)| {
                 bytes.moved_to(if purpose.is_for_host() {
@@ -306,7 +307,30 @@ impl<'a, Mode> Step<'a, Mode> {
         }
         let compiled = self.compiled(vars, batch)?;
         compiled.replay(vars, batch, &mut self.memory)?;
+        let watched = compiled.batch_of_signs.iter().copied();
+        let suspects = hidden_nan::suspects(batch, watched, vars.device())?;
+        compiled.trace.refuse_hidden_nan(vars, batch, &suspects, |at| self.input_name(at))?;
         Ok(compiled.layout.clone())
+    }
+
+    fn eager_pass(&self, vars: &Vars, batch: &[Tensor]) -> Result<Finished> {
+        let suspects = hidden_nan::suspects(batch, 0..batch.len(), vars.device())?;
+        if suspects.is_empty() {
+            return self.pass(vars, batch, Execution::Eager);
+        }
+        let recorder = hidden_nan::Recorder::new(batch);
+        let finished = self.pass(vars, batch, Execution::Observed(recorder.observer()))?;
+        let trace = recorder.finish(&finished.results);
+        trace.refuse_hidden_nan(vars, batch, &suspects, |at| self.input_name(at))?;
+        Ok(finished)
+    }
+
+    /// What errors call a tensor of the batch.
+    fn input_name(&self, position: usize) -> String {
+        match self.settings.signature.as_ref().and_then(|specs| specs.get(position)?.name()) {
+            Some(name) => format!("input `{name}`"),
+            None => format!("input {position} of the batch"),
+        }
     }
 
     /// The trace that fits this batch, made now if there is none.

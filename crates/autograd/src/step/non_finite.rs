@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
+use bitgrad_cpu::nan;
 use bitgrad_ir::{Op, Origin};
 
 use crate::session::Execution;
@@ -13,6 +14,7 @@ use crate::{Error, ErrorKind, Step, Tensor, Vars};
 struct Culprit {
     what: String,
     origin: Option<Origin>,
+    sample: Option<usize>,
 }
 
 /// The culprit behind each tensor that is not finite, by the address of its bytes. The weak
@@ -32,10 +34,13 @@ impl Blame {
     }
 }
 
+fn host_bytes(tensor: &Tensor) -> Option<&[u8]> {
+    tensor.storage()?.host().ok()
+}
+
 /// On the host, since ops outside a step would panic on a full GPU.
 fn is_finite(tensor: &Tensor) -> bool {
-    let on_host = || tensor.bare().to_device(tensor.device.host());
-    !tensor.dtype().is_float() || (on_host() * 0.0).sum(..).item::<f32>() == 0.0
+    host_bytes(tensor).is_none_or(|bytes| nan::is_finite(tensor.dtype(), bytes))
 }
 
 /// Infinities that are masked out do no harm, so the blame follows the values that reach a check.
@@ -43,14 +48,17 @@ pub(super) fn explain<Mode>(step: &Step<'_, Mode>, vars: &Vars, batch: &[Tensor]
     let mut blame = Blame::default();
     for (position, input) in batch.iter().enumerate() {
         blame.note(input, |_| Culprit {
-            what: format!("input {position} of the batch holds an infinity or NaN"),
+            what: format!("{} holds an infinity or NaN", step.input_name(position)),
             origin: None,
+            sample: host_bytes(input)
+                .and_then(|bytes| nan::first_non_finite_sample(input.ty, bytes)),
         });
     }
     for (var, value) in vars.iter() {
         blame.note(value, |_| Culprit {
             what: format!("`{}` holds an infinity or NaN", var.path()),
             origin: None,
+            sample: None,
         });
     }
     let blame = Arc::new(Mutex::new(blame));
@@ -64,6 +72,7 @@ pub(super) fn explain<Mode>(step: &Step<'_, Mode>, vars: &Vars, batch: &[Tensor]
                         _ => format!("the first op to give an infinity or NaN was `{}`", op.name()),
                     },
                     origin: Some(origin.clone()),
+                    sample: None,
                 })
             });
         });
@@ -76,8 +85,9 @@ pub(super) fn explain<Mode>(step: &Step<'_, Mode>, vars: &Vars, batch: &[Tensor]
     };
     match blame.lock().unwrap_or_else(PoisonError::into_inner).of(tensor) {
         None => Error::new(ErrorKind::NonFinite, format!("{name} is not finite")),
-        Some(Culprit { what, origin }) => {
+        Some(Culprit { what, origin, sample }) => {
             let error = Error::new(ErrorKind::NonFinite, format!("{name} is not finite: {what}"));
+            let error = sample.into_iter().fold(error, Error::in_sample);
             origin.iter().fold(error, |error, origin| origin.blame(error))
         }
     }

@@ -49,6 +49,8 @@ impl Quantizer for SteTern {
         let threshold = self.threshold.map_or_else(|| fixed.abs().mean(..) * 0.7, Tensor::from);
         let (above, below) = (fixed.greater_equal(&threshold), fixed.less_equal(-threshold));
         let codes = above.cast(DType::F32) - below.cast(DType::F32);
+        // The comparisons would take NaN for 0.
+        let codes = fixed.equal(&fixed).select(codes, fixed.cast(DType::F32));
         Quantized::integers(2, &codes, &clipped(x, self.clip_value))
     }
 
@@ -88,7 +90,7 @@ impl Quantizer for DoReFa {
             let clamped = x.detach().clamp(0.0, 1.0);
             let unit = clamped.equal(x.detach()).select(&x, &clamped);
             if self.bits == 1 {
-                return zero_or_one(&x.greater(0.5), &unit);
+                return zero_or_one(&x, 0.5, &unit);
             }
             let level = unit * steps;
             return Quantized::integers(self.bits, &level.round(), &level).scaled(1.0 / steps);

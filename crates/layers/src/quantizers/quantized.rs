@@ -25,6 +25,8 @@ pub struct Quantized {
 
 impl Quantized {
     /// One packed bit for each element: -1 where `x` is negative or false, and +1 elsewhere.
+    ///
+    /// Prefer a float `x`. An input's NaN that reaches it is an error, but a comparison hides one.
     #[track_caller]
     pub fn signs(x: &Tensor, surrogate: &Tensor) -> Self {
         let x = if x.dtype() == DType::Bool { x.select(1.0, -1.0) } else { x.detach() };

@@ -4,6 +4,7 @@ use bitgrad_autograd::{Constraint, Cx, Scope, Tensor, Var};
 
 use super::surrogate::{clipped, with_slope};
 use super::{Quantized, Quantizer};
+use crate::floats::wide;
 
 /// The sign, with the straight-through estimator: slope 1 where `|x| <= clip_value`, and 0 beyond.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -125,7 +126,7 @@ impl Quantizer for SteHeaviside {
     }
 
     fn quantize(&self, _: &Cx, x: &Tensor, _: &[Tensor]) -> Quantized {
-        zero_or_one(&x.greater(0.0), &clipped(x, self.clip_value))
+        zero_or_one(x, 0.0, &clipped(x, self.clip_value))
     }
 
     fn constraint(&self) -> Option<Constraint> {
@@ -133,9 +134,13 @@ impl Quantizer for SteHeaviside {
     }
 }
 
-/// 0 and 1 as packed signs: `(sign + 1) / 2`.
-pub(super) fn zero_or_one(is_one: &Tensor, surrogate: &Tensor) -> Quantized {
-    Quantized::signs(is_one, &(surrogate * 2.0 - 1.0)).with_offset(1.0).scaled(0.5)
+/// 1 above the threshold and 0 elsewhere, as packed signs: `(sign + 1) / 2`.
+pub(super) fn zero_or_one(x: &Tensor, threshold: f64, surrogate: &Tensor) -> Quantized {
+    // Unlike a constant, this lets a NaN reach the sign, where it is noticed.
+    let negative = wide(&x.detach()) - (threshold + 1.0);
+    Quantized::signs(&x.greater(threshold).select(1.0, negative), &(surrogate * 2.0 - 1.0))
+        .with_offset(1.0)
+        .scaled(0.5)
 }
 
 /// ReActNet's sign with a learned `threshold` for each channel, which starts at 0.

@@ -34,9 +34,20 @@ fn through(model: &mut Draft, dtype: usize, x: usize) -> usize {
 }
 
 #[test]
-fn a_sign_takes_nan_as_plus_one_and_an_integer_takes_it_as_zero() {
+fn a_sign_refuses_an_inputs_nan() {
+    assert_gives(&[3], |m| through(m, BIT, 0), &[INF, -INF, -0.0], &[1.0, -1.0, 1.0]);
+    let mut draft = Draft::new(&[1]);
+    through(&mut draft, BIT, 0);
+    let mut runner = Model::from_bytes(&draft.file()).unwrap().runner(3).unwrap();
+    for nan in [NAN, -NAN] {
+        let error = runner.run(&[INF, nan, 1.0]).unwrap_err();
+        assert_eq!((error.kind(), error.sample()), (ErrorKind::NonFinite, Some(1)));
+    }
+}
+
+#[test]
+fn an_integer_takes_nan_as_zero() {
     let input = [NAN, -NAN, INF, -INF, -0.0];
-    assert_gives(&[5], |m| through(m, BIT, 0), &input, &[1.0, 1.0, 1.0, -1.0, 1.0]);
     assert_gives(&[5], |m| through(m, 5, 0), &input, &[0.0, 0.0, 255.0, 0.0, 0.0]);
 }
 
@@ -65,7 +76,7 @@ fn nan_wins_a_maximum() {
 #[test]
 fn the_sign_of_a_scaled_maximum_is_the_same_in_a_compact_runner() {
     let pairs = [[-1.0, 3.0], [-3.0, 0.25], [NAN, -5.0], [-INF, -1.0], [INF, -INF]];
-    let input: Vec<f32> = pairs.as_flattened().iter().flat_map(|&x| [x; 8]).collect();
+    let values: Vec<f32> = pairs.as_flattened().iter().flat_map(|&x| [x; 8]).collect();
     let signs = [
         (2.0, [1.0, -1.0, 1.0, -1.0, 1.0]),
         (-2.0, [-1.0, -1.0, 1.0, 1.0, -1.0]),
@@ -74,12 +85,15 @@ fn the_sign_of_a_scaled_maximum_is_the_same_in_a_compact_runner() {
     for (scale, signs) in signs {
         let build = |m: &mut Draft| {
             let (scale, shift) = (m.floats(&[8], &[scale; 8]), m.floats(&[], &[-1.0]));
-            let pooled = m.op(POOL, &[0, 1, 2, 2, 1, 0, 0], &[0]);
+            // The odd values are the model's own, since those of an input would be refused.
+            let values = m.floats(&[10, 8], &values);
+            let x = m.op(BINARY, &[0], &[0, values]);
+            let pooled = m.op(POOL, &[0, 1, 2, 2, 1, 0, 0], &[x]);
             let scaled = m.op(BINARY, &[2], &[pooled, scale]);
             let shifted = m.op(BINARY, &[0], &[scaled, shift]);
             through(m, BIT, shifted)
         };
-        assert_gives(&[10, 8], build, &input, signs.map(|sign| [sign; 8]).as_flattened());
+        assert_gives(&[10, 8], build, &[0.0; 80], signs.map(|sign| [sign; 8]).as_flattened());
     }
 }
 

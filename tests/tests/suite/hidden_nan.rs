@@ -1,0 +1,184 @@
+//! A bit cannot hold NaN. Wherever Larq would give NaN, an input's NaN must be an error or NaN, and
+//! a model that masks its NaNs must give what it gives on the cleaned input.
+
+use bitgrad::prelude::*;
+use bitgrad::quantizers::{DoReFa, Quantizer, SteHeaviside, SteTern};
+use bitgrad::runtime::DeviceRunner;
+use bitgrad::{ErrorKind, Network, TensorSpec, export_network};
+use bitgrad_tests::support::{both_modes, state, test_device, values};
+
+const ROWS: usize = 6;
+const COLUMNS: usize = 8;
+
+/// Fixed features, with `odd` at each `(row, column)`.
+fn features(odd: f32, places: &[(usize, usize)]) -> Tensor {
+    let mut x = values(&Tensor::random_normal([ROWS, COLUMNS], 3));
+    places.iter().for_each(|(row, column)| x[row * COLUMNS + column] = odd);
+    Tensor::new(&x, [ROWS, COLUMNS]).unwrap()
+}
+
+/// With no float path from its input to its output.
+fn binary_net(vars: &mut Vars) -> impl Layer + use<> {
+    Sequential::new()
+        .then(Dense::new(vars.scope("net/stem"), COLUMNS, 32))
+        .then(BatchNorm::new(vars.scope("net/norm"), 32))
+        .then(QuantDense::new(vars.scope("net/binary"), 32, 32))
+        .then(QuantDense::new(vars.scope("net/head"), 32, 3))
+}
+
+/// What `model` gives for `x` in an eager step, a compiled one, and each kind of runner.
+fn everywhere(
+    vars: &Vars,
+    model: impl Fn(&Cx, &Tensor) -> Tensor + Send + Sync,
+    x: &Tensor,
+) -> Vec<Result<Vec<f32>>> {
+    let spec = TensorSpec::batch_of(DType::F32, [COLUMNS]).named("features");
+    let network = Network::new([spec.clone()], ["out"], |cx, [x]| [model(cx, x)]);
+    let step = Step::eval(|cx, [x]| [model(cx, x)]).signature([spec]);
+    let batch = [x.clone()];
+    let mut results: Vec<_> =
+        both_modes(&step).map(|mut step| Ok(values(&step.run(vars, &batch)?[0]))).into();
+    let packed = export_network(&network, vars).unwrap().to_model().unwrap();
+    for mut runner in [packed.runner(ROWS).unwrap(), packed.compact_runner(ROWS).unwrap()] {
+        results.push(runner.run(&values(x)).map(<[f32]>::to_vec));
+    }
+    results.push(DeviceRunner::new(&packed, vars.device()).run(&batch).map(|out| values(&out[0])));
+    results
+}
+
+#[track_caller]
+fn assert_refused(results: Vec<Result<Vec<f32>>>, sample: usize) {
+    for result in results {
+        let error = result.unwrap_err();
+        assert_eq!((error.kind(), error.sample()), (ErrorKind::NonFinite, Some(sample)), "{error}");
+        let text = error.to_string();
+        assert!(text.contains("features") && text.contains(&format!("sample {sample}")), "{text}");
+    }
+}
+
+#[track_caller]
+fn assert_same(results: Vec<Result<Vec<f32>>>, wanted: Vec<Result<Vec<f32>>>) {
+    for (result, wanted) in results.into_iter().zip(wanted) {
+        assert_eq!(result.unwrap(), wanted.unwrap());
+    }
+}
+
+#[test]
+fn a_nan_that_reaches_a_sign_names_its_input_and_sample() {
+    let mut vars = Vars::new(test_device(), 0);
+    let net = binary_net(&mut vars);
+    let forward = |cx: &Cx, x: &Tensor| net.forward(cx, x);
+    assert_refused(everywhere(&vars, forward, &features(f32::NAN, &[(4, 1), (5, 0)])), 4);
+    // Infinities of both signs meet in the stem's sums.
+    let row: Vec<_> = (0..COLUMNS).map(|column| (2, column)).collect();
+    assert_refused(everywhere(&vars, forward, &features(f32::INFINITY, &row)), 2);
+    let class = |cx: &Cx, x: &Tensor| net.forward(cx, x).argmax(1).cast(DType::F32);
+    assert_refused(everywhere(&vars, class, &features(f32::NAN, &[(3, 7)])), 3);
+}
+
+#[test]
+fn an_infinity_has_a_sign() {
+    let mut vars = Vars::new(test_device(), 0);
+    let net = QuantDense::new(vars.scope("net"), COLUMNS, 4);
+    let run = |odd| everywhere(&vars, |cx, x| net.forward(cx, x), &features(odd, &[(1, 1)]));
+    assert_same(run(f32::NEG_INFINITY), run(-1.0));
+}
+
+#[test]
+fn no_quantizer_hides_a_nan() {
+    fn dense(vars: &mut Vars, path: &str, quantizer: impl Quantizer + 'static) -> QuantDense {
+        QuantDense::builder(vars.scope(path), COLUMNS, 4).input_quantizer(quantizer).build()
+    }
+    let mut vars = Vars::new(test_device(), 0);
+    let x = features(f32::NAN, &[(2, 5)]);
+    let step = dense(&mut vars, "step", SteHeaviside::default());
+    for net in [step, dense(&mut vars, "level", DoReFa::activations(1))] {
+        assert_refused(everywhere(&vars, |cx, x| net.forward(cx, x), &x), 2);
+    }
+    let ternary = dense(&mut vars, "ternary", SteTern::default());
+    for net in [ternary, dense(&mut vars, "two_bits", DoReFa::activations(2))] {
+        for result in everywhere(&vars, |cx, x| net.forward(cx, x), &x) {
+            let rows_of_nan: Vec<_> = result.unwrap().iter().map(|y| y.is_nan()).collect();
+            assert_eq!(rows_of_nan, (0..ROWS * 4).map(|at| at / 4 == 2).collect::<Vec<_>>());
+        }
+    }
+}
+
+#[test]
+fn a_model_may_mask_its_nans_before_or_after_its_signs() {
+    let mut vars = Vars::new(test_device(), 0);
+    let net = binary_net(&mut vars);
+    let [dirty, clean] = [f32::NAN, 0.0].map(|odd| features(odd, &[(1, 0), (4, 0)]));
+
+    let before = |cx: &Cx, x: &Tensor| net.forward(cx, &x.equal(x).select(x, 0.0));
+    assert_same(everywhere(&vars, before, &dirty), everywhere(&vars, before, &clean));
+
+    let after = |cx: &Cx, x: &Tensor| {
+        let is_present = x.slice(1, 0..1).abs().greater(0.0);
+        is_present.select(net.forward(cx, x), -7.0)
+    };
+    assert_same(everywhere(&vars, after, &dirty), everywhere(&vars, after, &clean));
+    assert_refused(everywhere(&vars, after, &features(f32::NAN, &[(1, 0), (3, 2)])), 3);
+
+    let first_column_unread = |cx: &Cx, x: &Tensor| {
+        net.forward(cx, &Tensor::concat(&[x.slice(1, 1..2), x.slice(1, 1..)], 1))
+    };
+    let run = |x: &Tensor| everywhere(&vars, first_column_unread, x);
+    assert_same(run(&dirty), run(&clean));
+    assert_refused(run(&features(f32::NAN, &[(1, 0), (5, 2)])), 5);
+}
+
+#[test]
+fn a_training_step_refuses_a_hidden_nan_and_trains_on_a_masked_one() -> Result<()> {
+    let mut vars = Vars::new(test_device(), 0);
+    let net = Sequential::new()
+        .then(QuantDense::new(vars.scope("net/binary"), COLUMNS, 32))
+        .then(Dense::new(vars.scope("net/head"), 32, 3));
+    let params = vars.params("net");
+    let sgd = Sgd::new(&mut vars, &params, 0.1);
+    let step = |masks: bool| {
+        let (net, params, sgd) = (&net, &params, &sgd);
+        Step::new(move |cx, [x, labels]| {
+            let x = if masks { x.equal(x).select(x, 0.0) } else { x.clone() };
+            let loss = cross_entropy(&net.forward(cx, &x), labels);
+            sgd.update(cx, &cx.gradients(&loss, params));
+            [loss]
+        })
+    };
+    let batch = |odd| [features(odd, &[(5, 3)]), Tensor::from([0, 1, 2, 0, 1, 2])];
+    for mut step in both_modes(&step(false)) {
+        let before = state(&vars);
+        let error = step.run(&mut vars, &batch(f32::NAN)).unwrap_err();
+        assert!(error.to_string().contains("input 0") && error.sample() == Some(5), "{error}");
+        assert_eq!(state(&vars), before);
+    }
+    for mut step in both_modes(&step(true)) {
+        let [mut dirty, mut clean] = [vars.clone(), vars.clone()];
+        step.run(&mut dirty, &batch(f32::NAN))?;
+        step.run(&mut clean, &batch(0.0))?;
+        assert_eq!(state(&dirty), state(&clean));
+        assert_ne!(state(&dirty), state(&vars));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_nan_is_followed_through_padded_convolutions_in_half_precision() {
+    let mut vars = Vars::new(test_device(), 0);
+    let binary = QuantConv2d::builder(vars.scope("binary"), 2, 8, 3);
+    let net = Sequential::new()
+        .then(binary.padding(Padding::Same).pad_values(1.0).build())
+        .then(Conv2d::new(vars.scope("float"), 8, 2, 1));
+    let mut pixels = vec![0.5; 3 * 4 * 4 * 2];
+    pixels[40] = f32::NAN;
+    let batch = [Tensor::new(&pixels, [3, 4, 4, 2]).unwrap()];
+    for precision in [Precision::F32, Precision::F16] {
+        let rows = |rows: std::ops::Range<usize>| {
+            let net = &net;
+            Step::eval(move |cx, [x]| [net.forward(cx, x).slice(0, rows.clone())])
+                .precision(precision)
+        };
+        assert_eq!(rows(0..3).run(&vars, &batch).unwrap_err().sample(), Some(1));
+        assert!(rows(2..3).run(&vars, &batch).is_ok());
+    }
+}
