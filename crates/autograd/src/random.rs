@@ -77,14 +77,16 @@ impl Tensor {
     /// `f32` values in `[0, 1)`, decided by the seed. In a step, use [`Cx::random_uniform`].
     #[track_caller]
     pub fn random_uniform(shape: impl AsRef<[usize]>, seed: u64) -> Self {
-        Initializer::RandomUniform(0.0, 1.0).draw(shape, seed).expect("random_uniform")
+        let uniform = Initializer::RandomUniform(0.0, 1.0);
+        uniform.draw_for("bitgrad/random_uniform", shape.as_ref(), seed).expect("random_uniform")
     }
 
     /// `f32` values with mean 0 and variance 1, decided by the seed. In a step, use
     /// [`Cx::random_normal`].
     #[track_caller]
     pub fn random_normal(shape: impl AsRef<[usize]>, seed: u64) -> Self {
-        Initializer::RandomNormal(0.0, 1.0).draw(shape, seed).expect("random_normal")
+        let normal = Initializer::RandomNormal(0.0, 1.0);
+        normal.draw_for("bitgrad/random_normal", shape.as_ref(), seed).expect("random_normal")
     }
 }
 
@@ -92,6 +94,15 @@ impl Tensor {
 pub(crate) fn draw(seed: u64, sample: impl Fn(&Cx) -> Tensor + Send + Sync) -> Result<Tensor> {
     let outcome = Step::eval(|cx, []| [sample(cx)]).run(&Vars::new(Device::cpu(), seed), &[])?;
     Ok(outcome.into_outputs().swap_remove(0))
+}
+
+/// The seed of one use of `seed`. FNV-1a, since the standard library's hashes may change between
+/// releases. Philox does the mixing.
+pub(crate) fn seed_for(seed: u64, path: &str) -> u64 {
+    let bytes = seed.to_le_bytes().into_iter().chain(path.bytes());
+    bytes.fold(0xcbf2_9ce4_8422_2325, |hash, byte| {
+        (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3)
+    })
 }
 
 /// Moves the key on, so that the next step draws other values.

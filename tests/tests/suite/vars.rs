@@ -175,3 +175,31 @@ fn constraints_and_regularizers_follow_their_formulas() {
     assert_close(&Constraint::max_norm(1.0, [0]).apply(&w), &[0.6, -0.3, -0.8, 0.4], 1e-6);
     assert_close(&Regularizer::l1_l2(1.0, 0.1).apply(&w), &[7.7 + 2.525], 1e-5);
 }
+
+#[test]
+fn no_two_uses_of_one_seed_are_correlated() -> Result<()> {
+    const COUNT: usize = 2500;
+    let mut vars = Vars::new(Device::cpu(), 42);
+    let w = vars.scope("net").var("w", [COUNT]).initializer(Initializer::HeNormal).param();
+    let mut step = Step::new(|cx, [x]| [Dropout::new(0.5).forward(cx, x)]);
+    let draws = [
+        step.run(&mut vars, &[Tensor::ones([COUNT])])?[0].clone(),
+        vars.get(&w)?.clone(),
+        Tensor::random_normal([COUNT], 42),
+        Tensor::random_uniform([COUNT], 42),
+        Initializer::HeUniform.draw([COUNT], 42)?,
+    ];
+    let centred = draws.map(|draw| {
+        let values = draw.to_vec::<f64>();
+        let mean = values.iter().sum::<f64>() / COUNT as f64;
+        values.iter().map(|value| value - mean).collect::<Vec<_>>()
+    });
+    let dot =
+        |a: usize, b: usize| centred[a].iter().zip(&centred[b]).map(|(a, b)| a * b).sum::<f64>();
+    for (a, b) in (0..centred.len()).flat_map(|a| (0..a).map(move |b| (a, b))) {
+        // Four standard errors.
+        let correlation = dot(a, b) / (dot(a, a) * dot(b, b)).sqrt();
+        assert!(correlation.abs() < 0.08, "{correlation} between draws {a} and {b}");
+    }
+    Ok(())
+}

@@ -1,6 +1,9 @@
 //! Keras's initializers.
 
-use crate::random::draw;
+use bitgrad_cpu::Buffer;
+use bitgrad_ir::Type;
+
+use crate::random::{draw, seed_for};
 use crate::{Cx, DType, Error, ErrorKind, Result, Tensor};
 
 /// The standard deviation of a unit normal that is cut off at 2.
@@ -72,14 +75,26 @@ impl Initializer {
     /// # Errors
     /// If the shape is too large, or is no matrix where one is needed.
     pub fn draw(self, shape: impl AsRef<[usize]>, seed: u64) -> Result<Tensor> {
+        self.draw_for("bitgrad/draw", shape.as_ref(), seed)
+    }
+
+    /// Under one seed, the draws for different paths are independent of each other and of a step's.
+    pub(crate) fn draw_for(self, path: &str, shape: &[usize], seed: u64) -> Result<Tensor> {
+        self.sample(shape, seed_for(seed, path))
+    }
+
+    fn sample(self, shape: &[usize], seed: u64) -> Result<Tensor> {
         use {Distribution::*, Fan::*};
-        let shape = shape.as_ref();
         let scaled = |scale, fan, distribution| {
-            Self::VarianceScaling(scale, fan, distribution).draw(shape, seed)
+            Self::VarianceScaling(scale, fan, distribution).sample(shape, seed)
         };
         match self {
-            Self::Zeros => Self::Constant(0.0).draw(shape, seed),
-            Self::Ones => Self::Constant(1.0).draw(shape, seed),
+            // Pages that nothing has written take no memory, and a restored slot's never are.
+            Self::Zeros => {
+                let ty = Type::new(DType::F32, shape)?;
+                Ok(Tensor::from_buffer(ty, Buffer::zeroed(ty.bytes())?))
+            }
+            Self::Ones => Self::Constant(1.0).sample(shape, seed),
             Self::Constant(value) => {
                 draw(seed, |cx| cx.constant(&value.into()).broadcast_to(shape))
             }
@@ -98,7 +113,7 @@ impl Initializer {
                     Normal => Self::RandomNormal(0.0, std),
                     TruncatedNormal => Self::TruncatedNormal(0.0, std / TRUNCATED_STD),
                 };
-                plain.draw(shape, seed)
+                plain.sample(shape, seed)
             }
             Self::GlorotUniform => scaled(1.0, Average, Uniform),
             Self::GlorotNormal => scaled(1.0, Average, TruncatedNormal),
@@ -138,7 +153,7 @@ impl Fan {
 
 /// Gram-Schmidt on normal vectors, along the shorter side.
 fn orthogonal(shape: &[usize], seed: u64) -> Result<Tensor> {
-    let normal = Initializer::RandomNormal(0.0, 1.0).draw(shape, seed)?;
+    let normal = Initializer::RandomNormal(0.0, 1.0).sample(shape, seed)?;
     let (rows, columns) = (normal.ty.shape.rows(), normal.ty.shape.columns());
     let (count, len) = (rows.min(columns), rows.max(columns));
     let mut values = normal.to_vec::<f64>();

@@ -170,7 +170,7 @@ impl VarBuilder<'_> {
         let value = match &self.start {
             Start::Given(value) => value.stored()?,
             Start::Drawn(initializer) => {
-                initializer.draw(&*shape, seed_for(self.vars.seed, &self.path))?
+                initializer.draw_for(&self.path, &shape, self.vars.seed)?
             }
         };
         if value.ty.shape != shape {
@@ -194,12 +194,4 @@ impl fmt::Debug for VarBuilder<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "VarBuilder({}: {:?})", self.path, self.shape)
     }
-}
-
-/// FNV-1a, since the standard library's hashes may change between releases. Philox does the mixing.
-fn seed_for(seed: u64, path: &str) -> u64 {
-    let bytes = seed.to_le_bytes().into_iter().chain(path.bytes());
-    bytes.fold(0xcbf2_9ce4_8422_2325, |hash, byte| {
-        (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3)
-    })
 }
