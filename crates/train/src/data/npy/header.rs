@@ -58,6 +58,15 @@ impl Header {
             offset: text.end as u64,
         })
     }
+
+    /// An array with no axes is one row.
+    pub fn rows(&self) -> usize {
+        self.shape.first().copied().unwrap_or(1)
+    }
+
+    pub fn row_shape(&self) -> &[usize] {
+        self.shape.get(1..).unwrap_or_default()
+    }
 }
 
 fn text_range(bytes: &[u8]) -> Result<Range<usize>> {

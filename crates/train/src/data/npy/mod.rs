@@ -1,10 +1,10 @@
 //! NumPy's `.npy` files.
 
 mod header;
+mod storage;
 mod write;
 
-use std::fs::File;
-use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::io::{BufReader, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
@@ -14,11 +14,14 @@ use bitgrad_cpu::Buffer;
 use super::file::{self, damaged};
 use super::{Dataset, rows};
 use header::Header;
+use storage::Storage;
 pub use write::write_npy;
 
 /// An open `.npy` file of any real dtype, in either byte order, in C or Fortran order.
 ///
-/// As a [`Dataset`], it reads only the rows that a batch needs.
+/// As a [`Dataset`], it reads only the rows that a batch needs. Fortran order scatters each row over
+/// the whole file, so the first batch copies such a file into C order: in memory up to 64 MiB, and
+/// otherwise as a temporary file.
 ///
 /// ```
 /// # use {bitgrad_autograd::*, bitgrad_train::data::*};
@@ -33,7 +36,7 @@ pub use write::write_npy;
 #[derive(Debug)]
 pub struct Npy {
     path: PathBuf,
-    file: Mutex<BufReader<File>>,
+    storage: Mutex<Storage>,
     header: Header,
     dtype: DType,
 }
@@ -61,7 +64,7 @@ impl Npy {
                 )));
             }
             let dtype = header.element.usual_dtype();
-            Ok(Self { path: path.into(), file: Mutex::new(file), header, dtype })
+            Ok(Self { path: path.into(), storage: Mutex::new(Storage::new(file)), header, dtype })
         })
     }
 
@@ -98,20 +101,24 @@ impl Npy {
     }
 
     fn row_shape(&self) -> &[usize] {
-        self.shape().get(1..).unwrap_or_default()
+        self.header.row_shape()
     }
 
     fn gather(&self, indices: &[usize], shape: &[usize]) -> Result<Tensor> {
         file::about(&self.path, || {
             indices.iter().try_for_each(|&index| rows::check_index(index, self.len(), "row"))?;
             let element = self.header.element;
+            let read_rows = |out: &mut [u8]| {
+                let mut storage = self.storage.lock().unwrap_or_else(PoisonError::into_inner);
+                storage.read_rows(&self.header, indices, out)
+            };
             rows::build(self.dtype, shape, |values| {
                 if element.is(self.dtype) {
-                    return Ok(self.read_rows(indices, values)?);
+                    return read_rows(values);
                 }
                 let width = self.dtype.bits() / 8;
                 let mut stored = Buffer::zeroed(values.len() / width * element.width)?;
-                self.read_rows(indices, &mut stored)?;
+                read_rows(&mut stored)?;
                 let pairs = stored.chunks_exact(element.width).zip(values.chunks_exact_mut(width));
                 for (at, (from, to)) in pairs.enumerate() {
                     let value = element.decode(from);
@@ -125,42 +132,6 @@ impl Npy {
                 Ok(())
             })
         })
-    }
-
-    /// Fills `out` with the rows' elements as they are stored, but in C order.
-    fn read_rows(&self, indices: &[usize], out: &mut [u8]) -> io::Result<()> {
-        if out.is_empty() {
-            return Ok(());
-        }
-        let (width, columns) =
-            (self.header.element.width, self.row_shape().iter().product::<usize>());
-        let mut file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut position = file.stream_position()? as i64 - self.header.offset as i64;
-        let mut read = |element: usize, bytes: &mut [u8]| {
-            let start = element as i64 * width as i64;
-            file.seek_relative(start - position)?;
-            position = start + bytes.len() as i64;
-            file.read_exact(bytes)
-        };
-        let mut done = 0;
-        for run in indices.chunk_by(|a, b| a + 1 == *b) {
-            let out = &mut out[done * columns * width..][..run.len() * columns * width];
-            done += run.len();
-            if !self.header.fortran {
-                read(run[0] * columns, out)?;
-                continue;
-            }
-            let mut values = vec![0; run.len() * width];
-            for stored in 0..columns {
-                read(stored * self.len() + run[0], &mut values)?;
-                let reversed = |(rest, at), dim| (rest / dim, at * dim + rest % dim);
-                let (_, column) = self.row_shape().iter().fold((stored, 0), reversed);
-                for (row, value) in values.chunks_exact(width).enumerate() {
-                    out[(row * columns + column) * width..][..width].copy_from_slice(value);
-                }
-            }
-        }
-        Ok(())
     }
 }
 
@@ -183,7 +154,7 @@ fn encode(value: f64, dtype: DType, to: &mut [u8]) -> bool {
 /// A sample is one row of the first axis. An array with no axes is one sample.
 impl Dataset for Npy {
     fn len(&self) -> usize {
-        self.shape().first().copied().unwrap_or(1)
+        self.header.rows()
     }
 
     fn sample(&self, index: usize) -> Result<Vec<Tensor>> {

@@ -55,6 +55,40 @@ fn rows_are_the_same_in_c_and_fortran_order() {
 }
 
 #[test]
+fn a_fortran_file_is_read_once_however_it_is_shuffled() {
+    let folder = Scratch::new();
+    // Rows of several tiles, and a last one that is not full.
+    let array = Tensor::arange(37 * 150).reshape([37, 10, 5, 3]);
+    let stored = array.permute([3, 2, 1, 0]).to_vec::<i32>();
+    for width in [2, 4, 8] {
+        let bytes = stored.iter().flat_map(|&x| i64::from(x).to_le_bytes().into_iter().take(width));
+        let file = npy(&format!("'<i{width}'"), "True", "37, 10, 5, 3", &bytes.collect::<Vec<_>>());
+        let batches = |data: Data| data.shuffled(0).batches(8);
+        let read = batches(Data::new(open(&folder, &file).unwrap()));
+        let expected = batches(Data::from_tensors([array.clone()]).unwrap());
+        for (got, want) in read.epoch(0).zip(expected.epoch(0)) {
+            assert_eq!(got.unwrap()[0].to_vec::<i32>(), want.unwrap()[0].to_vec::<i32>());
+            // Any further read of the file would fail.
+            folder.write("a.npy", "");
+        }
+    }
+}
+
+#[test]
+fn a_fortran_file_of_several_blocks_keeps_its_rows() {
+    // Two rows to a block of 16 MiB. Each element is marked with its row, and the last column too.
+    const COLUMNS: usize = 700_000;
+    let mut values = [1f64, 2.0, 3.0].map(f64::to_le_bytes).concat().repeat(COLUMNS - 1);
+    values.extend([4f64, 5.0, 6.0].map(f64::to_le_bytes).concat());
+    let folder = Scratch::new();
+    let file = open(&folder, &npy("'<f8'", "True", &format!("3, {COLUMNS}"), &values)).unwrap();
+    let file = file.with_dtype(DType::F64).unwrap();
+    let ends = |rows: &Tensor| rows.slice(1, COLUMNS - 2..).to_vec::<f64>();
+    assert_eq!(ends(&file.read().unwrap()), [1.0, 4.0, 2.0, 5.0, 3.0, 6.0]);
+    assert_eq!(ends(&file.batch(&[2, 0]).unwrap()[0]), [3.0, 6.0, 1.0, 4.0]);
+}
+
+#[test]
 fn values_never_change_silently() {
     let folder = Scratch::new();
     let big = npy("'<i8'", "False", "2,", &[1i64, 1 << 40].map(i64::to_le_bytes).concat());
