@@ -96,6 +96,16 @@ pub fn metrics_from_sums(
     Metrics(sums.into_iter().map(|(name, sum, weight)| (name.into(), sum, weight)).collect())
 }
 
+/// How many epochs `fit` has begun on these variables.
+pub fn epochs_begun(vars: &Vars) -> usize {
+    vars.epochs_begun
+}
+
+/// Changes what [`epochs_begun`] gives.
+pub fn set_epochs_begun(vars: &mut Vars, epochs: usize) {
+    vars.epochs_begun = epochs;
+}
+
 /// A snapshot in `f64`. Steps that are given it compute in `f64`.
 pub fn widened(vars: &Vars) -> Vars {
     vars.widened()

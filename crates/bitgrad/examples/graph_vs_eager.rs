@@ -45,7 +45,7 @@ pub fn train(model: Model, batches: &Batches, eager: bool) -> Result<(Vec<f32>, 
     step.check_graph_matches_eager(&vars, &batches.get(0, 0)?)?;
     let mut step = step.eager(eager);
     let mut losses = Vec::new();
-    for batch in batches {
+    for batch in batches.epoch(0) {
         losses.push(step.run(&mut vars, &batch?)?[0].item());
     }
     let values = vars.iter().flat_map(|(_, value)| value.to_vec());

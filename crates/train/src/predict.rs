@@ -133,7 +133,7 @@ impl<'a> Predictor<'a> {
         if batches.is_empty() {
             return Err(Error::new(ErrorKind::Usage, "there is not one sample to predict"));
         }
-        self.run_all(vars, batches.sent_to(vars.device()).into_iter())
+        self.run_all(vars, batches.sent_to(vars.device()).epoch(0))
     }
 
     #[track_caller]

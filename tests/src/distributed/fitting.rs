@@ -10,10 +10,15 @@ use super::*;
 /// Joined in the order of the ranks, they are the batch.
 pub fn shards_are_disjoint_and_cover_each_batch(ranks: &Ranks) -> Result<()> {
     let data = Data::from_tensors([Tensor::arange(23)])?.shuffled(3);
-    for batches in [1, 2, 5, 11, 64].map(|size| data.batches(size)) {
+    for (epoch, size) in [1, 2, 5, 11, 64].into_iter().enumerate() {
+        let batches = data.batches(size);
+        // A rank that takes a look of its own stays in step.
+        if ranks.rank() == 0 && ranks.count() > 1 {
+            assert_eq!((&batches).into_iter().len(), batches.len());
+        }
         let shards = batches.clone().prefetch(2).shard(ranks);
         assert_eq!(shards.len(), batches.len());
-        for (shard, whole) in shards.epoch(1).zip(batches.epoch(1)) {
+        for (shard, whole) in shards.into_iter().zip(batches.epoch(epoch)) {
             let (all, whole) = (gathered(&own_vars(ranks), &shard?[0].to_vec()), whole?);
             assert_eq!(all.concat(), whole[0].to_vec::<u8>());
             assert!(all.iter().all(|shard| shard.len() <= whole[0].size().div_ceil(ranks.count())));

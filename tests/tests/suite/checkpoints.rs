@@ -264,3 +264,37 @@ fn no_variable_can_take_the_checksums_place() -> Result<()> {
     assert_error(through_a_file(&vars), &["`bitgrad/crc32` is reserved"]);
     Ok(())
 }
+
+#[test]
+fn saving_holds_no_copy_of_the_variables_and_restoring_holds_one() -> Result<()> {
+    const BYTES: u64 = 4 << 20;
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("large.safetensors");
+    let mut vars = Vars::new(Device::cpu(), 0);
+    for name in ["a", "b"] {
+        vars.scope("net").var(name, [BYTES as usize / 8]).param();
+    }
+    let saving =
+        allocation_counter::measure(|| Checkpoint::new(&vars).unwrap().save(&path).unwrap());
+    assert!(saving.bytes_max < BYTES / 20, "{saving:?}");
+    let restore = || Checkpoint::load(&path).unwrap().restore(&mut vars).unwrap();
+    let restoring = allocation_counter::measure(restore);
+    assert!((BYTES..BYTES + BYTES / 20).contains(&restoring.bytes_max), "{restoring:?}");
+    Ok(())
+}
+
+#[test]
+fn a_saved_file_has_the_bytes_that_safetensors_would_write() -> Result<()> {
+    let file = tempfile::NamedTempFile::new()?;
+    load(VERSION_1)?.save(&file)?;
+    let bytes = fs::read(&file)?;
+    let (_, index) = safetensors::SafeTensors::read_metadata(&bytes).unwrap();
+    let tensors = safetensors::SafeTensors::deserialize(&bytes).unwrap().tensors();
+    assert_eq!(safetensors::serialize(tensors, index.metadata().clone()).unwrap(), bytes);
+    let header = concat!(
+        r#"{"epochs":[[["loss","3.0","2.0"],["val_loss","NaN","2.0"]]],"unfinished":{"batches":2,"#,
+        r#""batches_done":1,"metrics":[["loss","3.0","1.0"]],"order":425621458,"samples":2},"version":1}"#
+    );
+    assert_eq!(index.metadata().as_ref().unwrap()["bitgrad"], header);
+    Ok(())
+}

@@ -6,12 +6,14 @@ mod checkpoints;
 mod conv_geometry;
 mod device_runner;
 mod distributed;
+mod epoch_orders;
 mod examples;
 mod export;
 mod failed_steps;
 mod fit;
 mod good_guest;
 mod half_gradients;
+mod held_out;
 mod hidden_nan;
 #[cfg(unix)]
 mod interrupted_saves;

@@ -58,14 +58,24 @@ pub struct Vars {
     /// Whether floats are held, and steps compute, in `f64`: for finite differences.
     pub(crate) wide: bool,
     pub(crate) replica: Option<Replica>,
+    /// How many epochs `fit` has begun on these variables, so that the next gets a new order.
+    pub(crate) epochs_begun: usize,
 }
 
 impl Vars {
     /// An empty store. The seed decides initial values and every random draw of a step.
     pub fn new(device: Device, seed: u64) -> Self {
         let (entries, positions) = Default::default();
-        let mut vars =
-            Self { device, seed, entries, positions, error: None, wide: false, replica: None };
+        let mut vars = Self {
+            device,
+            seed,
+            entries,
+            positions,
+            error: None,
+            wide: false,
+            replica: None,
+            epochs_begun: 0,
+        };
         let mut scope = vars.scope("bitgrad");
         let key = Tensor::from([seed as i32, (seed >> 32) as i32, 0, 0]);
         scope.var("random_key", [4]).value(&key).build(Role::Counter);

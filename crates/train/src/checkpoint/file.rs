@@ -1,19 +1,25 @@
 //! The `safetensors` container. docs/formats.md specifies the format.
+//!
+//! Tensors go straight to and from the file, so that no second copy of them is ever in memory.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
+use std::fmt::Display;
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::path::Path;
 
-use bitgrad_autograd::internal::{bytes, from_buffer};
+use bitgrad_autograd::internal::{FileFormat, bytes, from_buffer, write_atomically_with};
 use bitgrad_autograd::{DType, Error, ErrorKind, Result, Tensor};
 use bitgrad_cpu::Buffer;
 use bitgrad_ir::{FileKind, Type};
-use safetensors::tensor::TensorView;
-use safetensors::{Dtype, SafeTensors};
+use safetensors::Dtype;
+use safetensors::tensor::{Metadata, TensorInfo, TensorView};
 
-use super::header;
-use crate::History;
+use super::header::{self, Progress};
+
+/// The format's own limit on the JSON in front of the tensors.
+const MAX_INDEX: u64 = 100_000_000;
 
 /// The only key of `__metadata__`. Several would be written in an order that varies between runs.
 const KEY: &str = "bitgrad";
@@ -27,68 +33,131 @@ const DTYPES: [(DType, Dtype); 2] = [(DType::F32, Dtype::F32), (DType::I32, Dtyp
 type Tensors = BTreeMap<String, Tensor>;
 type Views<'a> = BTreeMap<&'a str, TensorView<'a>>;
 
-pub fn encode(tensors: &Tensors, history: &History) -> Result<Vec<u8>> {
-    let (header, mut views) = (header::write(history), Views::new());
-    for (path, tensor) in tensors {
-        let dtype = DTYPES.iter().find(|(own, _)| *own == tensor.dtype());
-        let (_, dtype) = dtype.ok_or_else(|| unknown_dtype(path, tensor.dtype()))?;
-        let data = bytes(tensor).expect("variables hold data");
-        views.insert(
-            path,
-            TensorView::new(*dtype, tensor.shape().into(), data).map_err(unwritable)?,
-        );
-    }
+pub fn write(path: &Path, tensors: &Tensors, progress: &Progress) -> Result<()> {
+    let (header, mut views) = (header::write(progress), views(tensors)?);
     let sum = checksum(&header, &views);
     let sum = TensorView::new(Dtype::U32, Vec::new(), &sum).map_err(unwritable)?;
     if views.insert(CHECKSUM, sum).is_some() {
         return Err(unwritable(format_args!("the path `{CHECKSUM}` is reserved")));
     }
-    safetensors::serialize(views, Some(HashMap::from([(KEY.into(), header)]))).map_err(unwritable)
+    // The order in which `safetensors` itself writes.
+    let mut views = Vec::from_iter(views);
+    views.sort_by_key(|(_, view)| Reverse(view.dtype()));
+    let index = index(header, &views)?;
+    write_atomically_with(path, FileFormat::Checkpoint, |file| {
+        let (mut file, len) = (BufWriter::new(file), (index.len() as u64).to_le_bytes());
+        let mut parts =
+            [&len[..], &index].into_iter().chain(views.iter().map(|(_, view)| view.data()));
+        let written = parts.try_for_each(|part| file.write_all(part)).and_then(|()| file.flush());
+        written.map_err(|error| Error::io(path, error))
+    })
 }
 
-/// The file's bytes, or only its first few if they are not a checkpoint's.
-pub fn read(path: &Path) -> Result<Vec<u8>> {
-    let (mut file, mut bytes) = (File::open(path)?, Vec::new());
-    (&file).take(FileKind::START as u64).read_to_end(&mut bytes)?;
-    if FileKind::of(&bytes) == Some(FileKind::Checkpoint) {
-        file.read_to_end(&mut bytes)?;
+/// The JSON that says where each tensor lies.
+fn index(header: String, views: &[(&str, TensorView<'_>)]) -> Result<Vec<u8>> {
+    let infos = views.iter().scan(0, |end, (path, view)| {
+        let start = std::mem::replace(end, *end + view.data().len());
+        let (dtype, shape) = (view.dtype(), view.shape().into());
+        Some((path.to_string(), TensorInfo { dtype, shape, data_offsets: (start, *end) }))
+    });
+    let metadata = Metadata::new(Some(HashMap::from([(KEY.into(), header)])), infos.collect());
+    let mut index = serde_json::to_vec(&metadata.map_err(unwritable)?).map_err(unwritable)?;
+    index.resize(index.len().next_multiple_of(8), b' ');
+    if index.len() as u64 > MAX_INDEX {
+        return Err(unwritable(format_args!("its names and history take over {MAX_INDEX} bytes")));
     }
-    Ok(bytes)
+    Ok(index)
 }
 
-pub fn decode(file: &[u8]) -> Result<(Tensors, History)> {
-    let damaged = |error| {
-        let message = match FileKind::Checkpoint.hint(file) {
-            "" => format!("it is cut short, or is not a checkpoint: {error}"),
-            hint => format!("it is not a checkpoint{hint}"),
-        };
-        Error::new(ErrorKind::Format, message)
+fn views(tensors: &Tensors) -> Result<Views<'_>> {
+    let mut views = Views::new();
+    for (path, tensor) in tensors {
+        let dtype = DTYPES.iter().find(|(own, _)| *own == tensor.dtype());
+        let (_, dtype) = dtype.ok_or_else(|| unknown_dtype(path, tensor.dtype()))?;
+        let data = bytes(tensor).expect("variables hold data");
+        let view = TensorView::new(*dtype, tensor.shape().into(), data).map_err(unwritable)?;
+        views.insert(path, view);
+    }
+    Ok(views)
+}
+
+/// A file of which all but the tensors has been read.
+pub struct Opened {
+    file: BufReader<File>,
+    index: Metadata,
+    header: String,
+    pub progress: Progress,
+}
+
+pub fn open(path: &Path) -> Result<Opened> {
+    let (mut file, mut start) = (BufReader::new(File::open(path)?), Vec::new());
+    (&mut file).take(FileKind::START as u64).read_to_end(&mut start)?;
+    let (Some(FileKind::Checkpoint), Some(len)) = (FileKind::of(&start), start.first_chunk())
+    else {
+        return Err(match FileKind::Checkpoint.hint(&start) {
+            "" => not_whole("it does not start as a safetensors file does"),
+            hint => Error::new(ErrorKind::Format, format!("it is not a checkpoint{hint}")),
+        });
     };
-    let (_, metadata) = SafeTensors::read_metadata(file).map_err(damaged)?;
-    let header = metadata.metadata().as_ref().and_then(|entries| entries.get(KEY));
+    let len = u64::from_le_bytes(*len);
+    if len > MAX_INDEX {
+        return Err(not_whole("its header is too large"));
+    }
+    let mut index = Vec::new();
+    start[8..].chain(&mut file).take(len).read_to_end(&mut index)?;
+    let index: Metadata = serde_json::from_slice(&index).map_err(not_whole)?;
+    let (found, size) =
+        (file.get_ref().metadata()?, (8 + len).saturating_add(index.data_len() as u64));
+    if found.is_file() && found.len() != size {
+        return Err(not_whole(format_args!("it has {} bytes, not {size}", found.len())));
+    }
+    let header = index.metadata().as_ref().and_then(|entries| entries.get(KEY)).cloned();
     let header = header.ok_or_else(|| {
         let message = format!("it is a safetensors file, but has no `{KEY}` entry in its metadata");
         Error::new(ErrorKind::Format, message)
     })?;
-    // First, since a newer version may have another checksum.
-    let history = header::read(header)?;
+    // Before the tensors, since a newer version may have another checksum.
+    Ok(Opened { progress: header::read(&header)?, file, index, header })
+}
 
-    let container = SafeTensors::deserialize(file).map_err(damaged)?;
-    let mut views: Views = container.iter().collect();
-    let saved = views.remove(CHECKSUM).filter(|saved| saved.dtype() == Dtype::U32);
-    let mut tensors = Tensors::new();
-    for (&path, view) in &views {
-        let dtype = DTYPES.iter().find(|(_, theirs)| *theirs == view.dtype());
-        let (dtype, _) = dtype.ok_or_else(|| unknown_dtype(path, view.dtype()))?;
-        let ty = Type::new(*dtype, view.shape())
-            .map_err(|error| Error::new(ErrorKind::Format, format!("`{path}`: {error}")))?;
-        tensors.insert(path.into(), from_buffer(ty, Buffer::copy_of(view.data())?));
+impl Opened {
+    /// Reads the rest, and verifies the checksum.
+    pub fn tensors(&mut self) -> Result<Tensors> {
+        let mut read = |bytes: &mut [u8]| {
+            self.file.read_exact(bytes).map_err(|error| match error.kind() {
+                io::ErrorKind::UnexpectedEof => not_whole(error),
+                _ => error.into(),
+            })
+        };
+        let (mut tensors, mut saved) = (Tensors::new(), None);
+        for path in self.index.offset_keys() {
+            let info = self.index.info(&path).expect("the index lists it");
+            if path == CHECKSUM
+                && info.dtype == Dtype::U32
+                && info.shape.iter().all(|&size| size == 1)
+            {
+                read(saved.insert([0; 4]))?;
+                continue;
+            }
+            let dtype = DTYPES.iter().find(|(_, theirs)| *theirs == info.dtype);
+            let (dtype, _) = dtype.ok_or_else(|| unknown_dtype(&path, info.dtype))?;
+            let ty = Type::new(*dtype, &info.shape)
+                .map_err(|error| Error::new(ErrorKind::Format, format!("`{path}`: {error}")))?;
+            let mut buffer = Buffer::zeroed(ty.bytes())?;
+            read(&mut buffer)?;
+            tensors.insert(path, from_buffer(ty, buffer));
+        }
+        if saved != Some(checksum(&self.header, &views(&tensors)?)) {
+            let message =
+                format!("it is damaged: its checksum, `{CHECKSUM}`, is absent or differs");
+            return Err(Error::new(ErrorKind::Format, message));
+        }
+        Ok(tensors)
     }
-    if saved.is_none_or(|saved| saved.data() != checksum(header, &views)) {
-        let message = format!("it is damaged: its checksum, `{CHECKSUM}`, is absent or differs");
-        return Err(Error::new(ErrorKind::Format, message));
-    }
-    Ok((tensors, history))
+}
+
+fn not_whole(cause: impl Display) -> Error {
+    Error::new(ErrorKind::Format, format!("it is cut short, or is not a checkpoint: {cause}"))
 }
 
 /// Of all that the file means, however the container is laid out.
@@ -108,11 +177,11 @@ fn checksum(header: &str, views: &Views) -> [u8; 4] {
     hasher.finalize().to_le_bytes()
 }
 
-fn unknown_dtype(path: &str, dtype: impl std::fmt::Display) -> Error {
+fn unknown_dtype(path: &str, dtype: impl Display) -> Error {
     let message = format!("`{path}` is {dtype}, but a checkpoint holds only F32 and I32");
     Error::new(ErrorKind::Format, message)
 }
 
-fn unwritable(error: impl std::fmt::Display) -> Error {
+fn unwritable(error: impl Display) -> Error {
     Error::new(ErrorKind::Unsupported, format!("the checkpoint cannot be encoded: {error}"))
 }

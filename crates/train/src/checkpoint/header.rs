@@ -4,82 +4,127 @@ use std::collections::HashSet;
 
 use bitgrad_autograd::internal::{metric_sums, metrics_from_sums};
 use bitgrad_autograd::{Error, ErrorKind, Metrics, Result};
-use serde_json::{Value, json};
+use serde::de::{self, DeserializeOwned};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::History;
 use crate::history::Unfinished;
 
 const VERSION: u64 = 1;
 
-pub fn write(History { epochs, unfinished }: &History) -> String {
-    let unfinished = unfinished.as_ref().map(|epoch| {
-        json!({
-            "batches_done": epoch.batches_done,
-            "batches": epoch.batches,
-            "samples": epoch.samples,
-            "order": epoch.order,
-            "metrics": write_metrics(&epoch.metrics),
-        })
-    });
-    let epochs: Vec<Value> = epochs.iter().map(write_metrics).collect();
-    json!({"version": VERSION, "epochs": epochs, "unfinished": unfinished}).to_string()
+/// How far training had come.
+#[derive(Clone)]
+pub struct Progress {
+    pub history: History,
+    /// On the variables, by this run and those before it.
+    pub epochs_begun: usize,
 }
 
-pub fn read(text: &str) -> Result<History> {
-    let damaged = |what: &str| {
-        Error::new(ErrorKind::Format, format!("it is damaged: its metadata has no valid {what}"))
+/// Fields are written in the order of their names. One that a first run would not need is left out.
+#[derive(Serialize, Deserialize)]
+struct Header {
+    epochs: Option<Vec<SavedMetrics>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    epochs_begun: Option<usize>,
+    unfinished: Option<SavedUnfinished>,
+    version: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct SavedUnfinished {
+    batches: usize,
+    batches_done: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    data_epoch: Option<usize>,
+    metrics: SavedMetrics,
+    order: Option<u32>,
+    samples: usize,
+}
+
+pub fn write(Progress { history, epochs_begun }: &Progress) -> String {
+    let header = Header {
+        epochs: Some(history.epochs.iter().cloned().map(SavedMetrics).collect()),
+        epochs_begun: Some(*epochs_begun).filter(|&begun| begun != history.epochs_begun()),
+        unfinished: history.unfinished.as_ref().map(|epoch| SavedUnfinished {
+            batches: epoch.batches,
+            batches_done: epoch.batches_done,
+            data_epoch: Some(epoch.data_epoch).filter(|&epoch| epoch != history.len()),
+            metrics: SavedMetrics(epoch.metrics.clone()),
+            order: epoch.order,
+            samples: epoch.samples,
+        }),
+        version: VERSION,
     };
-    let json: Value = serde_json::from_str(text).map_err(|_| damaged("JSON"))?;
-    match json["version"].as_u64() {
-        Some(VERSION) => {}
-        None | Some(0) => return Err(damaged("`version`")),
-        Some(newer) => {
+    serde_json::to_string(&header).expect("it holds only numbers, strings and lists")
+}
+
+pub fn read(text: &str) -> Result<Progress> {
+    check_version(text)?;
+    let Header { epochs, epochs_begun, unfinished, .. } = parse(text)?;
+    let epochs: Vec<_> = epochs.into_iter().flatten().map(|metrics| metrics.0).collect();
+    if unfinished.as_ref().is_some_and(|epoch| !(1..=epoch.batches).contains(&epoch.batches_done)) {
+        return Err(damaged("`unfinished` has an impossible `batches_done`"));
+    }
+    let unfinished = unfinished.map(|epoch| Unfinished {
+        data_epoch: epoch.data_epoch.unwrap_or(epochs.len()),
+        batches_done: epoch.batches_done,
+        batches: epoch.batches,
+        samples: epoch.samples,
+        order: epoch.order,
+        metrics: epoch.metrics.0,
+    });
+    let history = History { epochs, unfinished };
+    Ok(Progress { epochs_begun: epochs_begun.unwrap_or(history.epochs_begun()), history })
+}
+
+/// By itself, since a newer version's other fields may have other types.
+fn check_version(text: &str) -> Result<()> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: u64,
+    }
+    match parse::<Versioned>(text)?.version {
+        VERSION => Ok(()),
+        0 => Err(damaged("`version` is 0")),
+        newer => {
             let message = format!(
                 "it has format version {newer}, but bitgrad {} reads only up to {VERSION}; \
                  upgrade bitgrad",
                 env!("CARGO_PKG_VERSION")
             );
-            return Err(Error::new(ErrorKind::Unsupported, message));
+            Err(Error::new(ErrorKind::Unsupported, message))
         }
     }
-    let epochs =
-        optional(&json["epochs"], |all| all.as_array()?.iter().map(read_metrics).collect());
-    let unfinished = optional(&json["unfinished"], read_unfinished);
-    Ok(History {
-        epochs: epochs.ok_or_else(|| damaged("`epochs`"))?.unwrap_or_default(),
-        unfinished: unfinished.ok_or_else(|| damaged("`unfinished`"))?,
-    })
 }
 
-/// `Some(None)` for a field that is absent, and `None` for one that is invalid.
-fn optional<T>(field: &Value, read: impl Fn(&Value) -> Option<T>) -> Option<Option<T>> {
-    if field.is_null() { Some(None) } else { read(field).map(Some) }
+fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
+    serde_json::from_str(text).map_err(damaged)
 }
 
-/// Numbers are strings, which JSON readers do not round, and which can be NaN.
-pub fn write_metrics(metrics: &Metrics) -> Value {
-    let entry = |(name, sum, weight)| json!([name, format!("{sum:?}"), format!("{weight:?}")]);
-    metric_sums(metrics).map(entry).collect()
+fn damaged(cause: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Format, format!("its metadata is damaged: {cause}"))
 }
 
-pub fn read_metrics(json: &Value) -> Option<Metrics> {
-    let number = |text: &Value| text.as_str()?.parse().ok();
-    let mut names = HashSet::new();
-    let sums = json.as_array()?.iter().map(|entry| {
-        let name = entry[0].as_str().filter(|&name| names.insert(name))?;
-        Some((name, number(&entry[1])?, number(&entry[2])?))
-    });
-    sums.collect::<Option<Vec<_>>>().map(metrics_from_sums)
+/// A list of `[name, sum, weight]`. The numbers are strings, which JSON readers do not round, and
+/// which can be NaN.
+pub struct SavedMetrics(pub Metrics);
+
+impl Serialize for SavedMetrics {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let entry = |(name, sum, weight)| (name, format!("{sum:?}"), format!("{weight:?}"));
+        serializer.collect_seq(metric_sums(&self.0).map(entry))
+    }
 }
 
-fn read_unfinished(json: &Value) -> Option<Unfinished> {
-    let count = |key: &str| json[key].as_u64()?.try_into().ok();
-    let epoch = Unfinished {
-        batches_done: count("batches_done")?,
-        batches: count("batches")?,
-        samples: count("samples")?,
-        order: optional(&json["order"], |sum| sum.as_u64()?.try_into().ok())?,
-        metrics: read_metrics(&json["metrics"])?,
-    };
-    (1..=epoch.batches).contains(&epoch.batches_done).then_some(epoch)
+impl<'de> Deserialize<'de> for SavedMetrics {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let entries = Vec::<[String; 3]>::deserialize(deserializer)?;
+        let number = |text: &str| text.parse::<f64>().map_err(de::Error::custom);
+        let mut names = HashSet::new();
+        let sums = entries.iter().map(|[name, sum, weight]| match names.insert(name) {
+            true => Ok((name.as_str(), number(sum)?, number(weight)?)),
+            false => Err(de::Error::custom("two metrics have one name")),
+        });
+        Ok(Self(metrics_from_sums(sums.collect::<Result<Vec<_>, D::Error>>()?)))
+    }
 }

@@ -8,12 +8,16 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use bitgrad_autograd::internal::{
-    FileFormat, is_first_rank, is_under, on_host, type_of, write_atomically,
+    epochs_begun, is_first_rank, is_under, on_host, set_epochs_begun, type_of,
 };
 use bitgrad_autograd::{Error, ErrorKind, Result, Tensor, Vars};
 
 use crate::History;
-pub(crate) use header::{read_metrics, write_metrics};
+use header::Progress;
+pub(crate) use header::SavedMetrics;
+
+/// The count of epochs is restored with this variable, since both say which draws come next.
+const RANDOM_KEY: &str = "bitgrad/random_key";
 
 /// The value of every variable, by path: latent weights, BatchNorm statistics, optimizer state, the
 /// random key and the loss scale. It holds no architecture: build the model, then restore into it.
@@ -34,7 +38,7 @@ pub(crate) use header::{read_metrics, write_metrics};
 #[derive(Clone)]
 pub struct Checkpoint {
     tensors: BTreeMap<String, Tensor>,
-    history: History,
+    progress: Progress,
     /// The file that it came from, for errors to name.
     source: Option<PathBuf>,
     /// Rank 0 saves for all ranks of a job.
@@ -50,13 +54,14 @@ impl Checkpoint {
         vars.check()?;
         let tensors = vars.iter().map(|(var, value)| Ok((var.path().into(), on_host(value)?)));
         let tensors = tensors.collect::<Result<_>>()?;
-        Ok(Self { tensors, history: History::default(), source: None, saves: is_first_rank(vars) })
+        let progress = Progress { history: History::default(), epochs_begun: epochs_begun(vars) };
+        Ok(Self { tensors, progress, source: None, saves: is_first_rank(vars) })
     }
 
     /// With the history from which [`Trainer::resume`](crate::Trainer::resume) can go on.
     #[must_use]
     pub fn with_history(self, history: &History) -> Self {
-        Self { history: history.clone(), ..self }
+        Self { progress: Progress { history: history.clone(), ..self.progress }, ..self }
     }
 
     /// Writes it atomically: after a failure or a crash, the file is as it was before.
@@ -69,7 +74,7 @@ impl Checkpoint {
         if !self.saves {
             return Ok(());
         }
-        write_atomically(path, FileFormat::Checkpoint, &file::encode(&self.tensors, &self.history)?)
+        file::write(path.as_ref(), &self.tensors, &self.progress)
     }
 
     /// Reads a file.
@@ -78,14 +83,19 @@ impl Checkpoint {
     /// If it cannot be read, is damaged, is no checkpoint, or has a newer format version.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let decoded = file::read(path).and_then(|bytes| file::decode(&bytes));
-        let (tensors, history) = decoded.map_err(|error| error.context(path.display()))?;
-        Ok(Self { tensors, history, source: Some(path.into()), saves: true })
+        let read = file::open(path).and_then(|mut file| Ok((file.tensors()?, file.progress)));
+        let (tensors, progress) = read.map_err(|error| error.context(path.display()))?;
+        Ok(Self { tensors, progress, source: Some(path.into()), saves: true })
+    }
+
+    /// A file's history alone, for which no tensor is read, and so no checksum verified.
+    pub(crate) fn read_history(path: &Path) -> Result<History> {
+        Ok(file::open(path).map_err(|error| error.context(path.display()))?.progress.history)
     }
 
     /// The history that was saved with it; empty if none was.
     pub fn history(&self) -> &History {
-        &self.history
+        &self.progress.history
     }
 
     /// The value at a path.
@@ -162,6 +172,9 @@ impl Checkpoint {
         let unused = saved.filter(|path| vars.find(path).is_none());
         problems.extend(unused.map(|path| format!("there is no variable for the saved `{path}`")));
         let Some(first) = problems.first() else {
+            if chosen(RANDOM_KEY) {
+                set_epochs_begun(&mut restored, self.progress.epochs_begun);
+            }
             *vars = restored;
             return Ok(());
         };

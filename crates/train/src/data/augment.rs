@@ -9,13 +9,16 @@ impl Data {
     /// With each image padded by `padding` zeros on all sides, then cut to `[height, width]` at a
     /// random place. The image is a sample's first tensor: `[height, width, channels]`, or
     /// `[height, width]`.
+    ///
+    /// Every other tensor of the sample that starts with that height and width, such as a mask,
+    /// moves with the image, and is padded with zeros too.
     #[must_use]
     pub fn random_crop(&self, size: [usize; 2], padding: usize, seed: u64) -> Self {
         self.with_images(Purpose::Crop, seed, move |images, keys| crop(images, keys, size, padding))
     }
 
     /// With each image mirrored left to right, half of the time. See
-    /// [`random_crop`](Self::random_crop) for what an image is.
+    /// [`random_crop`](Self::random_crop) for what an image is, and what moves with it.
     #[must_use]
     pub fn random_flip(&self, seed: u64) -> Self {
         self.with_images(Purpose::Flip, seed, flip)
@@ -27,8 +30,8 @@ impl Data {
         seed: u64,
         change: impl Fn(&Tensor, &[Key]) -> Result<Tensor> + Send + Sync + 'static,
     ) -> Self {
-        self.transformed(move |mut batch, indices, epoch| {
-            let Some(images) = batch.first_mut() else { return Ok(batch) };
+        self.augmented(purpose, seed, move |batch, _, keys| {
+            let Some(images) = batch.first() else { return Ok(batch) };
             if !matches!(images.rank(), 3 | 4) || images.shape()[1..].contains(&0) {
                 let message = format!(
                     "crops and flips take images of [height, width, channels], not {:?}",
@@ -36,10 +39,12 @@ impl Data {
                 );
                 return Err(Error::new(ErrorKind::Shape, message));
             }
-            let key = Key::new(purpose, seed, epoch);
-            let keys: Vec<_> = indices.iter().map(|&index| key.derive(index as u64)).collect();
-            *images = change(images, &keys)?;
-            Ok(batch)
+            let moves = |tensor: &Tensor| tensor.shape().get(1..3) == images.shape().get(1..3);
+            let moved = |tensor: &Tensor| match moves(tensor) {
+                true => change(tensor, keys),
+                false => Ok(tensor.clone()),
+            };
+            batch.iter().map(moved).collect()
         })
     }
 }
@@ -77,6 +82,9 @@ fn crop(images: &Tensor, keys: &[Key], size: [usize; 2], padding: usize) -> Resu
 fn flip(images: &Tensor, keys: &[Key]) -> Result<Tensor> {
     let [image, line, pixel] = [1, 2, 3].map(|axis| rows::span(images, &images.shape()[axis..]));
     let from = rows::bytes(images)?;
+    if from.is_empty() {
+        return Ok(images.clone());
+    }
     rows::build(images.dtype(), images.shape(), |to| {
         to.copy_from_slice(from);
         for (image, _) in to.chunks_exact_mut(image).zip(keys).filter(|(_, key)| key.below(2) == 1)

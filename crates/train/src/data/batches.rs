@@ -7,17 +7,21 @@ use std::{panic, thread};
 
 use bitgrad_autograd::{Device, Ranks, Result, Tensor};
 
+use super::pipeline::Shard;
 use super::{Data, rows};
 
-/// [`Data`] in batches. Iterating it gives epoch 0; [`epoch`](Self::epoch) gives any.
+/// [`Data`] in batches. [`epoch`](Self::epoch) gives any epoch, the same each time.
+///
+/// Each loop over the batches themselves gives the next epoch, from 0 on. Clones, and other batches
+/// of the same `Data`, share that count.
 #[derive(Clone, Debug)]
 pub struct Batches {
     data: Data,
     size: usize,
     drop_last: bool,
     prefetch: usize,
-    /// Which of how many parts of each batch is fetched.
-    part: (usize, usize),
+    /// What is fetched of each batch.
+    part: Shard,
 }
 
 impl Batches {
@@ -54,6 +58,14 @@ impl Batches {
     pub(crate) fn outline(&self) -> Vec<usize> {
         let first = (0..self.data.len().min(64)).map(|position| self.data.index(0, position));
         [self.data.len(), self.samples(), self.size].into_iter().chain(first).collect()
+    }
+
+    pub(crate) fn class_names(&self) -> Option<&[String]> {
+        self.data.class_names()
+    }
+
+    pub(crate) fn is_split_after_augmenting(&self) -> bool {
+        self.data.is_split_after_augmenting()
     }
 
     /// With a function applied to each batch.
@@ -134,7 +146,7 @@ impl IntoIterator for &Batches {
     type IntoIter = Epoch;
 
     fn into_iter(self) -> Epoch {
-        self.epoch(0)
+        self.epoch(self.data.begin_pass(self.part))
     }
 }
 
@@ -143,7 +155,7 @@ impl IntoIterator for Batches {
     type IntoIter = Epoch;
 
     fn into_iter(self) -> Epoch {
-        self.epoch(0)
+        (&self).into_iter()
     }
 }
 

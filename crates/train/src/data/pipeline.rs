@@ -1,13 +1,14 @@
 //! Which samples of a dataset are used, in which order, and what is done to each.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use bitgrad_autograd::{Result, Tensor};
 
 use super::dataset::{InMemory, Zip};
-use super::random::{Key, Purpose};
+use super::random::{Key, Purpose, Stream};
 use super::{Batches, Dataset, rows};
 
 /// Takes a batch, its samples' indices in the dataset, and the epoch.
@@ -22,7 +23,17 @@ pub struct Data {
     len: usize,
     shuffle: Option<u64>,
     transforms: Vec<Arc<Transform>>,
+    /// Of the transforms that are random.
+    streams: Vec<Stream>,
+    /// Whether it is a part of a split that came after such a transform.
+    split_after_augmenting: bool,
+    /// The loops that have begun over each shard's batches. Handles share it until one is given a
+    /// seed or is split, so that batches which are made anew for each loop go on too.
+    passes: Arc<Mutex<HashMap<Shard, usize>>>,
 }
+
+/// Which of how many parts of each batch.
+pub(super) type Shard = (usize, usize);
 
 /// A run of positions in a larger set, as that is ordered in epoch 0.
 #[derive(Clone, Copy)]
@@ -35,8 +46,16 @@ struct Part {
 impl Data {
     /// From a dataset of your own.
     pub fn new(dataset: impl Dataset + 'static) -> Self {
-        let len = dataset.len();
-        Self { dataset: Arc::new(dataset), parts: vec![], len, shuffle: None, transforms: vec![] }
+        Self {
+            len: dataset.len(),
+            dataset: Arc::new(dataset),
+            parts: Vec::new(),
+            shuffle: None,
+            transforms: Vec::new(),
+            streams: Vec::new(),
+            split_after_augmenting: false,
+            passes: Arc::default(),
+        }
     }
 
     /// From tensors whose first axis counts the samples: inputs first, then targets.
@@ -68,29 +87,33 @@ impl Data {
     /// In a random order that is new in each [epoch](Batches::epoch).
     #[must_use]
     pub fn shuffled(&self, seed: u64) -> Self {
-        Self { shuffle: Some(seed), ..self.clone() }
+        Self { shuffle: Some(seed), passes: Arc::default(), ..self.clone() }
     }
 
     /// The first `count` samples, or all if there are fewer. See [`split`](Self::split).
     #[must_use]
     pub fn take(&self, count: usize) -> Self {
-        self.split(count).0
+        self.part(0..count.min(self.len))
     }
 
     /// The first `count` samples, and the rest.
     ///
     /// Shuffled data is cut at random, but once: each part is reshuffled in every epoch, and no
     /// sample ever moves from one to the other.
+    ///
+    /// Split before augmenting: a `Trainer` refuses to validate on a part of augmented data.
     #[must_use]
     pub fn split(&self, count: usize) -> (Self, Self) {
-        let part = |positions: Range<usize>| {
-            let mut data = Self { len: positions.len(), ..self.clone() };
-            let start = positions.start;
-            data.parts.push(Part { start, whole_len: self.len, whole_shuffle: self.shuffle });
-            data
-        };
-        let count = count.min(self.len);
+        let (count, split_after_augmenting) = (count.min(self.len), !self.streams.is_empty());
+        let part = |positions| Self { split_after_augmenting, ..self.part(positions) };
         (part(0..count), part(count..self.len))
+    }
+
+    fn part(&self, positions: Range<usize>) -> Self {
+        let mut data = Self { len: positions.len(), passes: Arc::default(), ..self.clone() };
+        let start = positions.start;
+        data.parts.push(Part { start, whole_len: self.len, whole_shuffle: self.shuffle });
+        data
     }
 
     /// With a function applied to each sample. [`Batches::map`] is faster where it will do.
@@ -99,25 +122,21 @@ impl Data {
         &self,
         function: impl Fn(&[Tensor; I]) -> [Tensor; O] + Send + Sync + 'static,
     ) -> Self {
-        self.augment(0, move |_, sample| function(sample))
+        self.transformed(move |batch, indices, _| {
+            map_samples(&batch, indices, |_, sample| function(sample))
+        })
     }
 
     /// [`map`](Self::map) for random augmentation of your own. The function also gets 64 random
-    /// bits, new for each sample and epoch.
+    /// bits, new for each sample, epoch and stage, even of stages with one seed.
     #[must_use]
     pub fn augment<const I: usize, const O: usize>(
         &self,
         seed: u64,
         function: impl Fn(u64, &[Tensor; I]) -> [Tensor; O] + Send + Sync + 'static,
     ) -> Self {
-        self.transformed(move |batch, indices, epoch| {
-            let key = Key::new(Purpose::Custom, seed, epoch);
-            let apply = |(row, &index): (usize, &usize)| {
-                let sample = rows::sample(&batch, row)?;
-                Ok(function(key.derive(index as u64).0, rows::as_array(&sample)?).into())
-            };
-            let samples: Result<Vec<_>> = indices.iter().enumerate().map(apply).collect();
-            rows::stack(&samples?, indices)
+        self.augmented(Purpose::Custom, seed, move |batch, indices, keys| {
+            map_samples(&batch, indices, |row, sample| function(keys[row].0, sample))
         })
     }
 
@@ -147,6 +166,40 @@ impl Data {
         data
     }
 
+    /// With a transform that gets a key for each sample, after the indices.
+    pub(super) fn augmented(
+        &self,
+        purpose: Purpose,
+        seed: u64,
+        transform: impl Fn(Vec<Tensor>, &[usize], &[Key]) -> Result<Vec<Tensor>> + Send + Sync + 'static,
+    ) -> Self {
+        let is_alike = |earlier: &&Stream| (earlier.purpose, earlier.seed) == (purpose, seed);
+        let stream = Stream { purpose, seed, repeat: self.streams.iter().filter(is_alike).count() };
+        let mut data = self.transformed(move |batch, indices, epoch| {
+            let key = stream.key(epoch);
+            let keys: Vec<_> = indices.iter().map(|&index| key.derive(index as u64)).collect();
+            transform(batch, indices, &keys)
+        });
+        data.streams.push(stream);
+        Self { passes: Arc::default(), ..data }
+    }
+
+    /// The epoch for a loop that begins now. Each shard counts its own, so ranks stay in step even
+    /// if one of them also looks at the whole batches.
+    pub(super) fn begin_pass(&self, shard: Shard) -> usize {
+        let mut passes = self.passes.lock().unwrap_or_else(PoisonError::into_inner);
+        let begun = passes.entry(shard).or_default();
+        std::mem::replace(begun, *begun + 1)
+    }
+
+    pub(super) fn class_names(&self) -> Option<&[String]> {
+        self.dataset.class_names()
+    }
+
+    pub(super) fn is_split_after_augmenting(&self) -> bool {
+        self.split_after_augmenting
+    }
+
     /// The samples at these positions of an epoch's order.
     pub(super) fn fetch(&self, epoch: usize, positions: Range<usize>) -> Result<Vec<Tensor>> {
         let indices: Vec<_> = positions.map(|position| self.index(epoch, position)).collect();
@@ -157,7 +210,9 @@ impl Data {
 
     pub(super) fn index(&self, epoch: usize, position: usize) -> usize {
         let ordered = |shuffle: Option<u64>, epoch, position, len| match shuffle {
-            Some(seed) => Key::new(Purpose::Shuffle, seed, epoch).permute(position, len),
+            Some(seed) => Stream { purpose: Purpose::Shuffle, seed, repeat: 0 }
+                .key(epoch)
+                .permute(position, len),
             None => position,
         };
         let position = ordered(self.shuffle, epoch, position, self.len);
@@ -165,6 +220,16 @@ impl Data {
             ordered(part.whole_shuffle, 0, part.start + position, part.whole_len)
         })
     }
+}
+
+/// `function` takes a sample's row in the batch, and the sample.
+fn map_samples<const I: usize, const O: usize>(
+    batch: &[Tensor],
+    indices: &[usize],
+    function: impl Fn(usize, &[Tensor; I]) -> [Tensor; O],
+) -> Result<Vec<Tensor>> {
+    let apply = |row| Ok(function(row, rows::as_array(&rows::sample(batch, row)?)?).into());
+    rows::stack(&(0..indices.len()).map(apply).collect::<Result<Vec<_>>>()?, indices)
 }
 
 impl fmt::Debug for Data {

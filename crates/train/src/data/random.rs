@@ -2,7 +2,7 @@
 //! never change.
 
 /// Keeps apart the draws of stages that were given the same seed.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Purpose {
     Shuffle = 1,
     Crop = 2,
@@ -10,15 +10,26 @@ pub(super) enum Purpose {
     Custom = 4,
 }
 
+/// The draws of one stage of a pipeline.
+#[derive(Clone, Copy)]
+pub(super) struct Stream {
+    pub purpose: Purpose,
+    pub seed: u64,
+    /// The number of earlier stages with this purpose and seed.
+    pub repeat: usize,
+}
+
+impl Stream {
+    pub fn key(self, epoch: usize) -> Key {
+        Key(self.purpose as u64).derive(self.repeat as u64).derive(self.seed).derive(epoch as u64)
+    }
+}
+
 /// 64 random bits, from which more are derived.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Key(pub u64);
 
 impl Key {
-    pub fn new(purpose: Purpose, seed: u64, epoch: usize) -> Self {
-        Self(purpose as u64).derive(0).derive(seed).derive(epoch as u64)
-    }
-
     /// Output number `position` of SplitMix64, seeded with this key.
     pub fn derive(self, position: u64) -> Self {
         let x = self.0.wrapping_add(position.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15));

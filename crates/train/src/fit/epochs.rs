@@ -1,9 +1,10 @@
 //! Running steps over batches.
 
-use bitgrad_autograd::internal::{agreed, is_first_rank};
+use bitgrad_autograd::internal::{agreed, is_first_rank, set_epochs_begun};
 use bitgrad_autograd::{Error, ErrorKind, Eval, Metrics, Result, Step, Vars};
 
 use super::bar::Bar;
+use super::held_out;
 use super::job::Job;
 use crate::callbacks::{Callback, Run};
 use crate::data::Batches;
@@ -36,7 +37,7 @@ pub fn evaluate(step: &mut Step<'_, Eval>, vars: &Vars, batches: &Batches) -> Re
 fn evaluate_own(step: &mut Step<'_, Eval>, vars: &Vars, batches: &Batches) -> Result<Metrics> {
     require_batches(batches, "evaluate")?;
     let (vars, mut metrics) = (&*agreed(vars)?, Metrics::default());
-    for (index, batch) in batches.into_iter().enumerate() {
+    for (index, batch) in batches.epoch(0).enumerate() {
         let place = |error: Error| error.context(format_args!("batch {}", index + 1));
         metrics.merge(step.run(vars, &batch.map_err(place)?).map_err(place)?.metrics());
     }
@@ -73,7 +74,11 @@ impl Epochs<'_, '_> {
     fn epochs(&mut self, job: &Job) -> Result<()> {
         self.run.vars.check()?;
         require_batches(self.batches, "train")?;
-        self.validation.iter().try_for_each(|(_, batches)| require_batches(batches, "validate"))?;
+        if let Some((_, validation)) = self.validation {
+            require_batches(validation, "validate")?;
+            held_out::check_classes(self.batches.class_names(), validation, "validation")?;
+            held_out::check_not_augmented(validation)?;
+        }
         self.run.history.check_resumes_on(self.batches)?;
         self.notify(job, |callback, run| callback.on_start(run))?;
         let mut scales = [None; 2];
@@ -92,11 +97,16 @@ impl Epochs<'_, '_> {
         let show = self.progress_bar && is_first_rank(self.run.vars);
         let mut bar = Bar::new(show, epoch, self.run.epochs(), done..self.batches.len());
         let batches = job.own(self.batches, self.run.vars);
-        for (index, batch) in (done..).zip(batches.epoch(epoch).skip(done)) {
+        let data_epoch = job.of_first_rank(
+            "choosing an epoch's order",
+            self.run.history.data_epoch(self.run.vars),
+        )?;
+        for (index, batch) in (done..).zip(batches.epoch(data_epoch).skip(done)) {
             let place = |error: Error| error.context(format_args!("batch {}", index + 1));
             let outcome = self.train.run(self.run.vars, &batch.map_err(place)?).map_err(place)?;
             *scales = [scales[1], outcome.loss_scale()];
-            bar.advance(self.run.history.add_batch(&outcome, self.batches));
+            set_epochs_begun(self.run.vars, data_epoch.saturating_add(1));
+            bar.advance(self.run.history.add_batch(&outcome, self.batches, data_epoch));
             self.notify(job, |callback, run| callback.on_batch_end(run, &outcome))?;
             if self.run.stopped {
                 return Ok(());
@@ -108,6 +118,7 @@ impl Epochs<'_, '_> {
         if self.run.history.has_only_skipped() && (is_stuck || is_last_chance) {
             // Nothing was learned, so a resumed run takes the epoch again.
             self.run.history.unfinished = None;
+            set_epochs_begun(self.run.vars, data_epoch);
             let message = "every step was skipped, because its gradients were not finite; \
                            use a lower fixed loss scale, or run in f32 to find the op at fault";
             return Err(Error::new(ErrorKind::NonFinite, message));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bitgrad_autograd::internal::{self, Group};
 use bitgrad_autograd::{Error, ErrorKind, Metrics, Result, Vars};
 
-use crate::checkpoint::{read_metrics, write_metrics};
+use crate::checkpoint::SavedMetrics;
 use crate::data::Batches;
 
 pub struct Job(Option<Arc<Group>>);
@@ -47,6 +47,12 @@ impl Job {
         self.0.iter().fold(batches, |batches, group| batches.part(group.rank(), group.count()))
     }
 
+    /// Rank 0's number, as every rank takes its variables.
+    pub fn of_first_rank(&self, doing: &'static str, own: usize) -> Result<usize> {
+        let Some(group) = &self.0 else { return Ok(own) };
+        Ok(group.meet(doing, [own as u64, 0])?[0][0] as usize)
+    }
+
     /// Whether a callback on any rank has stopped the run.
     pub fn is_stopped(&self, here: bool) -> Result<bool> {
         let Some(group) = &self.0 else { return Ok(here) };
@@ -57,9 +63,11 @@ impl Job {
     pub fn merged(&self, own: Metrics) -> Result<Metrics> {
         let Some(group) = &self.0 else { return Ok(own) };
         let mut merged = Metrics::default();
-        for text in group.gather("merging metrics", write_metrics(&own).to_string().as_bytes())? {
-            let metrics = serde_json::from_slice(&text).ok().as_ref().and_then(read_metrics);
-            merged.merge(&metrics.expect("every rank writes them so"));
+        let own = serde_json::to_vec(&SavedMetrics(own)).expect("metrics are lists of strings");
+        for text in group.gather("merging metrics", &own)? {
+            let SavedMetrics(metrics) =
+                serde_json::from_slice(&text).expect("every rank writes them so");
+            merged.merge(&metrics);
         }
         Ok(merged)
     }

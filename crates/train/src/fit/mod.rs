@@ -2,6 +2,7 @@
 
 mod bar;
 mod epochs;
+mod held_out;
 mod job;
 mod objective;
 
@@ -58,6 +59,8 @@ pub struct Trainer<'a> {
     eager: Option<bool>,
     flip_ratio: Option<bool>,
     validation: Option<Batches>,
+    /// Of the data that it last trained on.
+    class_names: Option<Vec<String>>,
     callbacks: Vec<Box<dyn Callback + Send + 'a>>,
     progress_bar: bool,
 }
@@ -162,11 +165,13 @@ impl<'a> Trainer<'a> {
 
     /// Trains for `epochs` passes over `batches`, or until a callback stops it.
     ///
-    /// Each call starts at the first epoch's order. To train on, use [`resume`](Self::resume).
+    /// `vars` counts the epochs that it has been through, so a second call goes on to new orders
+    /// and augmentation, with a new history. To go on with a history, use [`resume`](Self::resume).
     ///
     /// # Errors
     /// If a batch cannot be fetched, a step or a callback fails, or steps are skipped
-    /// without end. `vars` is then as the last good step left it.
+    /// without end. `vars` is then as the last good step left it. Also if the validation data
+    /// has other classes, or was split off after augmenting.
     #[track_caller]
     pub fn fit(&mut self, vars: &mut Vars, batches: &Batches, epochs: usize) -> Result<History> {
         let mut history = History::default();
@@ -189,6 +194,7 @@ impl<'a> Trainer<'a> {
         history: &mut History,
     ) -> Result<()> {
         let train = self.train_step()?;
+        self.class_names = batches.class_names().map(Vec::from);
         let validation = match &self.validation {
             Some(batches) => Some((self.test_step()?, batches)),
             None => None,
@@ -201,9 +207,11 @@ impl<'a> Trainer<'a> {
     /// The loss and metrics over `batches`, in eval mode.
     ///
     /// # Errors
-    /// As for [`evaluate`], or if there is no test step.
+    /// As for [`evaluate`], if there is no test step, or if the classes are not those that it
+    /// last trained on.
     #[track_caller]
     pub fn evaluate(&self, vars: &Vars, batches: &Batches) -> Result<Metrics> {
+        held_out::check_classes(self.class_names.as_deref(), batches, "evaluation")?;
         evaluate(&mut self.test_step()?, vars, batches)
     }
 
@@ -217,6 +225,7 @@ impl<'a> Trainer<'a> {
             eager: None,
             flip_ratio: None,
             validation: None,
+            class_names: None,
             callbacks: Vec::new(),
             progress_bar: true,
         }

@@ -1,5 +1,6 @@
 //! Making the train and test steps of a model and its loss.
 
+use std::collections::HashSet;
 use std::panic::Location;
 use std::sync::Arc;
 
@@ -121,7 +122,10 @@ impl Scored {
 
 /// A layer that was left out of the parameters would keep its first values without a word.
 fn check_trained(due: &[Var], trained: &[Var]) -> Result<()> {
-    let Some(forgotten) = due.iter().find(|param| !trained.contains(param)) else { return Ok(()) };
+    let trained: HashSet<&str> = trained.iter().map(Var::path).collect();
+    let Some(forgotten) = due.iter().find(|param| !trained.contains(param.path())) else {
+        return Ok(());
+    };
     let message = format!(
         "the model uses `{}`, which is not among the optimizer's parameters; add it to them, or \
          to keep it as it is, wrap its layer in `Frozen` or give it to `Trainer::untrained`",

@@ -1,14 +1,13 @@
 //! What a run of `fit` has measured, and how far it has come.
 
+mod csv;
 #[cfg(feature = "plot")]
 mod plot;
 
 use std::collections::HashSet;
-use std::path::Path;
 
-use bitgrad_autograd::internal::{FileFormat, metric_sums, metrics_from_sums, write_atomically};
-use bitgrad_autograd::{Error, ErrorKind, Metrics, Outcome, Result};
-use bitgrad_ir::Printable;
+use bitgrad_autograd::internal::{epochs_begun, metric_sums, metrics_from_sums};
+use bitgrad_autograd::{Error, ErrorKind, Metrics, Outcome, Result, Vars};
 
 use crate::data::Batches;
 
@@ -28,6 +27,8 @@ pub struct History {
 /// An epoch that has been begun.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Unfinished {
+    /// Which of the data's epochs it is: a later one than its own number after an earlier `fit`.
+    pub data_epoch: usize,
     pub batches_done: usize,
     /// With `samples`, what tells that a run is resumed on other batches.
     pub batches: usize,
@@ -70,31 +71,30 @@ impl History {
         names.filter(|&name| seen.insert(name)).collect()
     }
 
-    /// A header, then a row for each epoch, counted from 1. A metric that an epoch lacks is blank.
-    pub fn to_csv(&self) -> String {
-        let names = self.names();
-        let mut text = csv_row("epoch".into(), names.iter().map(|name| quoted(name)));
-        for (epoch, metrics) in (1..).zip(&self.epochs) {
-            let cell = |name: &&str| metrics.get(name).map_or(String::new(), |x| x.to_string());
-            text += &csv_row(epoch.to_string(), names.iter().map(cell));
-        }
-        text
+    /// The epochs that have taken a step.
+    pub(crate) fn epochs_begun(&self) -> usize {
+        self.len() + usize::from(self.unfinished.is_some())
     }
 
-    /// Writes [`to_csv`](Self::to_csv) to a file, atomically.
-    ///
-    /// # Errors
-    /// If it cannot be written.
-    pub fn save_csv(&self, path: impl AsRef<Path>) -> Result<()> {
-        write_atomically(path, FileFormat::History, self.to_csv().as_bytes())
+    /// Which of the data's epochs the next batch is from.
+    pub(crate) fn data_epoch(&self, vars: &Vars) -> usize {
+        let new = || epochs_begun(vars).max(self.len());
+        self.unfinished.as_ref().map_or_else(new, |epoch| epoch.data_epoch)
     }
 
     /// Takes in one step, and returns the epoch's metrics so far.
-    pub(crate) fn add_batch(&mut self, outcome: &Outcome, batches: &Batches) -> &Metrics {
+    pub(crate) fn add_batch(
+        &mut self,
+        outcome: &Outcome,
+        batches: &Batches,
+        data_epoch: usize,
+    ) -> &Metrics {
+        let earlier = data_epoch.saturating_sub(self.len());
         let epoch = self.unfinished.get_or_insert_with(|| Unfinished {
+            data_epoch,
             batches: batches.len(),
             samples: batches.samples(),
-            order: Some(order_of(batches)),
+            order: Some(order_of(batches, earlier)),
             ..Unfinished::default()
         });
         epoch.batches_done += 1;
@@ -126,11 +126,12 @@ impl History {
     }
 
     pub(crate) fn check_resumes_on(&self, given: &Batches) -> Result<()> {
-        let Some(Unfinished { batches, samples, order, .. }) = self.unfinished else {
+        let Some(Unfinished { data_epoch, batches, samples, order, .. }) = self.unfinished else {
             return Ok(());
         };
         if (batches, samples) == (given.len(), given.samples()) {
-            if order.is_none_or(|order| order == order_of(given)) {
+            let earlier = data_epoch.saturating_sub(self.len());
+            if order.is_none_or(|order| order == order_of(given, earlier)) {
                 return Ok(());
             }
             let message = "the run stopped inside an epoch, and cannot go on with another batch size or shuffle";
@@ -146,23 +147,9 @@ impl History {
     }
 }
 
-/// Checkpoints hold this, so it may never change.
-fn order_of(batches: &Batches) -> u32 {
-    let bytes: Vec<u8> =
-        batches.outline().into_iter().flat_map(|number| (number as u64).to_le_bytes()).collect();
-    crc32fast::hash(&bytes)
-}
-
-fn csv_row(first: String, cells: impl Iterator<Item = String>) -> String {
-    cells.fold(first, |row, cell| row + "," + &cell) + "\n"
-}
-
-/// A name may come from a checkpoint. A spreadsheet takes what follows an apostrophe as text.
-fn quoted(name: &str) -> String {
-    let guard = if name.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
-    let name = format!("{guard}{}", Printable(name));
-    match name.contains([',', ';', '"']) {
-        true => format!("\"{}\"", name.replace('"', "\"\"")),
-        false => name,
-    }
+/// Checkpoints hold this, so it may never change. It covers the epochs of `earlier` runs, so that a
+/// reader which does not know of them refuses to resume.
+fn order_of(batches: &Batches, earlier: usize) -> u32 {
+    let numbers = batches.outline().into_iter().chain((earlier > 0).then_some(earlier));
+    crc32fast::hash(&numbers.flat_map(|number| (number as u64).to_le_bytes()).collect::<Vec<_>>())
 }

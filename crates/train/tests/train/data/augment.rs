@@ -1,6 +1,6 @@
 use std::collections::HashSet;
 
-use bitgrad_autograd::{ErrorKind, Tensor};
+use bitgrad_autograd::{DType, ErrorKind, Tensor};
 use bitgrad_train::data::Data;
 
 use super::assert_refused;
@@ -67,4 +67,41 @@ fn impossible_crops_are_refused() {
         |shape: &[usize]| copies(&Tensor::ones(shape), 1).random_crop([5, 5], 1, 0).tensors();
     assert_refused(crop(&[2, 9, 1]), ErrorKind::Shape, &["[5, 5]", "[2, 9]"]);
     assert_refused(crop(&[9]), ErrorKind::Shape, &["[height, width, channels]", "[9]"]);
+}
+
+#[test]
+fn whatever_has_the_images_height_and_width_moves_with_it() {
+    let places = (Tensor::arange(12) + 1).reshape([1, 3, 4]).broadcast_to([40, 3, 4]);
+    let spread = |axes: &[usize]| {
+        let ones = [&[40, 3, 4], &vec![1; axes.len()][..]].concat();
+        places.reshape(ones).broadcast_to([&[40, 3, 4], axes].concat())
+    };
+    let others = [Tensor::arange(40), places.reshape([40, 4, 3])];
+    let moving =
+        [spread(&[3]).cast(DType::F32), places.cast(DType::U8), spread(&[2, 2]), spread(&[0])];
+    let data = Data::from_tensors(moving.into_iter().chain(others.clone())).unwrap();
+    let batch = data.random_flip(0).random_crop([2, 3], 1, 0).tensors().unwrap();
+    let image = batch[0].at(3, 0).to_vec::<i32>();
+    assert!(HashSet::<&[i32]>::from_iter(image.chunks(6)).len() > 10);
+    assert_eq!(batch[1].to_vec::<i32>(), image);
+    assert_eq!(batch[2].at(4, 1).at(3, 1).to_vec::<i32>(), image);
+    assert_eq!(batch[3].shape(), [40, 2, 3, 0]);
+    for (got, given) in batch[4..].iter().zip(others) {
+        assert_eq!(got.to_vec::<i32>(), given.to_vec::<i32>());
+    }
+}
+
+#[test]
+fn stages_with_one_seed_draw_apart_and_the_first_draws_as_it_would_alone() {
+    let draw = |bits: u64, [x]: &[Tensor; 1]| [x * 2 + (bits & 1) as i32];
+    let zeros = copies(&Tensor::from(0), 400);
+    let twice = epoch(&zeros.map(|[x]| [x.clone()]).augment(0, draw).augment(0, draw), 0).concat();
+    let first: Vec<_> = twice.iter().map(|bits| bits >> 1).collect();
+    assert_eq!(first, epoch(&zeros.augment(0, draw), 0).concat());
+    // Each count is 100, give or take 8.7.
+    for pair in 0..4 {
+        assert!(twice.iter().filter(|&&bits| bits == pair).count().abs_diff(100) < 35);
+    }
+    let flipped = epoch(&copies(&Tensor::from([[0, 1]]), 400).random_flip(0).random_flip(0), 0);
+    assert!(flipped.iter().filter(|image| image[0] == 1).count().abs_diff(200) < 40);
 }

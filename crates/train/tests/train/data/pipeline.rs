@@ -138,3 +138,24 @@ fn samples_that_do_not_fit_together_are_refused() {
     let ragged = Data::new(Computed(3, |index| Ok(Tensor::arange(1 + index / 2))));
     assert_refused(ragged.tensors(), ErrorKind::Shape, &["sample 2 is [i32[2]]", "[i32[1]]"]);
 }
+
+#[test]
+fn each_loop_over_the_batches_is_the_next_epoch() {
+    let data = numbers(20).shuffled(1);
+    let batches = data.batches(64);
+    let pure: Vec<_> = (0..4).map(|epoch| values(batches.epoch(epoch))).collect();
+    let loops = [
+        (&batches).into_iter(),
+        (&batches).into_iter(),
+        batches.clone().prefetch(1).into_iter(),
+        data.batches(64).map(|[x]| [x.clone()]).into_iter(),
+    ];
+    assert_eq!(loops.map(values)[..], pure);
+    assert_ne!(pure[0], pure[1]);
+    assert_eq!(values(batches.epoch(0)), pure[0]);
+    assert_eq!(values(data.shuffled(1).batches(64).into_iter()), pure[0]);
+
+    let (train, test) = data.split(15);
+    assert_eq!(test.batches(5).into_iter().count(), 1);
+    assert_eq!(values(train.batches(64).into_iter()), [order(&train, 0)]);
+}
