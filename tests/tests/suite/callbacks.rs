@@ -103,6 +103,68 @@ fn the_best_checkpoint_holds_the_best_epoch_across_a_resume() -> Result<()> {
 }
 
 #[test]
+fn a_better_file_is_never_replaced_by_a_worse_one() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("best.safetensors");
+    let best = || ModelCheckpoint::best(&path, Monitor::min("score"));
+    let saved = || Checkpoint::load(&path).map(|saved| saved.history().last("score").unwrap());
+    let (mut run, mut callback) = (Scripted::new("score", &[0.36, 1032.0, 0.3]), best());
+    for expected in [0.36, 0.36, 0.3] {
+        run.fit(&mut callback, 1)?;
+        assert_eq!(saved()?, expected);
+    }
+    // As other processes would: a new run, and one that resumes at its own best epoch.
+    let mut run = Scripted::new("score", &[9.0, 8.0, 7.0, 0.25, 6.0]);
+    let history = run.fit(best(), 2)?;
+    let history = run.resume(best(), 3, history)?;
+    assert_eq!(saved()?, 0.3);
+    run.resume(best(), 5, history)?;
+    assert_eq!(saved()?, 0.25);
+
+    // Another run saves a better file while this one is under way.
+    let mut run = Scripted::new("score", &[0.2]);
+    let other = each_epoch(|_| Scripted::new("score", &[0.1]).fit(best(), 1).map(drop));
+    let trainer = Trainer::from_steps(run.step.clone(), None).callback(other);
+    trainer.callback(best()).fit(&mut run.vars, &run.data, 1)?;
+    assert_eq!(saved()?, 0.1);
+    Ok(())
+}
+
+#[test]
+fn a_file_that_cannot_be_compared_is_kept_and_stops_the_run_at_its_start() -> Result<()> {
+    let file = tempfile::NamedTempFile::new()?;
+    let best = |name| ModelCheckpoint::best(file.path(), Monitor::min(name));
+    Scripted::new("score", SCORES).fit(best("score"), 1)?;
+    let mut damaged = std::fs::read(&file)?;
+    *damaged.last_mut().unwrap() ^= 1;
+    let cases =
+        [(std::fs::read(&file)?, "loss", "records no `loss`"), (damaged, "score", "checksum")];
+    for (content, name, cause) in cases {
+        std::fs::write(&file, &content)?;
+        let mut run = Scripted::new(name, &[0.0]);
+        assert_error(run.fit(best(name), 1), &["another path", cause]);
+        assert_eq!((run.epoch(), std::fs::read(&file)?), (0, content));
+    }
+    std::fs::write(&file, "my notes")?;
+    for callback in [best("score"), ModelCheckpoint::latest(file.path())] {
+        let mut run = Scripted::new("score", &[0.0]);
+        assert_error(run.fit(callback, 1), &["not a checkpoint"]);
+        assert_eq!((run.epoch(), std::fs::read_to_string(&file)?), (0, "my notes".into()));
+    }
+    Ok(())
+}
+
+#[test]
+fn early_stopping_never_restores_the_best_of_another_run() -> Result<()> {
+    let mut stopping = EarlyStopping::new(Monitor::min("score"), 9).restore_best_weights(true);
+    Scripted::new("score", &[1.0, 2.0]).fit(&mut stopping, 2)?;
+    let mut other = Scripted::new("score", &[3.0, 4.0, 5.0]);
+    let history = other.fit(each_epoch(|_| Ok(())), 2)?;
+    assert_error(other.resume(&mut stopping, 3, history), &["needs the variables of epoch 1"]);
+    Ok(())
+}
+
+#[test]
 fn monitoring_a_metric_that_is_not_there_is_an_error() {
     let stopping = EarlyStopping::new(Monitor::min("val_score"), 5);
     let result = Scripted::new("score", SCORES).fit(stopping, 8);
@@ -154,6 +216,8 @@ fn a_history_is_saved_as_csv() -> Result<()> {
     let path = folder.path().join("history.csv");
     history.save_csv(&path)?;
     assert_eq!(std::fs::read_to_string(path)?, "epoch,\"a,\"\"b\"\"\"\n1,0.1\n2,NaN\n");
+    let formulas = Scripted::new("=1;@2", &[3.0]).fit(each_epoch(|_| Ok(())), 1)?;
+    assert_eq!(formulas.to_csv(), "epoch,'=1;'@2\n1,3\n");
     assert_error(history.save_csv(folder.path().join("absent/history.csv")), &["absent"]);
     Ok(())
 }

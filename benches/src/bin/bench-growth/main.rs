@@ -6,6 +6,7 @@
 
 mod row;
 mod steps;
+mod training;
 
 use std::process::{Command, ExitCode, Stdio};
 
@@ -17,6 +18,7 @@ use row::{Cost, Row};
 const TOPICS: &[&[Row]] = &[
     // One on each line, in the table's order.
     steps::ROWS,
+    training::ROWS,
 ];
 
 /// Prints the cost of each job at one size and at ten times that size.
