@@ -10,6 +10,7 @@ use bitgrad::runtime::{Model, Port};
 use serde_json::json;
 
 use crate::engine::{Engine, Inputs};
+use crate::limits::LimitFlags;
 use crate::model::{AnyModel, Keras};
 use crate::options::{Hardware, InputShapes};
 
@@ -34,11 +35,14 @@ pub struct Options {
     input_shapes: InputShapes,
     #[command(flatten)]
     hardware: Hardware,
+    #[command(flatten)]
+    limits: LimitFlags,
 }
 
 pub fn run(options: &Options) -> Result<()> {
     let device = options.hardware.start()?;
-    let model = AnyModel::open(&options.model, options.input_shapes.get(), device)?;
+    let model =
+        AnyModel::open(&options.model, options.input_shapes.get(), device, options.limits.get())?;
     let fixed = if let AnyModel::Packed(model) = &model { model.fixed_batch_size() } else { None };
     let batch = options.batch.map(NonZero::get).or(fixed).unwrap_or(1);
     let times = match model {
@@ -87,7 +91,7 @@ fn time_training(keras: Keras, batch: usize) -> Result<Vec<f64>> {
             _ => random(port, batch)?,
         });
     }
-    let Keras { imported, mut vars } = keras;
+    let Keras { imported, mut vars, .. } = keras;
     let params = imported.params();
     let adam = Adam::new(&mut vars, &params, 1e-3);
     let mut step = Step::new_variadic(|cx, tensors| {

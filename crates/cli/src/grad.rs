@@ -1,16 +1,18 @@
 //! `bitgrad grad`.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 
 use bitgrad::data::Npy;
-use bitgrad::losses::{cross_entropy, soft_cross_entropy};
-use bitgrad::{DType, Error, ErrorKind, Result, Step, Tensor};
-use bitgrad_autograd::internal::{FileFormat, write_atomically};
+use bitgrad::runtime::Limits;
+use bitgrad::{DType, Error, ErrorKind, Result, Step, Tensor, Var};
+use bitgrad_autograd::internal::{FileFormat, bytes, on_host, write_atomically};
 use safetensors::tensor::TensorView;
 
 use crate::files::check_output;
+use crate::loss::Head;
 use crate::model::{AnyModel, Keras};
-use crate::options::{Hardware, misuse};
+use crate::options::Hardware;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -18,10 +20,10 @@ pub struct Options {
     model: PathBuf,
     /// A .npy file with one batch.
     input: PathBuf,
-    /// A .npy file with each sample's class, or with one-hot rows.
+    /// A .npy file with each sample's class, or with rows of probabilities, such as one-hot ones.
     labels: PathBuf,
-    /// The safetensors file to write. Its keys are `loss` (the mean cross-entropy plus penalties),
-    /// `output`, `grad/WEIGHT` and `after/MOVING_STATISTIC`.
+    /// The safetensors file to write. Its keys are `loss` (the mean cross-entropy, binary after a
+    /// sigmoid, plus penalties), `output`, `grad/WEIGHT` and `after/MOVING_STATISTIC`.
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
     /// Runs op by op, not compiled. The results are the same.
@@ -37,10 +39,9 @@ pub fn run(options: &Options) -> Result<()> {
         FileFormat::Tensors,
         [&options.model, &options.input, &options.labels].map(PathBuf::as_path),
     )?;
-    let model = AnyModel::open(&options.model, &[], options.hardware.start()?)?;
-    let Keras { imported, mut vars } = model.into_keras(&options.model, "grad")?;
-    let (network, params) = (imported.network(), imported.params());
-    let ([spec], [output_name]) = (network.inputs(), network.outputs()) else {
+    let model = AnyModel::open(&options.model, &[], options.hardware.start()?, Limits::default())?;
+    let keras = model.into_keras(&options.model, "grad")?;
+    let ([spec], [_]) = (keras.network().inputs(), keras.network().outputs()) else {
         return Err(Error::new(
             ErrorKind::Unsupported,
             "grad takes a model with one input and one output",
@@ -49,20 +50,17 @@ pub fn run(options: &Options) -> Result<()> {
     let input = Npy::open(&options.input)?.with_dtype(spec.dtype())?.read()?;
     let labels = |dtype| Npy::open(&options.labels)?.with_dtype(dtype)?.read();
     let labels = labels(DType::I32).or_else(|_| labels(DType::F32))?;
+    let blame_labels = |error: Error| error.context(options.labels.display());
+    let are_probabilities = labels.to_vec::<f32>().iter().all(|label| (0.0..=1.0).contains(label));
+    let head = Head::of(&keras, &input)?;
+    let Keras { imported, mut vars, .. } = keras;
+    let params = imported.params();
 
     let step = Step::new_variadic(|cx, batch| {
-        let logits = network.call(cx, &batch[..1]).swap_remove(0);
-        let loss = match &batch[1] {
-            rows if rows.shape() == logits.shape() => soft_cross_entropy(&logits, rows),
-            classes if classes.dtype() == DType::I32 => cross_entropy(&logits, classes),
-            _ => cx.fail(misuse(format_args!(
-                "{}: expected whole class numbers, or rows of the output's shape {:?}",
-                options.labels.display(),
-                logits.shape()
-            ))),
-        };
+        let [logits, output] = head.forward(cx, &imported, &batch[..1]);
+        let loss = head.loss(&logits, &batch[1], are_probabilities);
+        let loss = loss.unwrap_or_else(|error| cx.fail(blame_labels(error)));
         let gradients = cx.gradients(&loss, &params);
-        let output = if network.has_softmax(output_name) { logits.softmax(-1) } else { logits };
         [loss + cx.penalties(), output]
             .into_iter()
             .chain(gradients.iter().map(|(_, gradient)| gradient.clone()))
@@ -70,23 +68,24 @@ pub fn run(options: &Options) -> Result<()> {
     });
     let outcome = step.eager(options.eager).run(&mut vars, &[input, labels])?;
 
+    let floats = |tensor: &Tensor| on_host(&tensor.cast(DType::F32));
     let mut tensors =
-        vec![("loss".to_string(), outcome[0].clone()), ("output".to_string(), outcome[1].clone())];
+        vec![("loss".to_string(), floats(&outcome[0])?), ("output".into(), floats(&outcome[1])?)];
+    let positions: HashMap<_, _> = params.iter().map(Var::path).zip(0..).collect();
+    let mut repeats = HashMap::new();
     for weight in imported.weights() {
-        let mut add = |prefix: &str, tensor: &Tensor| {
-            // Nested models can repeat a name, which Keras tells apart only by position.
-            let plain = format!("{prefix}/{}", weight.name());
-            let mut keys =
-                [plain.clone()].into_iter().chain((1..).map(|repeat| format!("{plain}#{repeat}")));
-            let key =
-                keys.find(|key| tensors.iter().all(|(taken, _)| taken != key)).unwrap_or(plain);
-            tensors.push((key, tensor.clone()));
+        let (prefix, tensor) = match positions.get(weight.var().path()) {
+            Some(position) => ("grad", &outcome[2 + position]),
+            None if weight.name().contains("moving_") => ("after", vars.get(weight.var())?),
+            None => continue,
         };
-        if let Some(position) = params.iter().position(|param| param == weight.var()) {
-            add("grad", &outcome[2 + position]);
-        } else if weight.name().contains("moving_") {
-            add("after", vars.get(weight.var())?);
-        }
+        // Nested models can repeat a name, which Keras tells apart only by position.
+        let key = match *repeats.entry((prefix, weight.name())).and_modify(|n| *n += 1).or_insert(0)
+        {
+            0 => format!("{prefix}/{}", weight.name()),
+            repeat => format!("{prefix}/{}#{repeat}", weight.name()),
+        };
+        tensors.push((key, floats(tensor)?));
     }
     write_atomically(
         &options.output,
@@ -96,12 +95,9 @@ pub fn run(options: &Options) -> Result<()> {
 }
 
 fn serialize(tensors: &[(String, Tensor)]) -> Result<Vec<u8>, safetensors::SafeTensorError> {
-    let bytes = |(_, tensor): &(String, Tensor)| {
-        tensor.to_vec().into_iter().flat_map(f32::to_le_bytes).collect()
-    };
-    let data: Vec<Vec<u8>> = tensors.iter().map(bytes).collect();
     let mut views = Vec::new();
-    for ((key, tensor), data) in tensors.iter().zip(&data) {
+    for (key, tensor) in tensors {
+        let data = bytes(tensor).expect("it is on the host");
         views.push((key, TensorView::new(safetensors::Dtype::F32, tensor.shape().into(), data)?));
     }
     safetensors::serialize(views, None)

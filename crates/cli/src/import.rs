@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::num::NonZero;
 use std::path::PathBuf;
 
+use bitgrad::runtime::Limits;
 use bitgrad::{Device, Error, ErrorKind, Result};
 use bitgrad_autograd::internal::FileFormat;
 
@@ -29,8 +30,8 @@ pub struct Options {
 pub fn run(options: &Options) -> Result<()> {
     let Options { model, output, input_shapes, batch } = options;
     check_output(output, FileFormat::PackedModel, [model.as_path()])?;
-    let keras =
-        AnyModel::open(model, input_shapes.get(), Device::cpu())?.into_keras(model, "import")?;
+    let keras = AnyModel::open(model, input_shapes.get(), Device::cpu(), Limits::default())?
+        .into_keras(model, "import")?;
     let exported = keras.export(batch.map(NonZero::get)).map_err(|error| match error.kind() {
         ErrorKind::Unsupported if batch.is_none() && keras.export(Some(1)).is_ok() => {
             let place = error.layer().map_or(String::new(), |layer| format!(", in `{layer}`"));

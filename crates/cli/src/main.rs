@@ -2,12 +2,15 @@
 
 #![forbid(unsafe_code)]
 
+mod batch;
 mod bench;
 mod engine;
 mod files;
 mod grad;
 mod import;
 mod inputs;
+mod limits;
+mod loss;
 mod model;
 mod options;
 mod run;
@@ -52,6 +55,6 @@ fn main() -> ExitCode {
     if cause.is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
     }
-    eprintln!("error: {}", Origin::forget_line(error));
+    eprintln!("error: {}", options::as_flags(&Origin::forget_line(error), &limits::SETTINGS));
     ExitCode::FAILURE
 }

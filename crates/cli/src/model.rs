@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use bitgrad::keras::{Import, Imported};
-use bitgrad::runtime::Model;
+use bitgrad::runtime::{Limits, Model};
 use bitgrad::{
     Device, Error, ErrorKind, Exported, Network, Result, TensorSpec, Vars, export_network,
 };
@@ -20,12 +20,18 @@ pub enum AnyModel {
 pub struct Keras {
     pub imported: Imported,
     pub vars: Vars,
+    limits: Limits,
 }
 
 impl AnyModel {
-    pub fn open(path: &Path, input_shapes: &[Box<[usize]>], device: Device) -> Result<Self> {
+    pub fn open(
+        path: &Path,
+        input_shapes: &[Box<[usize]>],
+        device: Device,
+        limits: Limits,
+    ) -> Result<Self> {
         if !is_keras(path)? {
-            let model = Model::load(path)?;
+            let model = Model::load_within(path, limits)?;
             if !input_shapes.is_empty() {
                 return Err(misuse("a packed model's shapes are fixed; leave out --input-shape"));
             }
@@ -36,6 +42,7 @@ impl AnyModel {
         Ok(Self::Keras(Box::new(Keras {
             imported: import.read(&mut vars).map_err(with_flags)?,
             vars,
+            limits,
         })))
     }
 
@@ -83,11 +90,12 @@ impl Keras {
 
     /// Packs it for any batch size if it can be, and otherwise for this one.
     pub fn pack(&self, batch: usize) -> Result<Model> {
-        match self.export(None) {
+        let exported = match self.export(None) {
             Err(error) if error.kind() == ErrorKind::Unsupported => self.export(Some(batch)),
             other => other,
-        }?
-        .to_model()
+        };
+        let bytes = exported?.to_bytes();
+        Model::from_bytes_within(&bytes, self.limits)
     }
 }
 

@@ -63,10 +63,13 @@ pub fn misuse(message: impl Display) -> Error {
 pub fn with_flags(error: Error) -> Error {
     let settings =
         ["decimal_comma", "decimal_point", "header", "headerless", "input_shape", "separator"];
-    let as_flag = |message: String, setting: &str| {
-        message.replace(&format!("`{setting}`"), &format!("--{}", setting.replace('_', "-")))
-    };
     // There is no flag for this one: predictions would no longer line up with the rows.
-    let message = error.to_string().replace(" (`drop_incomplete`)", "");
-    Error::new(error.kind(), settings.into_iter().fold(message, as_flag))
+    Error::new(error.kind(), as_flags(&error, &settings).replace(" (`drop_incomplete`)", ""))
+}
+
+/// The message, with each of these settings spelled as its flag.
+pub fn as_flags(error: &Error, settings: &[&str]) -> String {
+    settings.iter().fold(error.to_string(), |message, setting| {
+        message.replace(&format!("`{setting}`"), &format!("--{}", setting.replace('_', "-")))
+    })
 }

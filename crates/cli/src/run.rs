@@ -9,14 +9,13 @@ use bitgrad::runtime::{Model, Port};
 use bitgrad::{DType, Device, Error, ErrorKind, Result, Tensor};
 use bitgrad_autograd::internal::FileFormat;
 
+use crate::batch::{KERAS_BATCH, within_budget};
 use crate::engine::Engine;
 use crate::files::check_output;
 use crate::inputs::{Format, Source, Stream};
+use crate::limits::LimitFlags;
 use crate::model::{AnyModel, Keras};
 use crate::options::{Hardware, InputShapes, misuse};
-
-/// As in Keras's `predict`, which matters for a model that mixes the samples of a batch.
-const BATCH: usize = 32;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -35,7 +34,7 @@ pub struct Options {
     /// Starts the CSV with a header, and each image's row with its path.
     #[arg(long, conflicts_with = "output")]
     names: bool,
-    /// How many samples run at once. The default is 32.
+    /// How many samples run at once. The default is as many as fit in 256 MiB, from 1 to 32.
     #[arg(long, value_name = "N")]
     batch: Option<NonZero<usize>>,
     #[command(flatten)]
@@ -44,6 +43,8 @@ pub struct Options {
     hardware: Hardware,
     #[command(flatten)]
     format: Format,
+    #[command(flatten)]
+    limits: LimitFlags,
 }
 
 pub fn run(options: &Options) -> Result<()> {
@@ -54,7 +55,7 @@ pub fn run(options: &Options) -> Result<()> {
         let inputs = sources.iter().flat_map(Source::files).chain([&options.model]);
         check_output(output, FileFormat::Npy, inputs.map(PathBuf::as_path))?;
     }
-    let batch = options.batch.map_or(BATCH, NonZero::get);
+    let batch = options.batch.map_or(KERAS_BATCH, NonZero::get);
     let (model, keras) = open(options, &sources, device, batch)?;
     if sources.len() != model.inputs().len() {
         let message = format!(
@@ -66,7 +67,7 @@ pub fn run(options: &Options) -> Result<()> {
     }
     let kept = kept_outputs(options, &model)?;
     // A packed model refuses a --batch that is not its own.
-    let batch = options.batch.map(NonZero::get).or(model.fixed_batch_size()).unwrap_or(BATCH);
+    let batch = options.batch.map_or_else(|| within_budget(&model), |batch| Ok(batch.get()))?;
     let streams = sources
         .iter()
         .zip(model.inputs())
@@ -76,9 +77,7 @@ pub fn run(options: &Options) -> Result<()> {
     let results = zip(streams.collect::<Result<_>>()?).map(|inputs| {
         let inputs = inputs?;
         let rows = inputs[0].dim(0);
-        if let Some(keras) =
-            keras.as_ref().filter(|_| model.fixed_batch_size().is_some_and(|fixed| fixed != rows))
-        {
+        if let Some(keras) = keras.as_ref().filter(|_| rows != batch) {
             engine = Engine::new(keras.pack(rows)?, device);
         }
         let outputs = engine.predict(&inputs)?;
@@ -99,32 +98,36 @@ pub fn run(options: &Options) -> Result<()> {
     }
 }
 
-/// A Keras model that leaves sizes open takes them from its `.npy` inputs.
+/// A Keras model that leaves sizes open takes them from its `.npy` inputs. It comes back too if it
+/// packs for one batch size alone, since the last batch may be smaller.
 fn open(
     options: &Options,
     sources: &[Source],
     device: Device,
     batch: usize,
 ) -> Result<(Model, Option<Box<Keras>>)> {
-    let mut model = AnyModel::open(&options.model, options.input_shapes.get(), device)?;
+    let read = |shapes: &[_]| AnyModel::open(&options.model, shapes, device, options.limits.get());
+    let mut model = read(options.input_shapes.get())?;
     if matches!(&model, AnyModel::Keras(keras) if keras.open_input().is_some()) {
         let mut shapes = options.input_shapes.get().to_vec();
         for source in sources.iter().skip(shapes.len()) {
             let Source::Npy(path) = source else { break };
             shapes.push(Npy::open(path)?.shape().get(1..).unwrap_or_default().into());
         }
-        model = AnyModel::open(&options.model, &shapes, device)?;
+        drop(model);
+        model = read(&shapes)?;
     }
     Ok(match model {
         AnyModel::Packed(model) => (model, None),
         AnyModel::Keras(keras) => {
             let model = keras.pack(batch)?;
-            if model.fixed_batch_size().is_some() {
+            let keras = model.fixed_batch_size().map(|_| keras);
+            if keras.is_some() {
                 eprintln!(
                     "note: this model's results depend on the batch, of up to {batch} samples; see --batch"
                 );
             }
-            (model, Some(keras))
+            (model, keras)
         }
     })
 }
@@ -174,38 +177,42 @@ fn print_csv(
     row_names: Option<&[PathBuf]>,
 ) -> Result<()> {
     let mut out = csv::Writer::from_writer(io::stdout().lock());
-    let mut write = |cells: Vec<String>| {
-        out.write_record(cells).map_err(|error| match error.into_kind() {
-            csv::ErrorKind::Io(error) => Error::from(error),
-            other => Error::new(ErrorKind::Io, format!("{other:?}")),
-        })
-    };
     if let Some(paths) = row_names {
         let columns = ports.iter().flat_map(|port| {
             (0..port.size()).map(|index| as_text(&format!("{}_{index}", port.name())))
         });
-        write(paths.first().map(|_| "file".into()).into_iter().chain(columns).collect())?;
+        write_row(&mut out, paths.first().map(|_| "file".into()).into_iter().chain(columns))?;
     }
     let mut paths = row_names.unwrap_or(&[]).iter().map(|path| as_text(&path.to_string_lossy()));
     for outputs in results {
         let outputs = outputs?;
-        let cells: Vec<Vec<String>> = outputs.iter().map(cells).collect();
-        for row in 0..outputs[0].dim(0) {
-            let values = cells
-                .iter()
-                .zip(ports)
-                .flat_map(|(cells, port)| cells[row * port.size()..][..port.size()].to_vec());
-            write(paths.next().into_iter().chain(values).collect())?;
+        let mut cells: Vec<_> = outputs.iter().map(cells).collect();
+        for _ in 0..outputs[0].dim(0) {
+            let values =
+                cells.iter_mut().zip(ports).flat_map(|(cells, port)| cells.take(port.size()));
+            write_row(&mut out, paths.next().into_iter().chain(values))?;
         }
     }
     Ok(out.flush()?)
 }
 
-/// The shortest text that reads back as the same number.
-fn cells(tensor: &Tensor) -> Vec<String> {
+fn write_row(
+    out: &mut csv::Writer<impl io::Write>,
+    cells: impl Iterator<Item = String>,
+) -> Result<()> {
+    out.write_record(cells).map_err(|error| match error.into_kind() {
+        csv::ErrorKind::Io(error) => Error::from(error),
+        other => Error::new(ErrorKind::Io, format!("{other:?}")),
+    })
+}
+
+/// The shortest text that reads back as the same number. All at once would take 14 times the memory.
+fn cells(tensor: &Tensor) -> Box<dyn Iterator<Item = String>> {
     match tensor.dtype() {
-        DType::F32 => tensor.to_vec::<f32>().iter().map(|value| format!("{value:?}")).collect(),
-        _ => tensor.to_vec::<i32>().iter().map(i32::to_string).collect(),
+        DType::F32 => {
+            Box::new(tensor.to_vec::<f32>().into_iter().map(|value| format!("{value:?}")))
+        }
+        _ => Box::new(tensor.to_vec::<i32>().into_iter().map(|value| value.to_string())),
     }
 }
 

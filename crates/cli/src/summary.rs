@@ -7,6 +7,7 @@ use bitgrad::runtime::{Model, Port};
 use bitgrad::{Device, LayerSummary, Result, Summary};
 use serde_json::{Value, json};
 
+use crate::limits::LimitFlags;
 use crate::model::AnyModel;
 use crate::options::InputShapes;
 
@@ -19,10 +20,13 @@ pub struct Options {
     /// Prints JSON instead of a table.
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    limits: LimitFlags,
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let model = match AnyModel::open(&options.model, options.input_shapes.get(), Device::cpu())? {
+    let (shapes, limits) = (options.input_shapes.get(), options.limits.get());
+    let model = match AnyModel::open(&options.model, shapes, Device::cpu(), limits)? {
         AnyModel::Packed(model) => model,
         AnyModel::Keras(keras) => keras.pack(1)?,
     };

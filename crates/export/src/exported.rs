@@ -1,12 +1,13 @@
 use std::collections::HashSet;
 use std::fmt;
+use std::io::{self, Write};
 use std::panic::Location;
 use std::path::Path;
 
 use bitgrad_autograd::{DType, Device, Error, ErrorKind, Result, TensorSpec, Vars, internal};
 use bitgrad_layers::{Layer, Network};
-use bitgrad_runtime::Model;
-use bitgrad_runtime::internal::{Description, write};
+use bitgrad_runtime::internal::{Description, bytes_to_run, write};
+use bitgrad_runtime::{Limits, Model};
 
 use crate::capture::{Capture, fixed_batch};
 use crate::describe::describe;
@@ -98,10 +99,22 @@ impl Exported {
 
     /// Writes the file. If that fails, a file that was there stays whole.
     ///
+    /// A model that is past the default [`Limits`] is saved, with a warning on standard error that
+    /// names the limit to raise when loading it.
+    ///
     /// # Errors
-    /// If the operating system refuses.
+    /// If the operating system refuses, or a file at `path` is read-only or is not a `.bnn` model.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        internal::write_atomically(path, internal::FileFormat::PackedModel, &self.to_bytes())
+        let (path, bytes) = (path.as_ref(), self.to_bytes());
+        internal::write_atomically(path, internal::FileFormat::PackedModel, &bytes)?;
+        let loaded = Model::from_bytes(&bytes).and_then(|model| bytes_to_run(&model));
+        if let Some(error) = loaded.err().filter(|error| error.kind() == ErrorKind::Format) {
+            let path = path.display();
+            // The file is saved, so a closed stream is no reason to fail.
+            let _ =
+                writeln!(io::stderr(), "warning: {path} loads only with a higher limit: {error}");
+        }
+        Ok(())
     }
 
     /// The bytes of the file.
@@ -109,12 +122,13 @@ impl Exported {
         write(&self.description, &self.data)
     }
 
-    /// The model as the runtime would load it from the file.
+    /// The model as the runtime would load it from the file, but with no [`Limits`].
     ///
     /// # Errors
     /// If there is not enough memory.
     pub fn to_model(&self) -> Result<Model> {
-        Model::from_bytes(&self.to_bytes())
+        let limits = Limits::default().max_file_bytes(u64::MAX).max_ops(usize::MAX);
+        Model::from_bytes_within(&self.to_bytes(), limits.max_memory(u64::MAX).max_work(u64::MAX))
     }
 
     /// Its layers, sizes, work and kernels.

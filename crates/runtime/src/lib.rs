@@ -55,6 +55,14 @@ pub mod internal {
         crate::compiled::checked_graph(model, batch).map_err(crate::error::blame_the_file)
     }
 
+    /// What the smallest runner and its caller hold, if that is within the model's limits.
+    pub fn bytes_to_run(model: &Model) -> Result<u64, Error> {
+        let batch = model.fixed_batch_size().unwrap_or(1);
+        let compiled = crate::compiled::Compiled::new(model, batch, bitgrad_cpu::Cpu::best());
+        let executable = compiled.map_err(crate::error::blame_the_file)?.executable;
+        Ok(crate::cost::of_running(&executable, model.inputs().len()))
+    }
+
     /// The bytes of one of the model's constants.
     pub fn constant(model: &Model, position: usize) -> &[u8] {
         model.constant(position)

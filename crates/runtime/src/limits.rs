@@ -21,19 +21,19 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { file_bytes: 2 << 30, ops: 10_000, memory: 2 << 30, work: 1_000_000_000_000 }
+        Self { file_bytes: 16 << 30, ops: 1_000_000, memory: 64 << 30, work: 1_000_000_000_000_000 }
     }
 }
 
 impl Limits {
-    /// The size of the file. The default is 2 GiB.
+    /// The size of the file. The default is 16 GiB.
     #[must_use]
     pub fn max_file_bytes(self, file_bytes: u64) -> Self {
         Self { file_bytes, ..self }
     }
 
-    /// The number of ops, and likewise of constants, layers and all else that a file lists. Making
-    /// a runner takes time in proportion to its square at worst. The default is 10,000.
+    /// The number of ops, and likewise of constants, layers and all else that a file lists. This
+    /// bounds the time of making a runner. The default is a million.
     #[must_use]
     pub fn max_ops(self, ops: usize) -> Self {
         Self { ops, ..self }
@@ -41,14 +41,14 @@ impl Limits {
 
     /// The bytes that loading takes beside the file, and that a runner takes for each sample of its
     /// batch, inputs included. A batch size that the file fixes counts as one sample. What kernels
-    /// keep is estimated. The default is 2 GiB.
+    /// keep is estimated. The default is 64 GiB.
     #[must_use]
     pub fn max_memory(self, memory: u64) -> Self {
         Self { memory, ..self }
     }
 
     /// The multiply-accumulates, and the elements read and written, for each sample. This bounds
-    /// the time of a run. The default is 10¹².
+    /// the time of a run. The default is 10¹⁵.
     #[must_use]
     pub fn max_work(self, work: u64) -> Self {
         Self { work, ..self }

@@ -9,6 +9,7 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result {
+    shell::run(shell::cargo().args(["build", "--release", "--package", "bitgrad-cli"]))?;
     let mut cargo = shell::cargo();
     cargo.args(["run", "--release", "--package", "bitgrad-benches", "--bin", "bench-growth", "--"]);
     shell::run(cargo.args(&options.names))

@@ -4,6 +4,7 @@
 
 #![forbid(unsafe_code)]
 
+mod command;
 mod row;
 mod steps;
 mod training;
@@ -19,6 +20,7 @@ const TOPICS: &[&[Row]] = &[
     // One on each line, in the table's order.
     steps::ROWS,
     training::ROWS,
+    command::ROWS,
 ];
 
 /// Prints the cost of each job at one size and at ten times that size.

@@ -51,3 +51,37 @@ fn one_hot_labels_give_the_loss_of_their_classes() {
         .assert_fails("grad model.h5 input.npy input.npy -o out", &["input.npy", "class numbers"]);
     folder.assert_fails("grad model.h5 labels.npy input.npy -o out", &["[None, 21]"]);
 }
+
+/// A `QuantDense` from 9 inputs to 2 sigmoids. `output.npy` is Larq's.
+const SIGMOID_HEAD: &str = "tests/fixtures/sigmoid_head";
+
+#[test]
+fn a_sigmoid_gets_binary_cross_entropy() {
+    let folder = Folder::with_files(SIGMOID_HEAD);
+    let [x, p] = ["input.npy", "output.npy"].map(|name| folder.npy(name).to_vec::<f32>());
+    let soft = [0.25, 1.0, 0.0, 0.0, 1.0, 1.0, 0.5, 0.0];
+    folder.write_npy("soft.npy", Tensor::from(soft).reshape([4, 2]));
+    let classes = [1.0, 0.0, 0.0, 1.0, 0.0, 1.0, 1.0, 0.0];
+    for (labels, y) in [("labels.npy", classes), ("soft.npy", soft)] {
+        folder.run(&format!("grad model.h5 input.npy {labels} -o out"));
+        let each = p.iter().zip(y).map(|(p, y)| -y * p.ln() - (1.0 - y) * (1.0 - p).ln());
+        let term = |row: usize, at: usize| {
+            x[row * 9 + at / 2].signum() * (p[row * 2 + at % 2] - y[row * 2 + at % 2]) / 8.0
+        };
+        let gradient: Vec<f32> = (0..18).map(|at| (0..4).map(|row| term(row, at)).sum()).collect();
+        let out = folder.read("out");
+        assert_agrees(&floats(&out, "output"), &p, "output");
+        assert_agrees(&floats(&out, "loss"), &[each.sum::<f32>() / 8.0], "loss");
+        assert_agrees(&floats(&out, "grad/quant_dense/kernel:0"), &gradient, "gradient");
+    }
+    folder.write_npy("labels.npy", Tensor::from([0, 1, 2, 0]));
+    folder.assert_fails("grad model.h5 input.npy labels.npy -o out", &["2"]);
+}
+
+#[test]
+fn rows_that_are_no_probabilities_are_refused() {
+    for folder in [Folder::with_case("dense"), Folder::with_files(SIGMOID_HEAD)] {
+        folder.write_npy("rows.npy", folder.npy("output.npy").full_like(-1));
+        folder.assert_fails("grad model.h5 input.npy rows.npy -o out", &["rows.npy", "0 to 1"]);
+    }
+}

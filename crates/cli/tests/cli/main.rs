@@ -2,6 +2,7 @@
 
 mod cuda;
 mod grad;
+mod limits;
 #[cfg(unix)]
 mod outputs;
 mod packing;

@@ -108,3 +108,29 @@ fn several_inputs_and_outputs() {
     folder.write("a.csv", "1\n");
     folder.assert_fails("run two.bnn a.csv b.npy", &["different numbers"]);
 }
+
+#[test]
+fn an_integer_that_csv_would_round_is_refused() {
+    let folder = Folder::new();
+    let ids = Network::new([TensorSpec::batch_of(DType::I32, [])], ["y"], |_, [x]| [x + 1]);
+    folder.write_model("ids.bnn", &ids);
+    folder.write("x.csv", "id\n16777215\n");
+    assert_eq!(folder.run("run ids.bnn x.csv"), "16777216\n");
+    folder.write("x.csv", "id\n16777217\n");
+    folder.assert_fails("run ids.bnn x.csv", &["x.csv", "exactly"]);
+}
+
+/// The rows of the batches before a bad one are printed, which shows the size of a batch.
+#[test]
+fn large_samples_run_in_smaller_batches() {
+    for (values, printed) in [(1, 0), (40 << 20, 1)] {
+        let folder = Folder::new();
+        let network = Network::new([TensorSpec::batch_of(DType::F32, [1])], ["y"], |_, [x]| {
+            [x.pad(1, 0, values, 0.0).slice(1, ..1)]
+        });
+        folder.write_model("wide.bnn", &network);
+        folder.write("x.csv", "x\n1\noops\n");
+        let output = folder.output("run wide.bnn x.csv");
+        assert_eq!(output.stdout, b"1.0\n".repeat(printed), "{output:?}");
+    }
+}

@@ -16,10 +16,12 @@ impl Folder {
 
     /// With the files of one of Larq's recorded cases.
     pub fn with_case(name: &str) -> Self {
-        let folder = Self::new();
-        let case = Path::new(env!("CARGO_MANIFEST_DIR"))
-            .join("../../tests/fixtures/larq/cases")
-            .join(name);
+        Self::with_files(&format!("../../tests/fixtures/larq/cases/{name}"))
+    }
+
+    /// With the files of a folder, whose path starts at this crate.
+    pub fn with_files(path: &str) -> Self {
+        let (folder, case) = (Self::new(), Path::new(env!("CARGO_MANIFEST_DIR")).join(path));
         for file in std::fs::read_dir(case).unwrap().map(Result::unwrap) {
             std::fs::copy(file.path(), folder.0.path().join(file.file_name())).unwrap();
         }

@@ -9,6 +9,7 @@ mod container;
 mod ops;
 mod wire;
 
+use alloc::collections::BinaryHeap;
 use alloc::string::String;
 use alloc::vec::Vec;
 
@@ -129,12 +130,11 @@ impl Description {
 
 fn check_distinct(what: &str, names: Vec<&str>) -> Result<(), Error> {
     // A general sort would add kilobytes to every program.
-    let mut seen = Vec::new();
-    for name in names {
-        let Err(position) = seen.binary_search(&name) else {
+    let mut names = BinaryHeap::from(names);
+    while let Some(name) = names.pop() {
+        if names.peek() == Some(&name) {
             return Err(damaged(format_args!("two {what} are named {name:?}")));
-        };
-        seen.insert(position, name);
+        }
     }
     Ok(())
 }

@@ -173,14 +173,14 @@ fn a_small_file_cannot_ask_for_much_memory() {
     };
     assert_refused(edited(&[1], fixes_a_huge_batch), "`max_memory`");
     let keeps_many_values = |m: &mut Draft| {
-        let picks: Vec<_> = (0..8).map(|_| m.op(BROADCAST, &[BATCH, 1 << 27], &[0])).collect();
+        let picks: Vec<_> = (0..8).map(|_| m.op(BROADCAST, &[BATCH, 1 << 32], &[0])).collect();
         let sums: Vec<_> =
             picks.repeat(2).into_iter().map(|pick| m.op(SLICE, &[1, 0, 1, 1], &[pick])).collect();
         sums.into_iter().reduce(|a, b| m.op(BINARY, &[0], &[a, b])).unwrap()
     };
     assert_refused(edited(&[1], keeps_many_values), "`max_memory`");
     let tables_of_pools =
-        |m: &mut Draft| (0..100).fold(0, |x, _| m.op(POOL, &[0, 1, 2001, 1, 1, 1000, 1000], &[x]));
+        |m: &mut Draft| (0..400).fold(0, |x, _| m.op(POOL, &[0, 1, 2001, 1, 1, 1000, 1000], &[x]));
     assert_refused(edited(&[4000, 1], tables_of_pools), "`max_memory`");
     let repacks_one_constant_often = |m: &mut Draft| {
         let weights = m.constant(DType::Bit, &[1024, 1024], &vec![0; 1 << 17]);
@@ -193,22 +193,21 @@ fn a_small_file_cannot_ask_for_much_memory() {
 
 #[test]
 fn a_small_file_cannot_ask_for_much_time() {
-    let wide = 1 << 21;
+    let wide = 1 << 25;
     let convolves_a_broadcast = |m: &mut Draft| {
         let one = m.floats(&[], &[1.0]);
         let weights = m.op(BROADCAST, &[wide, 1, 1], &[one]);
         m.op(CONV, &[1, 0, 1, wide, 1, 1, wide, wide], &[0, weights])
     };
     assert_refused(edited(&[1, 1], convolves_a_broadcast), "`max_work`");
-    assert_refused(edited(&[1 << 42, 0], |m| m.op(UNARY, &[0], &[0])), "`max_work`");
-    assert_refused(
-        edited(&[1], |m| (0..10_001).fold(0, |x, _| m.op(UNARY, &[0], &[x]))),
-        "`max_ops`",
-    );
+    let walks_empty_values = |m: &mut Draft| (0..200).fold(0, |x, _| m.op(UNARY, &[0], &[x]));
+    assert_refused(edited(&[1 << 42, 0], walks_empty_values), "`max_work`");
+    let long_list = edited(&[1], |m| m.op(UNARY, &vec![0; 1_000_001], &[0]));
+    assert_says(capped(2 * SMALL, move || prepare(&long_list, Limits::default())), "`max_ops`");
 }
 
 #[test]
-fn the_graphs_that_suit_the_passes_least_run_at_the_limit_on_a_small_stack() {
+fn the_graphs_that_suit_the_passes_least_run_on_a_small_stack() {
     const OPS: usize = 10_000;
     let chain = |tag, attributes: &[usize]| {
         edited(&[1], |m| (0..OPS).fold(0, |x, _| m.op(tag, attributes, &[x])))
@@ -238,6 +237,14 @@ fn the_graphs_that_suit_the_passes_least_run_at_the_limit_on_a_small_stack() {
         let run = move || Model::from_bytes(&file)?.runner(1)?.run(&[1f32]).map(<[f32]>::to_vec);
         assert_eq!(capped(32 * SMALL, run).unwrap(), [wanted as f32]);
     }
+}
+
+#[test]
+fn a_great_many_names_are_told_apart() {
+    let mut draft = Draft::new(&[4]);
+    let keys = (0..100_000).rev().map(|key| (format!("{key:06}"), String::new()));
+    draft.description.metadata = keys.collect();
+    assert_eq!(Model::from_bytes(&draft.file()).unwrap().metadata().count(), 100_000);
 }
 
 #[test]

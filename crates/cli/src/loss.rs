@@ -1,0 +1,81 @@
+//! The loss that suits a Keras classifier's last activation.
+
+use bitgrad::keras::Imported;
+use bitgrad::losses::{binary_cross_entropy, cross_entropy, soft_cross_entropy};
+use bitgrad::{Cx, DType, Result, Step, Tensor};
+use bitgrad_autograd::internal::squashed_by;
+
+use crate::model::Keras;
+use crate::options::misuse;
+
+/// Keras keeps a probability this far from 0 and 1 where it cannot reach the logit.
+const EPSILON: f32 = 1e-7;
+
+/// What a model of one output ends in.
+#[derive(Clone, Copy)]
+pub enum Head {
+    Logits,
+    Softmax,
+    Sigmoid,
+}
+
+impl Head {
+    pub fn of(keras: &Keras, input: &Tensor) -> Result<Self> {
+        let network = keras.network();
+        if network.has_softmax(&network.outputs()[0]) {
+            return Ok(Self::Softmax);
+        }
+        // The result needs none of the model's ops, so they are only traced.
+        let mut probe = Step::eval_variadic(|cx, inputs| {
+            vec![Tensor::from(i32::from(is_sigmoid(&network.call(cx, inputs)[0])))]
+        });
+        let sigmoid = probe.run(&keras.vars, std::slice::from_ref(input))?[0].item::<i32>() == 1;
+        Ok(if sigmoid { Self::Sigmoid } else { Self::Logits })
+    }
+
+    /// The logits, and the output as Keras gives it.
+    pub fn forward(self, cx: &Cx, imported: &Imported, inputs: &[Tensor]) -> [Tensor; 2] {
+        let last = imported.without_sigmoid().call(cx, inputs).swap_remove(0);
+        match self {
+            Self::Logits => [last.clone(), last],
+            Self::Softmax => [last.clone(), last.softmax(-1)],
+            // Something such as a `Flatten` follows it.
+            Self::Sigmoid if is_sigmoid(&last) => {
+                let kept = last.clamp(EPSILON, 1.0 - EPSILON);
+                [kept.log() - (1.0 - &kept).log(), last]
+            }
+            Self::Sigmoid => [last.clone(), last.sigmoid()],
+        }
+    }
+
+    /// `labels` are class numbers, or probabilities for each logit. `are_probabilities` says whether
+    /// all lie from 0 to 1, which a step cannot read off its batch.
+    pub fn loss(self, logits: &Tensor, labels: &Tensor, are_probabilities: bool) -> Result<Tensor> {
+        let shape = logits.shape();
+        let (&units, rows) = shape.split_last().unwrap_or((&1, &[]));
+        let one_a_row = labels.shape() == rows || labels.shape() == [rows, &[1]].concat();
+        let are_classes = labels.dtype() == DType::I32;
+        let one_a_logit = labels.shape() == shape || one_a_row && units == 1;
+        Ok(match self {
+            _ if one_a_logit && !are_probabilities => {
+                return Err(misuse("a label for each output must be from 0 to 1"));
+            }
+            Self::Sigmoid if one_a_logit => binary_cross_entropy(logits, &labels.reshape(shape)),
+            Self::Sigmoid if one_a_row && are_classes => {
+                binary_cross_entropy(logits, &labels.reshape(rows).one_hot(units))
+            }
+            Self::Logits | Self::Softmax if one_a_logit => soft_cross_entropy(logits, labels),
+            Self::Logits | Self::Softmax if are_classes => cross_entropy(logits, labels),
+            _ => {
+                return Err(misuse(format_args!(
+                    "expected whole class numbers of the shape {rows:?}, or rows of the output's \
+                     shape {shape:?}"
+                )));
+            }
+        })
+    }
+}
+
+fn is_sigmoid(tensor: &Tensor) -> bool {
+    squashed_by(tensor) == Some("sigmoid")
+}
