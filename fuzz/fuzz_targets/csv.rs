@@ -1,6 +1,6 @@
 #![no_main]
 
-use bitgrad_train::data::Csv;
+use bitgrad_data::Csv;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let csv = Csv::new(bitgrad_fuzz::file("input", bytes));

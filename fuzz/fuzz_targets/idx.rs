@@ -1,6 +1,6 @@
 #![no_main]
 
-use bitgrad_train::data::Idx;
+use bitgrad_data::Idx;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let _ = Idx::new(bitgrad_fuzz::file("input", bytes)).read();

@@ -1,6 +1,6 @@
 #![no_main]
 
-use bitgrad_train::data::{Dataset, Npy};
+use bitgrad_data::{Dataset, Npy};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if let Ok(npy) = Npy::open(bitgrad_fuzz::file("input", bytes)) {

@@ -47,7 +47,37 @@ pub use bitgrad_autograd::{
 pub use bitgrad_export::{Exported, LayerSummary, Summary, export, export_network};
 pub use bitgrad_layers::{Layer, Network, layers, losses, metrics, quantizers};
 pub use bitgrad_train::{Checkpoint, History, Predictor, Trainer, evaluate, predict};
-pub use bitgrad_train::{callbacks, data, optimizers, parity, schedules};
+pub use bitgrad_train::{callbacks, optimizers, parity, schedules};
+
+/// Datasets, batches, augmentation and readers.
+///
+/// A [`Data`](data::Data) is a cheap handle on samples that are fetched by index. Their order and augmentation
+/// are pure functions of the seed, the epoch and the index, the same on every platform and in
+/// every release, so a run can resume at any batch.
+///
+/// ```
+/// # use bitgrad::prelude::*;
+/// let data = Data::from_tensors([Tensor::ones([10, 3]), Tensor::arange(10)])?;
+/// let batches = data.shuffled(0).batches(4);
+/// for epoch in 0..2 {
+///     for batch in batches.epoch(epoch) {
+///         let batch = batch?;
+///         assert!(batch[0].shape() == [4, 3] || batch[0].shape() == [2, 3]);
+///     }
+/// }
+/// # Ok::<(), bitgrad::Error>(())
+/// ```
+pub mod data {
+    pub use bitgrad_data::{Batches, Data, Dataset, Epoch, cifar10, cifar100};
+    #[cfg(feature = "csv")]
+    pub use bitgrad_data::{Csv, CsvRows, Table};
+    #[cfg(feature = "idx")]
+    pub use bitgrad_data::{Idx, mnist};
+    #[cfg(feature = "images")]
+    pub use bitgrad_data::{ImageFolder, Images};
+    #[cfg(feature = "npy")]
+    pub use bitgrad_data::{Npy, write_npy};
+}
 
 /// Imports Keras 2 and Larq models from `.h5` and `.keras` files, without Python.
 ///

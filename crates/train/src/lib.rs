@@ -1,4 +1,4 @@
-//! Optimizers, `fit`, data, checkpoints and parity checks.
+//! Optimizers, `fit`, checkpoints and parity checks.
 //!
 //! This crate is internal to bitgrad and has no stable API. Depend on `bitgrad`.
 
@@ -6,7 +6,6 @@
 
 pub mod callbacks;
 mod checkpoint;
-pub mod data;
 mod fit;
 mod history;
 pub mod optimizers;

@@ -6,10 +6,10 @@ use bitgrad_autograd::internal::called_from;
 use bitgrad_autograd::{
     Cx, DType, Error, ErrorKind, Eval, Precision, Result, Step, Tensor, TensorSpec, Vars,
 };
+use bitgrad_data::internal::sent_to;
+use bitgrad_data::{Batches, Data};
 use bitgrad_layers::internal::final_softmax;
 use bitgrad_layers::{Layer, Network};
-
-use crate::data::{Batches, Data};
 
 /// A layer's output for each row of `x`, in eval mode. A classifier gives logits, unless it
 /// [ends in a softmax](Layer::ends_in_softmax), as most imported models do.
@@ -133,7 +133,7 @@ impl<'a> Predictor<'a> {
         if batches.is_empty() {
             return Err(Error::new(ErrorKind::Usage, "there is not one sample to predict"));
         }
-        self.run_all(vars, batches.sent_to(vars.device()).epoch(0))
+        self.run_all(vars, sent_to(batches, vars.device()).epoch(0))
     }
 
     #[track_caller]

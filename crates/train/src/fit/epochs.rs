@@ -2,18 +2,19 @@
 
 use bitgrad_autograd::internal::{agreed, is_first_rank, set_epochs_begun};
 use bitgrad_autograd::{Error, ErrorKind, Eval, Metrics, Result, Step, Vars};
+use bitgrad_data::Batches;
+use bitgrad_data::internal::class_names;
 
 use super::bar::Bar;
 use super::held_out;
 use super::job::Job;
 use crate::callbacks::{Callback, Run};
-use crate::data::Batches;
 
 /// The means of what an eval step gives to [`Cx::metric`](bitgrad_autograd::Cx::metric), weighted
 /// by batch size. With [distributed](Vars::distributed) variables all ranks call it, and share the work.
 ///
 /// ```
-/// # use {bitgrad_autograd::*, bitgrad_train::{data::Data, evaluate}};
+/// # use {bitgrad_autograd::*, bitgrad_data::Data, bitgrad_train::evaluate};
 /// let mut step = Step::eval(|cx, [x]| {
 ///     cx.metric("mean", x);
 ///     []
@@ -76,7 +77,7 @@ impl Epochs<'_, '_> {
         require_batches(self.batches, "train")?;
         if let Some((_, validation)) = self.validation {
             require_batches(validation, "validate")?;
-            held_out::check_classes(self.batches.class_names(), validation, "validation")?;
+            held_out::check_classes(class_names(self.batches), validation, "validation")?;
             held_out::check_not_augmented(validation)?;
         }
         self.run.history.check_resumes_on(self.batches)?;

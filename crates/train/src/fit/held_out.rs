@@ -1,12 +1,12 @@
 //! What would make the metrics of held-out data wrong.
 
 use bitgrad_autograd::{Error, ErrorKind, Result};
-
-use crate::data::Batches;
+use bitgrad_data::Batches;
+use bitgrad_data::internal::{class_names, is_split_after_augmenting};
 
 /// Fails unless each label of `batches` stands for the class that it did in training.
 pub fn check_classes(trained: Option<&[String]>, batches: &Batches, purpose: &str) -> Result<()> {
-    let (Some(trained), Some(classes)) = (trained, batches.class_names()) else { return Ok(()) };
+    let (Some(trained), Some(classes)) = (trained, class_names(batches)) else { return Ok(()) };
     let differs = |&(label, class): &(usize, &String)| trained.get(label) != Some(class);
     let Some((label, class)) = classes.iter().enumerate().find(differs) else { return Ok(()) };
     let in_training = trained.get(label).map_or("unused".into(), |class| format!("`{class}`"));
@@ -18,7 +18,7 @@ pub fn check_classes(trained: Option<&[String]>, batches: &Batches, purpose: &st
 }
 
 pub fn check_not_augmented(validation: &Batches) -> Result<()> {
-    if !validation.is_split_after_augmenting() {
+    if !is_split_after_augmenting(validation) {
         return Ok(());
     }
     let message = "the validation samples are augmented, because they were split off afterwards; \

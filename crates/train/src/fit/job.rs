@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use bitgrad_autograd::internal::{self, Group};
 use bitgrad_autograd::{Error, ErrorKind, Metrics, Result, Vars};
+use bitgrad_data::Batches;
+use bitgrad_data::internal::{outline, sent_to, shard};
 
 use crate::checkpoint::SavedMetrics;
-use crate::data::Batches;
 
 pub struct Job(Option<Arc<Group>>);
 
@@ -20,7 +21,7 @@ impl Job {
         position: &[usize],
     ) -> Result<Self> {
         let Some(group) = internal::group(vars) else { return Ok(Self(None)) };
-        let all = group.meet(doing, [hash(batches.outline()), hash(position)])?;
+        let all = group.meet(doing, [hash(outline(batches)), hash(position)])?;
         let faults = [
             "has other batches than rank 0; give every rank the whole dataset, with the same seed and batch size",
             "has another history or number of epochs than rank 0; load the same checkpoint on every rank",
@@ -43,8 +44,8 @@ impl Job {
 
     /// This rank's part of each batch, on its device.
     pub fn own(&self, batches: &Batches, vars: &Vars) -> Batches {
-        let batches = batches.sent_to(vars.device());
-        self.0.iter().fold(batches, |batches, group| batches.part(group.rank(), group.count()))
+        let batches = sent_to(batches, vars.device());
+        self.0.iter().fold(batches, |batches, group| shard(batches, group.rank(), group.count()))
     }
 
     /// Rank 0's number, as every rank takes its variables.

@@ -13,11 +13,12 @@ use std::sync::Arc;
 use bitgrad_autograd::{
     Cx, Error, ErrorKind, Eval, LossScale, Metrics, Precision, Result, Step, Tensor, Var, Vars,
 };
+use bitgrad_data::Batches;
+use bitgrad_data::internal::class_names;
 use bitgrad_layers::{Layer, Network};
 
 use crate::History;
 use crate::callbacks::{Callback, Run};
-use crate::data::Batches;
 use crate::optimizers::Optimizer;
 use epochs::Epochs;
 pub use epochs::evaluate;
@@ -29,7 +30,7 @@ use objective::{Measure, Objective};
 ///
 /// ```
 /// # use {bitgrad_autograd::*, bitgrad_layers::Layer};
-/// # use bitgrad_train::{Trainer, data::Data, optimizers::Sgd};
+/// # use {bitgrad_data::Data, bitgrad_train::{Trainer, optimizers::Sgd}};
 /// struct Scale(Var);
 ///
 /// impl Layer for Scale {
@@ -194,7 +195,7 @@ impl<'a> Trainer<'a> {
         history: &mut History,
     ) -> Result<()> {
         let train = self.train_step()?;
-        self.class_names = batches.class_names().map(Vec::from);
+        self.class_names = class_names(batches).map(Vec::from);
         let validation = match &self.validation {
             Some(batches) => Some((self.test_step()?, batches)),
             None => None,

@@ -8,8 +8,8 @@ use std::collections::HashSet;
 
 use bitgrad_autograd::internal::{epochs_begun, metric_sums, metrics_from_sums};
 use bitgrad_autograd::{Error, ErrorKind, Metrics, Outcome, Result, Vars};
-
-use crate::data::Batches;
+use bitgrad_data::Batches;
+use bitgrad_data::internal::outline;
 
 /// The metric that is the share of steps that overflowed.
 const SKIPPED: &str = "skipped";
@@ -150,6 +150,6 @@ impl History {
 /// Checkpoints hold this, so it may never change. It covers the epochs of `earlier` runs, so that a
 /// reader which does not know of them refuses to resume.
 fn order_of(batches: &Batches, earlier: usize) -> u32 {
-    let numbers = batches.outline().into_iter().chain((earlier > 0).then_some(earlier));
+    let numbers = outline(batches).into_iter().chain((earlier > 0).then_some(earlier));
     crc32fast::hash(&numbers.flat_map(|number| (number as u64).to_le_bytes()).collect::<Vec<_>>())
 }

@@ -1,0 +1,30 @@
+//! What `fit` builds on. The facade exports none of it.
+
+use bitgrad_autograd::Device;
+
+use crate::Batches;
+
+/// [`Batches::shard`], for one of so many ranks.
+pub fn shard(batches: Batches, rank: usize, ranks: usize) -> Batches {
+    batches.part(rank, ranks)
+}
+
+/// For a GPU, another thread makes each batch and sends it while the step before runs.
+pub fn sent_to(batches: &Batches, device: Device) -> Batches {
+    batches.sent_to(device)
+}
+
+/// Enough of the sizes and the order to tell that two ranks, or two runs, cut the same batches.
+pub fn outline(batches: &Batches) -> Vec<usize> {
+    batches.outline()
+}
+
+/// See [`Dataset::class_names`](crate::Dataset::class_names).
+pub fn class_names(batches: &Batches) -> Option<&[String]> {
+    batches.data.class_names()
+}
+
+/// Whether the samples are a part of data that was augmented as a whole.
+pub fn is_split_after_augmenting(batches: &Batches) -> bool {
+    batches.data.is_split_after_augmenting()
+}

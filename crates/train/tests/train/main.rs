@@ -1,3 +1,0 @@
-//! The training crate's tests, one module per topic.
-
-mod data;
