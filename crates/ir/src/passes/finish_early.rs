@@ -20,17 +20,19 @@ pub(super) fn finish_early(graph: &mut Graph) {
         anchors.push(if can_move[position] { latest } else { Some(position) });
     }
     // They move only as far as their readers do.
-    let mut places: Vec<(usize, usize)> = (0..anchors.len()).map(|at| (at, at)).collect();
+    let mut places: Vec<usize> = (0..anchors.len()).collect();
+    // The nodes that run at each place, latest first.
+    let mut runs = vec![Vec::new(); anchors.len()];
     for (position, node) in graph.nodes.iter().enumerate().rev() {
-        let anchor = anchors[position].unwrap_or(places[position].0);
-        places[position].0 = anchor;
+        let place = anchors[position].unwrap_or(places[position]);
+        runs[place].push(position);
         for source in sources(node).into_iter().filter(|&source| anchors[source].is_none()) {
-            places[source].0 = places[source].0.min(anchor);
+            places[source] = places[source].min(place);
         }
     }
-    let mut nodes: Vec<_> = places.into_iter().zip(graph.nodes.drain(..)).collect();
-    nodes.sort_by_key(|&(place, _)| place);
-    graph.nodes = nodes.into_iter().map(|(_, node)| node).collect();
+    let mut nodes: Vec<Option<Node>> = graph.nodes.drain(..).map(Some).collect();
+    let order = runs.iter().flat_map(|run| run.iter().rev());
+    graph.nodes.extend(order.filter_map(|&position| nodes[position].take()));
 }
 
 fn can_move(graph: &Graph) -> Vec<bool> {

@@ -4,81 +4,93 @@
 //! that it reads from or shares a full-size operand with. No waiting group depends on another, so
 //! joining cannot make a cycle.
 
+use alloc::vec;
 use alloc::vec::Vec;
 
-use crate::{Graph, MAX_OPERANDS, MAX_REGISTERS, Node, Op, Output, Program, Shape, Type, Value};
+use crate::{Graph, MAX_OPERANDS, MAX_REGISTERS, Node, Op, Output, Program, Shape, Value};
 
 pub(super) fn fuse_maps(graph: &mut Graph) {
-    let uses = graph.use_counts();
+    let (uses, group_of) = (graph.use_counts(), vec![usize::MAX; graph.value_count()]);
     let nodes = core::mem::take(&mut graph.nodes);
-    let mut fuser = Fuser { types: &graph.types, uses, waiting: Vec::new(), done: Vec::new() };
+    let mut fuser = Fuser { graph, uses, group_of, groups: Vec::new(), oldest: 0 };
     for node in nodes {
         match node.op {
             Op::Map { shape, ref program }
-                if !program.uses_f64(&graph.types_of(&node.operands)) =>
+                if !program.uses_f64(&fuser.graph.types_of(&node.operands)) =>
             {
-                fuser.add_map(shape, node)
+                fuser.add_map(shape, node);
+                continue;
             }
             // Waiting across a product would keep operands alive for longer than an eager run.
-            _ if node.op.is_product() => {
-                fuser.emit(|_| true);
-                fuser.done.push(node);
-            }
-            _ => {
-                fuser.emit(|group| {
-                    node.operands.iter().any(|&value| group.defines(value).is_some())
-                });
-                fuser.done.push(node);
-            }
+            _ if node.op.is_product() => fuser.emit_all(),
+            _ => fuser.emit(&fuser.groups_of(&node, &|group, value| group.output(value).is_some())),
         }
+        fuser.graph.nodes.push(node);
     }
-    fuser.emit(|_| true);
-    graph.nodes = fuser.done;
+    fuser.emit_all();
 }
 
 struct Fuser<'a> {
-    types: &'a [Type],
+    graph: &'a mut Graph,
     uses: Vec<usize>,
-    waiting: Vec<Group>,
-    done: Vec<Node>,
+    /// For each value, the last group that wrote it or read it at full size. No other that is still
+    /// waiting does either, or the two would have joined.
+    group_of: Vec<usize>,
+    /// In the order in which they were formed; `None` once emitted or joined into a later one.
+    groups: Vec<Option<Group>>,
+    /// No group before this one is waiting.
+    oldest: usize,
 }
 
 impl Fuser<'_> {
     fn add_map(&mut self, shape: Shape, node: Node) {
-        self.emit(|group| {
-            node.operands
-                .iter()
-                .filter_map(|&value| group.defines(value))
-                .any(|output| group.shape != shape || matches!(output, Output::ColumnSum(_)))
-        });
-        let types = self.types;
-        let is_related = |group: &Group| {
-            let shares = |value: &Value| {
-                types[value.index()].shape == shape && group.ports.operands.contains(value)
-            };
-            group.shape == shape
-                && node
-                    .operands
-                    .iter()
-                    .any(|value| group.defines(*value).is_some() || shares(value))
-        };
-        let related = self.waiting.iter().filter(|group| is_related(group));
-        let mut ports = Ports::joining(related.map(|group| &group.ports), &node, &self.uses);
-        let mut members = Vec::new();
-        if ports.fit() {
-            let related = self.waiting.extract_if(.., |group| is_related(group));
-            members.extend(related.flat_map(|group| group.members));
-        } else {
-            self.emit(is_related);
+        self.emit(&self.groups_of(&node, &|group, value| {
+            let is_sum = |output| matches!(output, Output::ColumnSum(_));
+            group.output(value).is_some_and(|output| group.shape != shape || is_sum(output))
+        }));
+        let related = self.groups_of(&node, &|group, _| group.shape == shape);
+        let groups = related.iter().flat_map(|&group| &self.groups[group]);
+        let mut ports = Ports::joining(groups.map(|group| &group.ports), &node, &self.uses);
+        if !ports.fit() {
+            self.emit(&related);
             ports = Ports::joining([], &node, &self.uses);
         }
+        let mut joined = related.iter().filter_map(|&group| self.groups[group].take());
+        let mut members = joined.next().map_or(Vec::new(), |group| group.members);
+        joined.for_each(|mut group| members.append(&mut group.members));
         members.push(node);
-        self.waiting.push(Group { shape, members, ports });
+
+        let shared = ports.operands.iter().filter(|&&it| self.graph.type_of(it).shape == shape);
+        for value in shared.chain(ports.results.iter().map(|(result, _)| result)) {
+            self.group_of[value.index()] = self.groups.len();
+        }
+        self.groups.push(Some(Group { shape, members, ports }));
     }
 
-    fn emit(&mut self, due: impl Fn(&Group) -> bool) {
-        let groups = self.waiting.extract_if(.., |group| due(group));
-        self.done.extend(groups.map(Group::fused));
+    /// The waiting groups of the node's operands that pass a test, oldest first.
+    fn groups_of(&self, node: &Node, passes: &dyn Fn(&Group, Value) -> bool) -> Vec<usize> {
+        let mut found = Vec::new();
+        for &value in &node.operands {
+            let position = self.group_of[value.index()];
+            if let Some(Some(group)) = self.groups.get(position)
+                && passes(group, value)
+                && let Err(place) = found.binary_search(&position)
+            {
+                found.insert(place, position);
+            }
+        }
+        found
+    }
+
+    fn emit(&mut self, groups: &[usize]) {
+        for &group in groups {
+            self.graph.nodes.extend(self.groups[group].take().map(Group::fused));
+        }
+    }
+
+    fn emit_all(&mut self) {
+        (self.oldest..self.groups.len()).for_each(|group| self.emit(&[group]));
+        self.oldest = self.groups.len();
     }
 }
 
@@ -131,8 +143,11 @@ impl Ports {
 }
 
 impl Group {
-    fn defines(&self, value: Value) -> Option<Output> {
-        self.members.iter().find_map(|member| {
+    /// How it gives the value, if it does.
+    fn output(&self, value: Value) -> Option<Output> {
+        #[cfg(test)]
+        tests::SEARCHES.set(tests::SEARCHES.get() + 1);
+        self.members.iter().rev().find_map(|member| {
             let position = member.results.iter().position(|&result| result == value)?;
             Some(program_of(member).outputs[position])
         })
@@ -171,4 +186,34 @@ impl Group {
 fn program_of(node: &Node) -> &Program {
     let Op::Map { program, .. } = &node.op else { unreachable!("groups hold only maps") };
     program
+}
+
+#[cfg(test)]
+mod tests {
+    extern crate std;
+
+    use core::cell::Cell;
+
+    use super::*;
+    use crate::{DType, Type};
+
+    std::thread_local! {
+        /// How many groups have been searched for a value.
+        pub static SEARCHES: Cell<usize> = const { Cell::new(0) };
+    }
+
+    #[test]
+    fn a_map_looks_at_no_group_but_those_of_its_operands() {
+        let (mut graph, ty) = (Graph::default(), Type::new(DType::F32, &[8]).unwrap());
+        let mut values: Vec<Value> = (0..500).map(|_| graph.input(ty)).collect();
+        for _ in 0..2 {
+            for value in &mut values {
+                let copy = Op::Map { shape: ty.shape, program: Program::copy() };
+                *value = graph.push(copy, &[*value], 0).unwrap()[0];
+            }
+        }
+        values.iter().for_each(|&value| graph.output(value));
+        fuse_maps(&mut graph);
+        assert_eq!((graph.nodes.len(), SEARCHES.get()), (500, 500));
+    }
 }

@@ -1,10 +1,13 @@
 //! Where each value of a graph lives while the graph runs.
 
+mod arena;
+
 use alloc::vec;
 use alloc::vec::Vec;
 use core::cmp::Reverse;
 
 use crate::{Graph, Node, Op, Output, Program, TypeError, Value};
+use arena::{Lifetime, Sharing, pack};
 
 /// Arena offsets are multiples of this: a cache line, and the widest vector.
 pub const ALIGNMENT: usize = 64;
@@ -32,20 +35,6 @@ pub struct Plan {
     graph: Graph,
     places: Vec<Place>,
     arena_bytes: usize,
-}
-
-/// An arena value: its size, and the first and last node that need it or its heirs.
-struct Lifetime {
-    value: Value,
-    bytes: usize,
-    first: usize,
-    last: usize,
-}
-
-impl Lifetime {
-    fn meets(&self, other: &Self) -> bool {
-        self.first <= other.last && other.first <= self.last
-    }
 }
 
 impl Plan {
@@ -115,11 +104,14 @@ impl Plan {
             }
         }
         lifetimes.sort_by_key(|lifetime| Reverse(lifetime.bytes));
-        let by_size = |a: &Lifetime, b: &Lifetime| a.bytes != b.bytes || a.meets(b);
-        let arena_bytes = pack(&lifetimes, by_size, allowance, &mut places)
-            .or_else(|| pack(&lifetimes, Lifetime::meets, MAX_ARENA_BYTES, &mut places))
-            .unwrap_or(usize::MAX);
+        let nodes = graph.nodes.len();
+        let (offsets, arena_bytes) = pack(&lifetimes, nodes, Sharing::EqualSizes, allowance)
+            .or_else(|| pack(&lifetimes, nodes, Sharing::Any, MAX_ARENA_BYTES))
+            .unwrap_or((Vec::new(), usize::MAX));
         require!(Shape: arena_bytes <= MAX_ARENA_BYTES, "the graph needs more memory than can be addressed");
+        for (lifetime, offset) in lifetimes.iter().zip(offsets) {
+            places[lifetime.value.index()] = Some(Place::Arena(offset));
+        }
         for (heir, first_holder) in inheritances {
             places[heir.index()] = places[first_holder.index()];
         }
@@ -192,32 +184,4 @@ fn give_outputs_their_own_buffers(graph: &mut Graph) {
             graph.outputs[position] = copy;
         }
     }
-}
-
-/// In order, each value takes the lowest gap among those that it must avoid. Returns the total,
-/// unless that passes the limit.
-fn pack(
-    lifetimes: &[Lifetime],
-    must_avoid: fn(&Lifetime, &Lifetime) -> bool,
-    limit: usize,
-    places: &mut [Option<Place>],
-) -> Option<usize> {
-    let mut by_offset: Vec<(usize, &Lifetime)> = Vec::with_capacity(lifetimes.len());
-    let mut total = 0;
-    for new in lifetimes {
-        let mut offset = 0;
-        for &(start, old) in by_offset.iter().filter(|(_, old)| must_avoid(new, old)) {
-            if offset + new.bytes <= start {
-                break;
-            }
-            offset = offset.max(start + old.bytes);
-        }
-        total = total.max(offset + new.bytes);
-        if total > limit {
-            return None;
-        }
-        places[new.value.index()] = Some(Place::Arena(offset));
-        by_offset.insert(by_offset.partition_point(|&(start, _)| start <= offset), (offset, new));
-    }
-    Some(total)
 }
