@@ -1,5 +1,6 @@
 //! Differentiation of plain functions.
 
+use crate::accumulate::Share;
 use crate::apply::fail;
 use crate::session::{Execution, Session};
 use crate::tape::Pullback;
@@ -60,7 +61,7 @@ pub fn grad_of_many(
     for input in inputs {
         let fresh = session.watch(input);
         if let (Some(slot), Some(outer)) = (fresh.slot, input.live_slot()) {
-            let backward = Box::new(|dy: &Tensor, _: &[Tensor]| vec![dy.clone()]);
+            let backward = Box::new(|dy: &Tensor, _: &[Tensor]| vec![dy.clone().into()]);
             session.add_pullback(
                 slot,
                 Pullback {
@@ -144,7 +145,9 @@ pub fn custom_vjp<const N: usize, const S: usize>(
     };
     let result = session.watch(&result);
     let backward = Box::new(move |dy: &Tensor, saved: &[Tensor]| {
-        backward(dy, saved.try_into().expect("the tape returns what was saved")).to_vec()
+        backward(dy, saved.try_into().expect("the tape returns what was saved"))
+            .map(Share::Dense)
+            .into()
     });
     let slot = result.slot.expect("it was just watched");
     session.add_pullback(

@@ -4,6 +4,7 @@
 
 #![forbid(unsafe_code)]
 
+mod accumulate;
 mod apply;
 mod audit;
 mod cx;

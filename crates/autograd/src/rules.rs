@@ -6,6 +6,7 @@ use bitgrad_ir::{
     Binary, Conv, Fill, Instruction, Op, Output, Pooling, Program, Reduction, Shape, Unary, Window,
 };
 
+use crate::accumulate::{Positions, Share, Sparse};
 use crate::apply::{apply, fail};
 use crate::session::Session;
 use crate::tape::Pullback;
@@ -57,12 +58,12 @@ fn half_precision(factors: &[&Tensor], step_dtype: Option<DType>) -> Option<DTyp
         .then_some(dtype)
 }
 
-fn saving<const N: usize>(
+fn saving<const N: usize, S: Into<Share>>(
     saved: [&Tensor; N],
-    backward: impl Fn(&Tensor, &[Tensor; N]) -> Tensor + Send + Sync + 'static,
+    backward: impl Fn(&Tensor, &[Tensor; N]) -> S + Send + Sync + 'static,
 ) -> Option<Pullback> {
     let backward = move |dy: &Tensor, saved: &[Tensor]| {
-        vec![backward(dy, saved.try_into().expect("the tape returns what was saved"))]
+        vec![backward(dy, saved.try_into().expect("the tape returns what was saved")).into()]
     };
     let saved = saved.into_iter().cloned().collect();
     Some(Pullback {
@@ -89,8 +90,9 @@ fn rule(op: &Op, position: usize, operands: &[&Tensor], results: &[Tensor]) -> O
         Op::Map { shape: full, ref program } => {
             let mut pullback = map_rule(program, full, position, operands, y)?;
             let at_full_shape = pullback.backward;
-            pullback.backward =
-                Box::new(move |dy, saved| vec![at_full_shape(dy, saved)[0].sum_to(shape)]);
+            pullback.backward = Box::new(move |dy, saved| {
+                vec![at_full_shape(dy, saved)[0].to_dense().sum_to(shape).into()]
+            });
             Some(pullback)
         }
         Op::Reduce { kind: Reduction::Sum, .. } => {
@@ -105,7 +107,8 @@ fn rule(op: &Op, position: usize, operands: &[&Tensor], results: &[Tensor]) -> O
         }
         Op::Reduce { kind: Reduction::ArgMax, .. } | Op::Random { .. } => None,
         Op::Gather { axis, batch } => saving([operands[1]], move |dy, [indices]| {
-            apply(Op::ScatterAdd { axis, batch, size: shape[axis] }, &[&dy.widened(), indices])
+            let positions = Positions::Listed { indices: indices.clone(), batch };
+            Share::Sparse(Sparse { values: dy.clone(), axis, size: shape[axis], positions })
         }),
         Op::ScatterAdd { axis, batch, .. } => adjoint(Op::Gather { axis, batch }, [operands[1]]),
         Op::AllReduce(_) => adjoint(op.clone(), []),
@@ -116,7 +119,8 @@ fn rule(op: &Op, position: usize, operands: &[&Tensor], results: &[Tensor]) -> O
             adjoint(Op::Permute(inverse), [])
         }
         Op::Slice { axis, start, step, .. } => saving([], move |dy, []| {
-            apply(Op::Pad { axis, start, step, size: shape[axis] }, &[dy, &dy.scalar_like(0.0)])
+            let positions = Positions::Strided { start, step };
+            Share::Sparse(Sparse { values: dy.clone(), axis, size: shape[axis], positions })
         }),
         Op::Pad { axis, start, step, .. } if position == 0 => {
             adjoint(Op::Slice { axis, start, step, len: shape[axis] }, [])

@@ -1,10 +1,11 @@
 //! The record of differentiable ops, and the walk back along it.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use bitgrad_ir::{Origin, Type};
 
+use crate::accumulate::{Accumulator, Share};
 use crate::audit::{Flow, Mark};
 use crate::recompute::{Recipe, Recomputed};
 use crate::session::Session;
@@ -14,7 +15,7 @@ use crate::{DType, Error, ErrorKind, Tensor};
 /// A tensor's position on the tape.
 pub(crate) type Slot = usize;
 
-type Backward = dyn Fn(&Tensor, &[Tensor]) -> Vec<Tensor> + Send + Sync;
+type Backward = dyn Fn(&Tensor, &[Tensor]) -> Vec<Share> + Send + Sync;
 
 /// How the gradient of a result reaches some of its operands.
 pub(crate) struct Pullback {
@@ -57,15 +58,17 @@ impl Tape {
 
     /// The bytes of the distinct tensors that the pullbacks keep alive.
     pub fn saved_bytes(&self) -> usize {
-        let mut seen = HashSet::new();
+        let (mut seen, mut chains) = (HashSet::new(), HashSet::new());
         let saved = self
             .entries
             .iter()
             .flat_map(|entry| &entry.pullbacks)
             .flat_map(|pullback| &pullback.saved);
         saved
-            .flat_map(|tensor| {
-                tensor.recipe.as_ref().map_or_else(|| vec![tensor.clone()], Recipe::kept)
+            .flat_map(|tensor| match &tensor.recipe {
+                Some(recipe) if chains.insert(recipe.chain_key()) => recipe.kept(),
+                Some(_) => Vec::new(),
+                None => vec![tensor.clone()],
             })
             .filter(|tensor| match &tensor.content {
                 Content::Stored(storage) => seen.insert(Arc::as_ptr(storage).addr()),
@@ -90,18 +93,18 @@ impl Tape {
         reached
     }
 
-    /// For each entry up to `output`, whether a gradient could flow from it to one of `inputs`.
-    fn leads_to(&self, inputs: &[Slot], output: Slot) -> Vec<bool> {
-        let mut leads = vec![false; self.entries.len()];
-        inputs.iter().for_each(|&input| leads[input] = true);
-        for slot in 0..=output {
-            let mut targets = self.entries[slot]
-                .pullbacks
-                .iter()
-                .flat_map(|pullback| pullback.targets.iter().flatten());
-            leads[slot] = leads[slot] || targets.any(|&target| leads[target]);
+    /// The entries up to `output` from which a gradient could flow to one of `inputs`. It looks no
+    /// further back than they lie, so a `grad` costs no more for all that came before it.
+    fn leading_to(&self, inputs: &[Slot], output: Slot) -> impl Fn(Slot) -> bool + use<> {
+        let first = inputs.iter().copied().fold(output, Slot::min);
+        let mut leads = vec![false; output + 1 - first];
+        inputs.iter().filter(|&&it| it <= output).for_each(|input| leads[input - first] = true);
+        for (index, entry) in self.entries[first..=output].iter().enumerate() {
+            let mut targets =
+                entry.pullbacks.iter().flat_map(|pullback| pullback.targets.iter().flatten());
+            leads[index] = leads[index] || targets.any(|&it| it >= first && leads[it - first]);
         }
-        leads
+        move |slot| slot >= first && leads[slot - first]
     }
 }
 
@@ -122,7 +125,7 @@ impl Session {
     }
 
     pub fn add_pullback(&self, slot: Slot, mut pullback: Pullback) {
-        pullback.saved.iter_mut().for_each(Recipe::forget_values);
+        pullback.saved.iter_mut().for_each(|tensor| Recipe::forget_values(tensor, slot));
         self.state().tape.entries[slot].pullbacks.push(Arc::new(pullback));
     }
 
@@ -137,54 +140,52 @@ impl Session {
         taped: bool,
     ) -> Vec<Option<Tensor>> {
         let Some(last) = output.live_slot() else { return vec![None; inputs.len()] };
-        let leads = self.state().tape.leads_to(inputs, last);
-        let is_input: HashSet<Slot> = inputs.iter().copied().collect();
-        let mut gradients: Vec<Option<Tensor>> = vec![None; leads.len()];
-        gradients[last] = Some(seed.clone().in_session(Some(self.clone())));
+        let leads = self.state().tape.leading_to(inputs, last);
+        let mut found: HashMap<Slot, Option<Tensor>> =
+            inputs.iter().map(|&input| (input, None)).collect();
+        let mut start = Accumulator::new(seed.ty);
+        start.add(seed.clone().in_session(Some(self.clone())).into());
+        let mut gradients = BTreeMap::from([(last, start)]);
         let mut recomputed = Recomputed::default();
 
-        for slot in (0..=last).rev() {
-            let gradient = if is_input.contains(&slot) {
-                gradients[slot].clone()
-            } else {
-                gradients[slot].take()
-            };
-            let Some(gradient) = gradient else { continue };
+        while let Some((slot, gradient)) = gradients.pop_last() {
+            recomputed.release_after(slot);
             let (origin, pullbacks) = {
                 let entry = &self.state().tape.entries[slot];
                 (Origin { backward: true, ..entry.origin.clone() }, entry.pullbacks.clone())
             };
             self.within(origin, || {
+                let gradient = gradient.finish();
                 // Later operands first: a product's weight gradient is then out of the way before
                 // the chain of elementwise ops on its input gradient begins.
                 for pullback in pullbacks.iter().rev() {
-                    if pullback.targets.iter().flatten().any(|&target| leads[target]) {
-                        let saved = pullback
-                            .saved
-                            .iter()
-                            .map(|saved| recomputed.restore(self, saved))
-                            .collect();
-                        self.pull_back(slot, pullback, saved, &gradient, taped, &mut gradients);
+                    if !pullback.targets.iter().flatten().any(|&target| leads(target)) {
+                        continue;
+                    }
+                    let saved = pullback.saved.iter().map(|it| recomputed.restore(self, it));
+                    let shares = self.pull_back(slot, pullback, saved.collect(), &gradient, taped);
+                    for (target, ty, share) in shares.into_iter().filter(|it| leads(it.0)) {
+                        gradients.entry(target).or_insert_with(|| Accumulator::new(ty)).add(share);
                     }
                 }
+                found.entry(slot).and_modify(|input| *input = Some(gradient));
             });
         }
-        let reached = || inputs.iter().map(|&input| (input, gradients[input].as_ref()));
-        self.mark(|| Mark::Gradients(self.flow(last, &seed, reached())));
-        reached().map(|(_, gradient)| gradient.cloned()).collect()
+        let reached = || inputs.iter().map(|&input| (input, found[&input].clone()));
+        self.mark(|| Mark::Gradients(self.flow(last, &seed, reached().collect())));
+        reached().map(|(_, gradient)| gradient).collect()
     }
 
-    fn flow<'a>(
-        &self,
-        output: Slot,
-        seed: &Tensor,
-        inputs: impl Iterator<Item = (Slot, Option<&'a Tensor>)>,
-    ) -> Flow {
+    fn flow(&self, output: Slot, seed: &Tensor, inputs: Vec<(Slot, Option<Tensor>)>) -> Flow {
         let tensors = &self.state().tape.audited;
-        let inputs = inputs.map(|(slot, share)| (tensors[&slot].clone(), share.map(Tensor::bare)));
-        Flow { output: tensors[&output].clone(), seed: seed.bare(), inputs: inputs.collect() }
+        let bare = |(slot, share): &(Slot, Option<Tensor>)| {
+            (tensors[slot].clone(), share.as_ref().map(Tensor::bare))
+        };
+        let inputs = inputs.iter().map(bare).collect();
+        Flow { output: tensors[&output].clone(), seed: seed.bare(), inputs }
     }
 
+    /// Each target, the type of its gradient, and its share.
     fn pull_back(
         self: &Arc<Self>,
         slot: Slot,
@@ -192,8 +193,7 @@ impl Session {
         saved: Vec<Tensor>,
         gradient: &Tensor,
         taped: bool,
-        gradients: &mut [Option<Tensor>],
-    ) {
+    ) -> Vec<(Slot, Type, Share)> {
         let keeps_history = taped && pullback.differentiable;
         let prepare =
             |tensor: &Tensor| if keeps_history { tensor.clone() } else { tensor.untaped() };
@@ -201,33 +201,31 @@ impl Session {
         let shares = (pullback.backward)(&prepare(gradient), &saved);
         self.mark(|| {
             let shares = shares.iter().zip(&pullback.targets);
-            let inputs = shares.filter_map(|(share, &target)| Some((target?, Some(share))));
-            let flow = self.flow(slot, gradient, inputs);
+            let inputs =
+                shares.filter_map(|(share, &target)| Some((target?, Some(share.to_dense()))));
+            let flow = self.flow(slot, gradient, inputs.collect());
             Mark::Rule { origin: self.origin(), custom: !pullback.differentiable, flow }
         });
-        for (share, &target) in shares.iter().zip(&pullback.targets) {
+        let mut checked = Vec::new();
+        for (mut share, &target) in shares.into_iter().zip(&pullback.targets) {
             let Some(target) = target else { continue };
             let ty = self.state().tape.entries[target].ty;
-            let mut share = prepare(share).in_session(Some(self.clone()));
-            if share.ty.shape != ty.shape || !share.dtype().is_float() {
-                let message = format!("the gradient {} does not fit its tensor, {ty}", share.ty);
-                return self.fail(Error::new(ErrorKind::Shape, message));
+            // Only these can come from a user's rule.
+            if let Share::Dense(share) = &mut share {
+                *share = prepare(share).in_session(Some(self.clone()));
+                if share.ty.shape != ty.shape || !share.dtype().is_float() {
+                    let message =
+                        format!("the gradient {} does not fit its tensor, {ty}", share.ty);
+                    self.fail(Error::new(ErrorKind::Shape, message));
+                    break;
+                }
+                if taped && !keeps_history {
+                    *share = self.without_second_derivative(share, pullback, gradient);
+                }
             }
-            // The gradient of bits is whichever float type reaches them first.
-            let earlier = gradients[target].take();
-            if ty.dtype != DType::Bit {
-                share = share.cast(ty.dtype);
-            } else if let Some(earlier) = &earlier {
-                share = share.cast(earlier.dtype());
-            }
-            if taped && !keeps_history {
-                share = self.without_second_derivative(&share, pullback, gradient);
-            }
-            gradients[target] = Some(match earlier {
-                Some(earlier) => earlier + share,
-                None => share,
-            });
+            checked.push((target, ty, share));
         }
+        checked
     }
 
     /// Makes differentiating `share` an error, where it would otherwise silently give zero.

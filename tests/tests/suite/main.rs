@@ -19,6 +19,7 @@ mod hidden_nan;
 mod interrupted_saves;
 mod keras;
 mod known_faults;
+mod linear_costs;
 mod manual;
 mod optimizer_traces;
 mod optimizers;

@@ -1,0 +1,146 @@
+//! Adds up the shares of one gradient.
+//!
+//! The gradient of a slice or a gather is zero nearly everywhere. Expanding each would make a loop
+//! over `x.at(1, t)` cost the whole of `x` at every step. So such shares stay sparse until they
+//! have as many elements as `x`, and then one `ScatterAdd` expands them all.
+
+use std::collections::BTreeMap;
+
+use bitgrad_ir::{Op, Type};
+
+use crate::apply::apply;
+use crate::{DType, Tensor};
+
+/// So many sparse shares, or one that fills a part this large, are quicker to expand one by one.
+const FEW: usize = 4;
+
+/// What one use of a tensor adds to its gradient.
+pub(crate) enum Share {
+    Dense(Tensor),
+    Sparse(Sparse),
+}
+
+/// Values at some of the `size` positions along an axis, and zeros elsewhere.
+pub(crate) struct Sparse {
+    pub values: Tensor,
+    pub axis: usize,
+    pub size: usize,
+    pub positions: Positions,
+}
+
+pub(crate) enum Positions {
+    /// As in `Op::Slice`.
+    Strided { start: usize, step: usize },
+    /// As in `Op::Gather`.
+    Listed { indices: Tensor, batch: usize },
+}
+
+impl From<Tensor> for Share {
+    fn from(tensor: Tensor) -> Self {
+        Self::Dense(tensor)
+    }
+}
+
+impl Share {
+    pub fn to_dense(&self) -> Tensor {
+        let &Sparse { ref values, axis, size, ref positions } = match self {
+            Self::Dense(tensor) => return tensor.clone(),
+            Self::Sparse(sparse) => sparse,
+        };
+        match *positions {
+            Positions::Strided { start, step } => {
+                apply(Op::Pad { axis, start, step, size }, &[values, &values.scalar_like(0.0)])
+            }
+            Positions::Listed { ref indices, batch } => {
+                apply(Op::ScatterAdd { axis, batch, size }, &[&values.widened(), indices])
+            }
+        }
+    }
+}
+
+impl Sparse {
+    /// How many leading axes have positions of their own, and the positions as one list behind them.
+    fn flat_indices(&self) -> (usize, Tensor) {
+        match self.positions {
+            Positions::Strided { start, step } => {
+                let len = self.values.shape()[self.axis];
+                let indices: Vec<i32> = (0..len).map(|at| (start + at * step) as i32).collect();
+                (0, Tensor::new(&indices, [len]).expect("the lengths agree"))
+            }
+            Positions::Listed { ref indices, batch } => {
+                let (shared, own) = indices.shape().split_at(batch);
+                (batch, indices.reshape([shared, &[own.iter().product()]].concat()))
+            }
+        }
+    }
+}
+
+/// The gradient of one tensor, so far.
+pub(crate) struct Accumulator {
+    /// The gradient's. That of bits is whichever float type reaches them first.
+    ty: Type,
+    total: Option<Tensor>,
+    sparse_shares: usize,
+    waiting: Vec<Sparse>,
+    waiting_elements: usize,
+}
+
+impl Accumulator {
+    pub fn new(ty: Type) -> Self {
+        Self { ty, total: None, sparse_shares: 0, waiting: Vec::new(), waiting_elements: 0 }
+    }
+
+    pub fn add(&mut self, share: Share) {
+        self.sparse_shares += usize::from(matches!(share, Share::Sparse(_)));
+        let elements = self.ty.shape.elements();
+        match share {
+            Share::Sparse(sparse)
+                if self.sparse_shares > FEW
+                    && FEW * sparse.values.size() < elements
+                    && i32::try_from(sparse.size).is_ok() =>
+            {
+                self.waiting_elements += sparse.values.size();
+                self.waiting.push(sparse);
+                if self.waiting_elements >= elements {
+                    self.expand_waiting();
+                }
+            }
+            _ => self.add_dense(&share.to_dense()),
+        }
+    }
+
+    pub fn finish(mut self) -> Tensor {
+        self.expand_waiting();
+        self.total.expect("an accumulator is made for a share")
+    }
+
+    fn add_dense(&mut self, share: &Tensor) {
+        if self.ty.dtype == DType::Bit {
+            self.ty.dtype = share.dtype();
+        }
+        let share = share.cast(self.ty.dtype);
+        self.total = Some(match self.total.take() {
+            Some(earlier) => earlier + share,
+            None => share,
+        });
+    }
+
+    fn expand_waiting(&mut self) {
+        let shape = self.ty.shape;
+        let mut alike: BTreeMap<(usize, usize), [Vec<Tensor>; 2]> = BTreeMap::new();
+        for sparse in std::mem::take(&mut self.waiting) {
+            let (axis, (batch, list)) = (sparse.axis, sparse.flat_indices());
+            let [values, indices] = alike.entry((axis, batch)).or_default();
+            let flat = [&shape[..axis], &list.shape()[batch..], &shape[axis + 1..]].concat();
+            values.push(sparse.values.reshape(flat));
+            indices.push(list);
+        }
+        for ((axis, batch), [values, indices]) in alike {
+            let positions = Positions::Listed { indices: Tensor::concat(&indices, batch), batch };
+            let values = Tensor::concat(&values, axis);
+            let joined = Sparse { values, axis, size: shape[axis], positions };
+            self.add_dense(&Share::Sparse(joined).to_dense());
+        }
+        self.waiting_elements = 0;
+    }
+}
