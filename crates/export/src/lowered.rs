@@ -1,11 +1,15 @@
 //! One program for every batch size, read off the traces at two of them.
+//!
+//! Equal constants, and equal ops on them, become one value. So the weights of a layer that is called
+//! many times are quantized once, and stored once.
 
 use std::collections::HashMap;
+use std::hash::{Hash, Hasher};
 
 use bitgrad_autograd::internal::{self, Origin, Source};
 use bitgrad_autograd::{Error, ErrorKind, Result, Tensor, Var, Vars};
 use bitgrad_cpu::Buffer;
-use bitgrad_ir::{Node, Op, Program, Shape, Type, Value};
+use bitgrad_ir::{Graph, Node, Op, Program, Shape, Type, Value, passes};
 use bitgrad_runtime::internal::{Size, encode};
 
 use crate::capture::Capture;
@@ -63,10 +67,12 @@ impl Lowered {
             outputs: Vec::new(),
             batches: captures.map(|capture| capture.batch),
         };
-        let mut builder = Builder { captures, vars, lowered, ids: HashMap::new() };
+        let mut builder = Builder::new(captures, vars, lowered);
         let is_input = |source: &&Source| matches!(source, Source::Batch(_));
         for position in 0..captures[0].trace.sources.iter().take_while(is_input).count() {
-            builder.define(graphs.map(|graph| graph.inputs()[position]), None, true)?;
+            let pair = graphs.map(|graph| graph.inputs()[position]);
+            let id = builder.leaf(builder.types(pair), None)?;
+            builder.ids.insert(pair, id);
         }
         for (first, second) in std::iter::zip(graphs[0].nodes(), graphs[1].nodes()) {
             let origin = &captures[0].trace.origins[first.tag as usize];
@@ -76,7 +82,7 @@ impl Lowered {
             let id = builder.id([first, second], 0)?;
             builder.lowered.outputs.push(id);
         }
-        Ok(builder.lowered)
+        builder.finish()
     }
 
     pub fn has_free_batch(&self) -> bool {
@@ -93,34 +99,61 @@ impl Lowered {
         let sizes: Option<Vec<_>> = first.iter().zip(second).map(size).collect();
         sizes.filter(|_| first.len() == second.len()).ok_or_else(differs)
     }
-
-    fn push(
-        &mut self,
-        types: [Type; 2],
-        data: Option<Tensor>,
-        depends_on_input: bool,
-    ) -> Result<Id> {
-        let shape = self.sizes([&types[0].shape, &types[1].shape])?;
-        self.values.push(Known {
-            ty: types[0],
-            shape,
-            data,
-            depends_on_input,
-            samples: Samples::LEADING,
-            var: None,
-        });
-        Ok(self.values.len() - 1)
-    }
 }
 
 struct Builder<'a> {
     captures: [&'a Capture; 2],
     vars: &'a Vars,
     lowered: Lowered,
+    /// For each trace, the position of each of its inputs.
+    positions: [HashMap<Value, usize>; 2],
     ids: HashMap<[Value; 2], Id>,
+    literals: HashMap<Literal, Id>,
+    /// The results of each op on constants, by its tag, attributes and operands.
+    subexpressions: HashMap<(usize, Vec<Size>, Vec<Id>), Vec<Id>>,
+    /// The steps at the first batch size, each tagged with its position. An [`Id`] is a value's index.
+    graph: Graph,
+    names: Vec<Value>,
+    /// One for each input of `graph`.
+    constants: Vec<Option<Tensor>>,
 }
 
-impl Builder<'_> {
+impl<'a> Builder<'a> {
+    fn new(captures: [&'a Capture; 2], vars: &'a Vars, lowered: Lowered) -> Self {
+        let positions =
+            captures.map(|capture| capture.trace.graph.inputs().iter().copied().zip(0..).collect());
+        let (ids, literals, subexpressions, graph, names, constants) = Default::default();
+        Self {
+            captures,
+            vars,
+            lowered,
+            positions,
+            ids,
+            literals,
+            subexpressions,
+            graph,
+            names,
+            constants,
+        }
+    }
+
+    /// Gives each value its elements, if they follow neither the inputs nor the batch size.
+    fn finish(self) -> Result<Lowered> {
+        let Self { mut lowered, mut graph, mut constants, captures, vars, .. } = self;
+        passes::fold_constants(&mut graph, &mut constants, |_, node, operands| {
+            let step = &lowered.steps[node.tag as usize];
+            let is_fixed = step.attributes.iter().all(|size| matches!(size, Size::Fixed(_)));
+            let operands: Vec<Tensor> = operands.iter().copied().cloned().collect();
+            let results = is_fixed.then(|| internal::run_op(vars.device(), &node.op, &operands));
+            let origin = &captures[0].trace.origins[step.origin];
+            results.transpose().map_err(|error| refusal(error, &node.op, origin))
+        })?;
+        for (value, data) in graph.inputs().iter().zip(constants) {
+            lowered.values[value.index()].data = data;
+        }
+        Ok(lowered)
+    }
+
     fn add(&mut self, [first, second]: [&Node; 2]) -> Result<()> {
         let unsupported = || Error::new(ErrorKind::Unsupported, "a packed model cannot hold it");
         let (tag, attributes) = encode(&first.op).ok_or_else(unsupported)?;
@@ -133,41 +166,73 @@ impl Builder<'_> {
         let pairs = std::iter::zip(&first.operands, &second.operands);
         let operands = pairs.map(|(&a, &b)| self.id([a, b], origin)).collect::<Result<Vec<_>>>()?;
 
-        let known = || operands.iter().map(|&id| &self.lowered.values[id]);
-        let depends_on_input = known().any(|operand| operand.depends_on_input);
-        let is_fixed = attributes.iter().all(|size| matches!(size, Size::Fixed(_)));
-        let mut data =
-            match known().map(|operand| operand.data.clone()).collect::<Option<Vec<_>>>() {
-                Some(operands) if is_fixed => {
-                    internal::run_op(self.vars.device(), &first.op, &operands)?
-                }
-                _ => Vec::new(),
-            }
-            .into_iter();
-        let pairs = std::iter::zip(&first.results, &second.results);
-        let results = pairs
-            .map(|(&a, &b)| self.define([a, b], data.next(), depends_on_input))
-            .collect::<Result<_>>()?;
-        let step = Step { op: first.op.clone(), tag, attributes, operands, results, origin };
-        if depends_on_input && self.lowered.has_free_batch() {
-            let samples = rows::follow(&step, &self.lowered.values)
-                .ok_or_else(|| needs_fixed_batch("it mixes the samples of a batch"))?;
-            step.results.iter().for_each(|&result| self.lowered.values[result].samples = samples);
-        }
-        self.lowered.steps.push(step);
+        let pairs = || std::iter::zip(&first.results, &second.results).map(|(&a, &b)| [a, b]);
+        let types: Vec<_> = pairs().map(|pair| self.types(pair)).collect();
+        let op = first.op.clone();
+        let results =
+            self.step(Step { op, tag, attributes, operands, results: Vec::new(), origin }, &types)?;
+        self.ids.extend(pairs().zip(results));
         Ok(())
     }
 
-    fn define(
-        &mut self,
-        pair: [Value; 2],
-        data: Option<Tensor>,
-        depends_on_input: bool,
-    ) -> Result<Id> {
-        let types = [0, 1].map(|side| self.captures[side].trace.graph.type_of(pair[side]));
-        let id = self.lowered.push(types, data, depends_on_input)?;
-        self.ids.insert(pair, id);
+    /// Adds a step that has no results yet, and returns them. `types` are theirs in both traces.
+    fn step(&mut self, mut step: Step, types: &[[Type; 2]]) -> Result<Vec<Id>> {
+        let key = (step.tag, step.attributes.clone(), step.operands.clone());
+        if let Some(results) = self.subexpressions.get(&key) {
+            return Ok(results.clone());
+        }
+        let depends_on_input =
+            step.operands.iter().any(|&operand| self.lowered.values[operand].depends_on_input);
+        let operands: Vec<_> = step.operands.iter().map(|&operand| self.names[operand]).collect();
+        let names = self.graph.push(step.op.clone(), &operands, self.lowered.steps.len() as u32)?;
+        for (name, &types) in names.into_iter().zip(types) {
+            step.results.push(self.define(name, types, depends_on_input)?);
+        }
+        let results = step.results.clone();
+        if !depends_on_input {
+            self.subexpressions.insert(key, results.clone());
+        } else if self.lowered.has_free_batch() {
+            let samples = rows::follow(&step, &self.lowered.values)
+                .ok_or_else(|| needs_fixed_batch("it mixes the samples of a batch"))?;
+            results.iter().for_each(|&result| self.lowered.values[result].samples = samples);
+        }
+        self.lowered.steps.push(step);
+        Ok(results)
+    }
+
+    /// A constant, or else one of the model's inputs.
+    fn leaf(&mut self, types: [Type; 2], data: Option<Tensor>) -> Result<Id> {
+        let (name, is_input) = (self.graph.input(types[0]), data.is_none());
+        self.constants.push(data);
+        self.define(name, types, is_input)
+    }
+
+    fn literal(&mut self, data: Tensor) -> Result<Id> {
+        let literal = Literal(data.clone());
+        if let Some(&id) = self.literals.get(&literal) {
+            return Ok(id);
+        }
+        let id = self.leaf([internal::type_of(&data); 2], Some(data))?;
+        self.literals.insert(literal, id);
         Ok(id)
+    }
+
+    fn define(&mut self, name: Value, types: [Type; 2], depends_on_input: bool) -> Result<Id> {
+        let shape = self.lowered.sizes([&types[0].shape, &types[1].shape])?;
+        self.lowered.values.push(Known {
+            ty: types[0],
+            shape,
+            data: None,
+            depends_on_input,
+            samples: Samples::LEADING,
+            var: None,
+        });
+        self.names.push(name);
+        Ok(name.index())
+    }
+
+    fn types(&self, pair: [Value; 2]) -> [Type; 2] {
+        [0, 1].map(|side| self.captures[side].trace.graph.type_of(pair[side]))
     }
 
     /// The value that is this in the first trace and that in the second.
@@ -175,54 +240,61 @@ impl Builder<'_> {
         if let Some(&id) = self.ids.get(&pair) {
             return Ok(id);
         }
-        let position = |side: usize| {
-            self.captures[side]
-                .trace
-                .graph
-                .inputs()
-                .iter()
-                .position(|&input| input == pair[side])
-                .ok_or_else(differs)
-        };
-        let positions = [position(0)?, position(1)?];
+        let id = self.constant(pair, origin)?;
+        self.ids.insert(pair, id);
+        Ok(id)
+    }
+
+    /// The value for an input of each trace that does not come with the batch.
+    fn constant(&mut self, pair: [Value; 2], origin: usize) -> Result<Id> {
+        let position =
+            |side: usize| self.positions[side].get(&pair[side]).copied().ok_or_else(differs);
+        let (positions, types) = ([position(0)?, position(1)?], self.types(pair));
         let first = self.captures[0].data(positions[0], self.vars)?.ok_or_else(differs)?;
         let sources = [0, 1].map(|side| &self.captures[side].trace.sources[positions[side]]);
         if let [Source::Var(var), Source::Var(other)] = sources
             && var == other
         {
-            let id = self.define(pair, Some(first), false)?;
+            let id = self.leaf(types, Some(first))?;
             self.lowered.values[id].var = Some(var.clone());
             return Ok(id);
         }
         let second = self.captures[1].data(positions[1], self.vars)?.ok_or_else(differs)?;
-        let same = internal::type_of(&first) == internal::type_of(&second)
-            && internal::bytes(&first) == internal::bytes(&second);
         match (only_element(&first)?, only_element(&second)?) {
             // Zeros or ones, perhaps for a whole batch: one value and a broadcast say the same.
-            (Some(element), Some(other))
-                if internal::bytes(&element) == internal::bytes(&other) =>
-            {
-                let (shape, scalar) =
-                    (internal::type_of(&first).shape, internal::type_of(&element));
-                let operands = vec![self.lowered.push([scalar; 2], Some(element), false)?];
-                let id = self.define(pair, same.then_some(first), false)?;
-                let op = Op::Map { shape, program: Program::copy() };
+            (Some(element), Some(other)) if content(&element) == content(&other) => {
+                let op = Op::Map { shape: types[0].shape, program: Program::copy() };
                 let (tag, _) = encode(&op).expect("a broadcast has a tag");
-                let attributes = self.lowered.values[id].shape.clone();
-                self.lowered.steps.push(Step {
-                    op,
-                    tag,
-                    attributes,
-                    operands,
-                    results: vec![id],
-                    origin,
-                });
-                Ok(id)
+                let attributes = self.lowered.sizes([&types[0].shape, &types[1].shape])?;
+                let operands = vec![self.literal(element)?];
+                let step = Step { op, tag, attributes, operands, results: Vec::new(), origin };
+                Ok(self.step(step, &[types])?[0])
             }
-            _ if same => self.define(pair, Some(first), false),
+            _ if content(&first) == content(&second) => self.literal(first),
             _ => Err(differs()),
         }
     }
+}
+
+/// A constant that is no variable. Two are equal if their types and bytes are.
+struct Literal(Tensor);
+
+impl PartialEq for Literal {
+    fn eq(&self, other: &Self) -> bool {
+        content(&self.0) == content(&other.0)
+    }
+}
+
+impl Eq for Literal {}
+
+impl Hash for Literal {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        content(&self.0).hash(state);
+    }
+}
+
+fn content(tensor: &Tensor) -> (Type, Option<&[u8]>) {
+    (internal::type_of(tensor), internal::bytes(tensor))
 }
 
 /// The one value that a tensor of several elements holds everywhere.

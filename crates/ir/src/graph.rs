@@ -28,6 +28,9 @@ pub struct Node {
     pub tag: u32,
 }
 
+/// What [`Graph::rewritten`] does with each node.
+type Rule<'a> = dyn FnMut(&mut Graph, &Node, Vec<Value>) -> Result<Vec<Value>, TypeError> + 'a;
+
 /// Pure ops in an order in which they can run. It holds no data: constants are inputs.
 ///
 /// Every node has passed its shape rule, and only this crate can change one.
@@ -64,6 +67,23 @@ impl Graph {
     /// Keeps the first `count` outputs.
     pub fn truncate_outputs(&mut self, count: usize) {
         self.outputs.truncate(count);
+    }
+
+    /// A graph with the same inputs, in which `rule` has replaced each node. The rule gets the new
+    /// graph, an old node and the new values for its operands, and returns those for its results.
+    pub fn rewritten(&self, rule: &mut Rule) -> Result<Self, TypeError> {
+        let (mut graph, mut renamed) = (Self::default(), vec![Value(0); self.value_count()]);
+        for &input in &self.inputs {
+            renamed[input.index()] = graph.input(self.type_of(input));
+        }
+        for node in &self.nodes {
+            let operands = node.operands.iter().map(|operand| renamed[operand.index()]).collect();
+            let results = rule(&mut graph, node, operands)?;
+            assert_eq!(results.len(), node.results.len(), "a rule replaces every result");
+            node.results.iter().zip(results).for_each(|(old, new)| renamed[old.index()] = new);
+        }
+        self.outputs.iter().for_each(|output| graph.output(renamed[output.index()]));
+        Ok(graph)
     }
 
     /// The inputs, in the order in which they were added. Passes keep them all.

@@ -31,6 +31,7 @@ mod programs;
 mod replaced_files;
 mod replays;
 mod saved_bytes;
+mod shared_layers;
 mod silent_mistakes;
 mod steps;
 mod tensors;

@@ -2,6 +2,7 @@
 
 mod dead_code;
 mod finish_early;
+mod fold_constants;
 mod fuse_epilogues;
 mod fuse_maps;
 mod pack_early;
@@ -9,6 +10,7 @@ mod recompute_after_sums;
 mod recompute_large;
 
 pub use dead_code::remove_dead_code;
+pub use fold_constants::fold_constants;
 
 use crate::Graph;
 

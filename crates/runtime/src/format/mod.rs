@@ -28,7 +28,7 @@ use crate::error::damaged;
 use wire::record;
 
 /// A whole number that is fixed, or a multiple of the batch size.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Size {
     /// The same at every batch size.
     Fixed(usize),
