@@ -5,6 +5,8 @@
 #![forbid(unsafe_code)]
 
 mod command;
+mod export;
+mod networks;
 mod row;
 mod steps;
 mod training;
@@ -19,6 +21,7 @@ use row::{Cost, Row};
 const TOPICS: &[&[Row]] = &[
     // One on each line, in the table's order.
     steps::ROWS,
+    export::ROWS,
     training::ROWS,
     command::ROWS,
 ];
