@@ -62,12 +62,12 @@ impl Device {
     }
 
     /// The CPU with one instruction set: `reference`, `portable`, `avx2`, `avx512`, `neon` or
-    /// `simd128`.
+    /// `simd128`. With `-vbmi` or `-vpopcntdq` behind `avx512`, it does without that extension.
     ///
     /// # Errors
     /// If this processor lacks it.
     pub fn cpu_with(instruction_set: &str) -> Result<Self> {
-        let named = Self::cpus().find(|device| device.cpu.isa().name() == instruction_set);
+        let named = Cpu::named(instruction_set).map(|cpu| Self { cpu, threads: None, gpu: None });
         named.ok_or_else(|| {
             let present: Vec<_> = Cpu::all().map(|cpu| cpu.isa().name()).collect();
             let message =

@@ -1,5 +1,15 @@
 //! Which kernels may run on this processor.
 
+macro_rules! x86_has {
+            ($($feature:tt),+) => {{
+                #[cfg(all(target_arch = "x86_64", feature = "std"))]
+                let present = $(std::arch::is_x86_feature_detected!($feature))&&+;
+                #[cfg(not(all(target_arch = "x86_64", feature = "std")))]
+                let present = cfg!(all(target_arch = "x86_64", $(target_feature = $feature),+));
+                present
+            }};
+        }
+
 /// A family of kernels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Isa {
@@ -7,9 +17,9 @@ pub enum Isa {
     Reference,
     /// Blocked and threaded Rust that assumes nothing of the processor.
     Portable,
-    /// x86-64 with AVX2, FMA, F16C, BMI2 and POPCNT.
+    /// x86-64 with AVX2, FMA, F16C, BMI1, BMI2 and POPCNT.
     Avx2,
-    /// `Avx2`, and AVX-512 F, BW, DQ, VL and VPOPCNTDQ.
+    /// `Avx2`, and AVX-512 F, BW, DQ and VL: Skylake-X and all since. See also [`Extension`].
     Avx512,
     /// AArch64.
     Neon,
@@ -36,25 +46,44 @@ impl Isa {
 
     #[inline]
     fn is_present(self) -> bool {
-        macro_rules! x86_has {
-            ($($feature:tt),+) => {{
-                #[cfg(all(target_arch = "x86_64", feature = "std"))]
-                let present = $(std::arch::is_x86_feature_detected!($feature))&&+;
-                #[cfg(not(all(target_arch = "x86_64", feature = "std")))]
-                let present = cfg!(all(target_arch = "x86_64", $(target_feature = $feature),+));
-                present
-            }};
-        }
-        let has_avx2 = || x86_has!("avx2", "fma", "f16c", "bmi2", "popcnt");
+        let has_avx2 = || x86_has!("avx2", "fma", "f16c", "bmi1", "bmi2", "popcnt");
         match self {
             Self::Reference | Self::Portable => true,
             Self::Avx2 => has_avx2(),
-            Self::Avx512 => {
-                has_avx2()
-                    && x86_has!("avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vpopcntdq")
-            }
+            Self::Avx512 => has_avx2() && x86_has!("avx512f", "avx512bw", "avx512dq", "avx512vl"),
             Self::Neon => cfg!(all(target_arch = "aarch64", target_feature = "neon")),
             Self::Simd128 => cfg!(all(target_arch = "wasm32", target_feature = "simd128")),
+        }
+    }
+}
+
+/// A part of an instruction set that only some of its processors have. A kernel that uses one asks
+/// [`Cpu::has`], and another kernel takes its place elsewhere.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Extension {
+    /// AVX-512's `vpermb`.
+    Vbmi,
+    /// AVX-512's `vpopcntd`.
+    Vpopcntdq,
+}
+
+impl Extension {
+    /// Every extension.
+    pub const ALL: [Self; 2] = [Self::Vbmi, Self::Vpopcntdq];
+
+    /// Its name in the `BITGRAD_ISA` variable.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Vbmi => "vbmi",
+            Self::Vpopcntdq => "vpopcntdq",
+        }
+    }
+
+    #[inline]
+    fn is_present_in(self, isa: Isa) -> bool {
+        match self {
+            Self::Vbmi => isa == Isa::Avx512 && x86_has!("avx512vbmi"),
+            Self::Vpopcntdq => isa == Isa::Avx512 && x86_has!("avx512vpopcntdq"),
         }
     }
 }
@@ -63,6 +92,8 @@ impl Isa {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Cpu {
     isa: Isa,
+    /// A bit for each [`Extension`] that kernels must do without.
+    withheld: u8,
     threads: usize,
     is_compact: bool,
 }
@@ -70,7 +101,7 @@ pub struct Cpu {
 impl Cpu {
     /// One thread of `isa`, if the processor has it.
     pub fn new(isa: Isa) -> Option<Self> {
-        isa.is_present().then_some(Self { isa, threads: 1, is_compact: false })
+        isa.is_present().then_some(Self { isa, withheld: 0, threads: 1, is_compact: false })
     }
 
     /// One thread of each instruction set present, slowest first.
@@ -79,14 +110,35 @@ impl Cpu {
     }
 
     /// One thread of the fastest instruction set present, or of the one that the environment
-    /// variable `BITGRAD_ISA` names, if that is present.
+    /// variable `BITGRAD_ISA` names as for [`Cpu::named`], if that is present.
     pub fn best() -> Self {
         let fastest = Self::all().last().expect("the portable kernels run anywhere");
         #[cfg(feature = "std")]
         if let Some(name) = std::env::var_os("BITGRAD_ISA") {
-            return Self::all().find(|cpu| name == cpu.isa.name()).unwrap_or(fastest);
+            return name.to_str().and_then(Self::named).unwrap_or(fastest);
         }
         fastest
+    }
+
+    /// One thread of an instruction set, less any extensions: `avx512`, or `avx512-vbmi-vpopcntdq`
+    /// for what a Skylake-X runs.
+    pub fn named(name: &str) -> Option<Self> {
+        let mut words = name.split('-');
+        let isa = words.next().and_then(|word| Isa::ALL.into_iter().find(|isa| isa.name() == word));
+        words.try_fold(Self::new(isa?)?, |cpu, word| {
+            Some(cpu.without(Extension::ALL.into_iter().find(|known| known.name() == word)?))
+        })
+    }
+
+    /// As if the processor lacked an extension.
+    pub fn without(self, extension: Extension) -> Self {
+        Self { withheld: self.withheld | 1 << extension as u8, ..self }
+    }
+
+    /// Whether kernels may use an extension.
+    #[inline]
+    pub fn has(self, extension: Extension) -> bool {
+        self.withheld >> extension as u8 & 1 == 0 && extension.is_present_in(self.isa)
     }
 
     /// Splits work among up to this many threads of the rayon pool that is current when a kernel

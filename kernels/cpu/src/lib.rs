@@ -38,6 +38,6 @@ mod simd;
 pub use buffer::Buffer;
 pub use executable::{Executable, NodeFault};
 pub use fault::Fault;
-pub use isa::{Cpu, Isa};
+pub use isa::{Cpu, Extension, Isa};
 pub use kernel::Kernel;
 pub use peak::FmaPeak;

@@ -135,6 +135,10 @@ impl Sweep<'_> {
     #[inline(always)]
     fn follow<V: Lanes>(self, chain: Chain) {
         let Self { steps, lines, line_strips, .. } = self;
+        // SAFETY: `run`'s caller vouches for the steps.
+        if line_strips == 1 && unsafe { super::narrow::run::<V>(steps, chain, lines) } {
+            return;
+        }
         for _ in 0..lines {
             for strips_left in (0..line_strips).rev() {
                 let (mut next, mut value) = (steps.as_mut_ptr(), [V::splat(0); 2]);
@@ -260,7 +264,7 @@ unsafe fn read<T>(address: *mut u8) -> T {
 /// # Safety
 /// A vector can be read there.
 #[inline(always)]
-unsafe fn lanes<V: Lanes>(address: *mut u8) -> V {
+pub(super) unsafe fn lanes<V: Lanes>(address: *mut u8) -> V {
     // SAFETY: the caller's promise.
     V::from_array(unsafe { read(address) })
 }
@@ -268,7 +272,7 @@ unsafe fn lanes<V: Lanes>(address: *mut u8) -> V {
 /// # Safety
 /// A `T` can be written there.
 #[inline(always)]
-unsafe fn write<T>(address: *mut u8, value: T) {
+pub(super) unsafe fn write<T>(address: *mut u8, value: T) {
     // SAFETY: the caller's promise.
     unsafe { address.cast::<T>().write_unaligned(value) }
 }

@@ -6,6 +6,7 @@ mod epilogue;
 mod functions;
 mod layout;
 mod machine;
+mod narrow;
 mod opcode;
 
 use alloc::boxed::Box;

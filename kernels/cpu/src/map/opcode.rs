@@ -111,6 +111,12 @@ impl Chain {
         if opcodes.is_empty() { Some(Self(chain)) } else { None }
     }
 
+    /// The position of a station's step, or of the next step if it has none.
+    #[inline(always)]
+    pub(super) fn steps_before(self, station: usize) -> usize {
+        (self.0 & ((1 << station) - 1)).count_ones() as usize
+    }
+
     #[inline(always)]
     pub(super) fn has(self, station: usize) -> bool {
         self.0 >> station & 1 == 1

@@ -1,10 +1,12 @@
 //! Products of bits with bits.
 
-use bitgrad_cpu::{Cpu, Isa, Kernel};
+use std::collections::BTreeSet;
+
+use bitgrad_cpu::{Cpu, Extension, Isa, Kernel};
 use bitgrad_ir::DType::{Bit, F32};
 use bitgrad_ir::{Axis, Binary, Conv, Fill, Instruction, Op, Output, Program, Shape, Type, Window};
 
-use crate::support::{Data, Rng, check};
+use crate::support::{Data, Rng, check, cpus};
 
 const CHANNELS: &[usize] = &[1, 3, 31, 32, 33, 48, 64, 65, 96, 129, 257];
 const FILLS: &[Fill] = &[Fill::Zero, Fill::PlusOne, Fill::MinusOne];
@@ -55,6 +57,19 @@ impl Case {
                 return case;
             }
         }
+    }
+
+    fn kernel_name(&self, cpu: Cpu) -> &'static str {
+        let operands = [self.input, self.weights].map(|shape| Type { dtype: Bit, shape });
+        Kernel::new(cpu, &Op::Conv { conv: self.conv, epilogue: None }, &operands, &[])
+            .unwrap()
+            .name()
+    }
+
+    /// The shuffles with which the processor runs it bit-sliced, under any subset of extensions.
+    fn bit_sliced_by(&self) -> BTreeSet<&'static str> {
+        let names = cpus().into_iter().map(|cpu| self.kernel_name(cpu));
+        names.filter_map(|name| name.strip_prefix("avx512 packed bit-sliced ")).collect()
     }
 
     fn forward(&self, x: Data, weights: Data) -> Vec<f64> {
@@ -219,25 +234,89 @@ fn sums_worked_out_by_hand() {
     assert_eq!(result[0].values(), [1.0, 1.0, -2.0, -1.0, 1.0]);
 }
 
+/// The shuffles that this processor has for the bit-sliced convolution.
+fn shuffles() -> BTreeSet<&'static str> {
+    let own = |cpu: Cpu| {
+        ["vpshufb", "vpermb"].into_iter().take(1 + usize::from(cpu.has(Extension::Vbmi)))
+    };
+    Cpu::new(Isa::Avx512).into_iter().flat_map(own).collect()
+}
+
+#[test]
+fn bit_sliced_convolutions_match_the_reference() {
+    let (rng, mut sliced) = (&mut Rng::new(6), 0);
+    for round in 0..60 {
+        let mut axis = |sizes: &[usize]| Axis {
+            size: rng.pick(sizes),
+            stride: rng.pick(&[1, 1, 1, 2]),
+            dilation: rng.pick(&[1, 1, 1, 2]),
+            before: rng.between(0, 3),
+            after: rng.between(0, 3),
+        };
+        let axes = [axis(&[1, 2, 3, 3, 5]), axis(&[2, 3, 3, 4])];
+        let conv = Conv { window: Window::new(&axes).unwrap(), groups: 1, fill: rng.pick(FILLS) };
+        // Lines that are long enough to be cut, or several images.
+        let (batch, width) = if round % 6 == 0 {
+            (1, rng.between(60, 130))
+        } else {
+            (rng.between(1, 3), rng.between(7, 15))
+        };
+        let input = [
+            batch,
+            axes[0].span() + rng.between(0, 600 / batch / width / 3),
+            width,
+            rng.pick(&CHANNELS[2..]),
+        ];
+        let case = Case::new(conv, &input, rng.pick(&[33, 64, 70, 129]));
+        sliced += usize::from(case.bit_sliced_by() == shuffles());
+        if round % 3 == 0 { case.check_with_epilogue(rng) } else { case.check_forward(rng) }
+    }
+    assert!(sliced >= 40, "only {sliced} cases reached the kernel");
+}
+
+/// Opposite signs make every table answer 3, or 2 with `vpshufb`.
+#[test]
+fn bit_sliced_counters_reach_their_limits() {
+    // The first fills a pass with 255 lookups, and the last the 16 bits of a sum.
+    for (taps, channels) in [(1, 1530), (1, 1020), (3, 8192), (7, 4681)] {
+        let window = Window::new(&[Axis { size: taps, ..Axis::UNIT }]).unwrap();
+        let case = Case::new(Conv { window, ..Conv::DENSE }, &[1, 15 + taps, channels], 128);
+        assert_eq!(case.bit_sliced_by(), shuffles());
+        for (x, weight) in [(1.0, -1.0), (-1.0, 1.0), (-1.0, -1.0)] {
+            let sums = case.forward(full(&case.input, x), full(&case.weights, weight));
+            assert_eq!(sums, [x * weight * (taps * channels) as f64; 16 * 128]);
+        }
+    }
+}
+
 #[test]
 fn each_instruction_set_runs_its_own_kernels() {
-    for cpu in Cpu::all() {
-        let name = |case: Case| {
-            let operands = [case.input, case.weights].map(|shape| Type { dtype: Bit, shape });
-            let op = Op::Conv { conv: case.conv, epilogue: None };
-            Kernel::new(cpu, &op, &operands, &[]).unwrap().name()
-        };
+    for cpu in cpus() {
+        let has_popcount = cpu.isa() != Isa::Avx512 || cpu.has(Extension::Vpopcntdq);
         let method = match cpu.isa() {
             Isa::Reference => continue,
             Isa::Avx2 | Isa::Neon => "table",
-            Isa::Portable | Isa::Avx512 | Isa::Simd128 => "popcount",
+            Isa::Avx512 if cpu.has(Extension::Vbmi) => "bit-sliced vpermb",
+            Isa::Avx512 => "bit-sliced vpshufb",
+            Isa::Portable | Isa::Simd128 => "popcount",
         };
-        let (isa, input) = (cpu.isa().name(), [1, 14, 14, 256]);
+        let (isa, input) = (cpu.isa().name(), [1, 7, 7, 512]);
+        let name = |case: Case| case.kernel_name(cpu);
         assert_eq!(
-            name(Case::same_3x3(input, 256, 1, Fill::Zero)),
+            name(Case::same_3x3(input, 512, 1, Fill::Zero)),
             format!("{isa} packed {method}")
         );
+        let isa = if has_popcount { isa } else { "avx2" };
         assert_eq!(name(Case::new(Conv::DENSE, &[1, 512], 1024)), format!("{isa} packed popcount"));
-        assert!(name(Case::same_3x3(input, 256, 256, Fill::Zero)).ends_with("packed depthwise"));
+        assert!(name(Case::same_3x3(input, 512, 512, Fill::Zero)).ends_with("packed depthwise"));
     }
+}
+
+#[test]
+fn a_name_withholds_extensions() {
+    let skylake =
+        Cpu::new(Isa::Avx512).map(|cpu| Extension::ALL.into_iter().fold(cpu, Cpu::without));
+    assert_eq!(Cpu::named("avx512-vbmi-vpopcntdq"), skylake);
+    assert_eq!(Cpu::named("portable"), Cpu::new(Isa::Portable));
+    assert_eq!(Cpu::named("portable-sse"), None);
 }

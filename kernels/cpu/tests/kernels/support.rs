@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use bitgrad_cpu::{Buffer, Cpu, Isa, Kernel};
+use bitgrad_cpu::{Buffer, Cpu, Extension, Isa, Kernel};
 use bitgrad_ir::{ALIGNMENT, DType, Op, Type, WORD_BITS};
 use half::{bf16, f16};
 use rayon::{ThreadPool, ThreadPoolBuilder};
@@ -198,6 +198,15 @@ pub fn assert_matches(got: &[Data], want: &[Data], tolerance: f64, context: &dyn
     }
 }
 
+/// Every instruction set present, with each subset of its extensions.
+pub fn cpus() -> Vec<Cpu> {
+    Extension::ALL.into_iter().fold(Cpu::all().collect(), |mut cpus: Vec<Cpu>, extension| {
+        let having: Vec<_> = cpus.iter().filter(|cpu| cpu.has(extension)).copied().collect();
+        cpus.extend(having.into_iter().map(|cpu| cpu.without(extension)));
+        cpus
+    })
+}
+
 /// Runs the op on every instruction set, and returns the reference's results.
 ///
 /// Each kernel's name must contain `family`, and its results must match the reference's as in
@@ -206,7 +215,9 @@ pub fn assert_matches(got: &[Data], want: &[Data], tolerance: f64, context: &dyn
 pub fn check(op: &Op, operands: &[Data], family: &str, tolerance: f64) -> Vec<Data> {
     let types: Vec<Type> = operands.iter().map(|operand| operand.ty).collect();
     let (_, want) = run(Cpu::new(Isa::Reference).unwrap(), op, operands, false);
-    for cpu in Cpu::all().filter(|cpu| cpu.isa() != Isa::Reference) {
+    // Only products of bits ask for an extension.
+    let cpus = if family == "packed" { cpus() } else { Cpu::all().collect() };
+    for cpu in cpus.into_iter().filter(|cpu| cpu.isa() != Isa::Reference) {
         let (name, alone) = run(cpu, op, operands, false);
         assert!(name.contains(family), "{name} took {op:?} {types:?} on {cpu:?}");
         assert_matches(&alone, &want, tolerance, &|| format!("{name}, {op:?} {types:?}"));

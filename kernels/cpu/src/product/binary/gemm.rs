@@ -13,18 +13,15 @@ use super::method::{self, Method, NC, ROW_UNIT, SumRow};
 use super::packing::Packing;
 use super::partition::Partition;
 use super::problem::ConvProblem;
-use crate::product::{Sums, vectorized};
+use super::{ConvKernel, TileSink};
+use crate::product::vectorized;
 use crate::scratch::Carver;
 use crate::{Buffer, Cpu, Fault};
-
-/// Takes the rows, the columns and the sums of a finished tile, and scratch. The columns start on
-/// a word, and end on one or at the last column. The rows of the sums lie [`NC`] apart.
-pub(super) type TileSink<'a> = dyn Fn(Range<usize>, Range<usize>, Sums, &mut [u8]) + Sync + 'a;
 
 /// The weights as they were given, and as they were packed.
 type Weights<'a> = (&'a [u32], &'a [u8]);
 
-/// A convolution of bits with bits, whose sums go to a [`TileSink`].
+/// A convolution as im2col and a GEMM.
 pub(super) struct BinaryGemm {
     problem: ConvProblem,
     method: Box<dyn Method>,
@@ -87,19 +84,8 @@ impl BinaryGemm {
         Ok(Self { problem, method, input, weights, constant, partition, sink_bytes })
     }
 
-    pub(super) fn name(&self) -> &'static str {
-        self.method.name()
-    }
-
     pub(super) fn problem(&self) -> &ConvProblem {
         &self.problem
-    }
-
-    pub(super) fn scratch_bytes(&self) -> usize {
-        let packing = if self.constant.is_some() { 0 } else { self.weights.scratch_bytes() };
-        let own = Carver::measure(|carver| self.thread_scratch(carver)).max(packing);
-        Carver::measure(|carver| self.shared(carver))
-            .saturating_add(self.partition.cpu.scratch_for_threads(own))
     }
 
     /// The packed weights, and the expanded input.
@@ -120,25 +106,6 @@ impl BinaryGemm {
             method: carver.take(self.method.scratch_bytes(rows)),
             sink: carver.take(self.sink_bytes),
         }
-    }
-
-    /// Hands every sum to `sink` once. Constant `weights` are not read.
-    pub(super) fn run(&self, x: &[u32], weights: &[u32], scratch: &mut [u8], sink: &TileSink) {
-        let (cpu, mut carver) = (self.partition.cpu, Carver::new(scratch));
-        let ([packed, expanded], scratch) = (self.shared(&mut carver), carver.rest());
-        let packed: &[u8] = self.constant.as_deref().unwrap_or_else(|| {
-            self.weights.pack(cpu, &*self.method, weights, packed, scratch);
-            packed
-        });
-        let x = self.input.expansion.as_ref().map_or(x, |expansion| {
-            let expanded = cast_slice_mut(expanded);
-            expansion.run(cpu, x, expanded);
-            expanded
-        });
-        cpu.for_each(self.partition.tasks(), scratch, &|task, scratch| {
-            let own = self.thread_scratch(&mut Carver::new(scratch));
-            self.block(x, (weights, packed), task, own, sink);
-        });
     }
 
     fn block(&self, x: &[u32], weights: Weights, task: usize, own: ThreadScratch, sink: &TileSink) {
@@ -201,5 +168,36 @@ impl BinaryGemm {
                 }
             },
         );
+    }
+}
+
+impl ConvKernel for BinaryGemm {
+    fn name(&self) -> &'static str {
+        self.method.name()
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        let packing = if self.constant.is_some() { 0 } else { self.weights.scratch_bytes() };
+        let own = Carver::measure(|carver| self.thread_scratch(carver)).max(packing);
+        Carver::measure(|carver| self.shared(carver))
+            .saturating_add(self.partition.cpu.scratch_for_threads(own))
+    }
+
+    fn run(&self, x: &[u32], weights: &[u32], scratch: &mut [u8], sink: &TileSink) {
+        let (cpu, mut carver) = (self.partition.cpu, Carver::new(scratch));
+        let ([packed, expanded], scratch) = (self.shared(&mut carver), carver.rest());
+        let packed: &[u8] = self.constant.as_deref().unwrap_or_else(|| {
+            self.weights.pack(cpu, &*self.method, weights, packed, scratch);
+            packed
+        });
+        let x = self.input.expansion.as_ref().map_or(x, |expansion| {
+            let expanded = cast_slice_mut(expanded);
+            expansion.run(cpu, x, expanded);
+            expanded
+        });
+        cpu.for_each(self.partition.tasks(), scratch, &|task, scratch| {
+            let own = self.thread_scratch(&mut Carver::new(scratch));
+            self.block(x, (weights, packed), task, own, sink);
+        });
     }
 }

@@ -1,6 +1,8 @@
 //! Binary GEMM: bits times bits. `docs/kernels/binary.md` describes the methods and the layouts.
 
 mod bits;
+#[cfg(target_arch = "x86_64")]
+mod bitsliced;
 mod depthwise;
 mod gemm;
 mod im2col;
@@ -15,12 +17,14 @@ mod table;
 mod transposed;
 
 use alloc::boxed::Box;
+use core::ops::Range;
 
 use bitgrad_ir::{Product, ProductKind};
 use bytemuck::cast_slice;
 
 use crate::Fault;
 use crate::map::Epilogue;
+use crate::product::Sums;
 use crate::routine::{Request, Routine};
 pub(crate) use bits::transpose;
 use gemm::BinaryGemm;
@@ -34,22 +38,41 @@ pub(super) fn prepare(product: &Product, request: &Request) -> Result<Box<dyn Ro
     }
     let (problem, epilogue) =
         (ConvProblem::forward(&product.dims), Epilogue::new(product, request)?);
-    let gemm = BinaryGemm::new(request.cpu, problem, constant, epilogue.scratch_bytes())?;
-    Ok(Box::new(BinaryConv { gemm, epilogue }))
+    let (cpu, sink_bytes) = (request.cpu, epilogue.scratch_bytes());
+    #[cfg(target_arch = "x86_64")]
+    if let Some(kernel) = bitsliced::prepare(cpu, &problem, constant, sink_bytes)? {
+        return Ok(Box::new(BinaryConv { kernel, epilogue }));
+    }
+    let kernel = Box::new(BinaryGemm::new(cpu, problem, constant, sink_bytes)?);
+    Ok(Box::new(BinaryConv { kernel, epilogue }))
+}
+
+/// Takes the rows, the columns and the sums of a finished tile, and scratch. The columns start on
+/// a word, and end on one or at the last column. The rows of the sums lie [`method::NC`] apart.
+type TileSink<'a> = dyn Fn(Range<usize>, Range<usize>, Sums, &mut [u8]) + Sync + 'a;
+
+/// A convolution of bits with bits, whose sums go to a [`TileSink`].
+trait ConvKernel: Send + Sync {
+    fn name(&self) -> &'static str;
+
+    fn scratch_bytes(&self) -> usize;
+
+    /// Hands every sum to `sink` once. Constant `weights` are not read.
+    fn run(&self, x: &[u32], weights: &[u32], scratch: &mut [u8], sink: &TileSink);
 }
 
 struct BinaryConv {
-    gemm: BinaryGemm,
+    kernel: Box<dyn ConvKernel>,
     epilogue: Epilogue,
 }
 
 impl Routine for BinaryConv {
     fn name(&self) -> &'static str {
-        self.gemm.name()
+        self.kernel.name()
     }
 
     fn scratch_bytes(&self) -> usize {
-        self.gemm.scratch_bytes()
+        self.kernel.scratch_bytes()
     }
 
     fn run(
@@ -60,8 +83,8 @@ impl Routine for BinaryConv {
     ) -> Result<(), Fault> {
         let epilogue = self.epilogue.bind(operands, results);
         let (x, weights) = (cast_slice(operands[0]), cast_slice(operands[1]));
-        self.gemm.run(x, weights, scratch, &|rows, columns, sums, scratch| {
-            // SAFETY: the GEMM hands out each tile once.
+        self.kernel.run(x, weights, scratch, &|rows, columns, sums, scratch| {
+            // SAFETY: the kernel hands out each tile once.
             unsafe { epilogue.tile(rows, columns, sums, method::NC, scratch) }
         });
         Ok(())

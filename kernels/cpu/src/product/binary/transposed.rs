@@ -5,6 +5,7 @@ use alloc::vec::Vec;
 use bitgrad_ir::{ConvDims, Fill, Phase, Product, WORD_BITS};
 use bytemuck::{cast_slice, cast_slice_mut};
 
+use super::ConvKernel;
 use super::bits::{merge, read, transpose, words_of};
 use super::gemm::BinaryGemm;
 use super::method::NC;

@@ -44,9 +44,13 @@ impl Popcount {
         use SumType::{F32, I32};
         let (name, microkernel, sum_type): (_, Microkernel, _) = match cpu.isa() {
             #[cfg(target_arch = "x86_64")]
-            crate::Isa::Avx2 => ("avx2 packed popcount", avx2::microkernel, I32),
+            crate::Isa::Avx512 if cpu.has(crate::Extension::Vpopcntdq) => {
+                ("avx512 packed popcount", avx512::microkernel, F32)
+            }
             #[cfg(target_arch = "x86_64")]
-            crate::Isa::Avx512 => ("avx512 packed popcount", avx512::microkernel, F32),
+            crate::Isa::Avx2 | crate::Isa::Avx512 => {
+                ("avx2 packed popcount", avx2::microkernel, I32)
+            }
             #[cfg(target_arch = "aarch64")]
             crate::Isa::Neon => ("neon packed popcount", neon::microkernel, F32),
             #[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]

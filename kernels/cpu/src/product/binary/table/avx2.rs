@@ -6,11 +6,15 @@ use core::arch::x86_64::*;
 use bytemuck::cast;
 
 use super::{
-    ColumnTerms, HalfCounts, IS_ODD, Isa, KBlock, Offset, PATCH_UNIT, Pair, ROUND_STEPS, SumRow,
-    TABLES,
+    ColumnTerms, HalfCounts, IS_ODD, KBlock, Offset, PATCH_UNIT, Pair, ROUND_STEPS, SumRow, TABLES,
 };
+use crate::{Cpu, Extension, Isa};
 
-pub(super) const ISA: Isa = Isa::Avx2;
+/// AVX-512 without `vpopcntd` has no faster GEMM.
+pub(super) fn suits(cpu: Cpu) -> bool {
+    cpu.isa() == Isa::Avx2 || cpu.isa() == Isa::Avx512 && !cpu.has(Extension::Vpopcntdq)
+}
+
 pub(super) const NAME: &str = "avx2 packed table";
 
 const MR_PAIRS: usize = 4;

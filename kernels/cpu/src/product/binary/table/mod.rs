@@ -17,9 +17,9 @@ use bytemuck::{cast_slice, cast_slice_mut, from_bytes};
 
 use super::bits::{Spread, stack, sum_columns};
 use super::method::{Method, SumRow, SumType};
+use crate::Cpu;
 use crate::product::vectorized;
 use crate::scratch::Carver;
-use crate::{Cpu, Isa};
 #[cfg(target_arch = "x86_64")]
 use avx2 as isa;
 #[cfg(target_arch = "aarch64")]
@@ -112,7 +112,7 @@ impl LookupTable {
     /// `None` where another method must do.
     pub(super) fn new(cpu: Cpu, depth: usize) -> Option<Self> {
         let rounds = depth.div_ceil(ROUND_STEPS * STEP_BITS);
-        (cpu.isa() == isa::ISA && depth <= MAX_DEPTH).then_some(Self { cpu, depth, rounds })
+        (isa::suits(cpu) && depth <= MAX_DEPTH).then_some(Self { cpu, depth, rounds })
     }
 
     fn units(&self) -> usize {

@@ -4,9 +4,13 @@ use core::arch::aarch64::*;
 
 use bytemuck::cast;
 
-use super::{ColumnTerms, HalfCounts, IS_ODD, Isa, KBlock, Pair, ROUND_STEPS, SumRow, TABLES};
+use super::{ColumnTerms, HalfCounts, IS_ODD, KBlock, Pair, ROUND_STEPS, SumRow, TABLES};
+use crate::{Cpu, Isa};
 
-pub(super) const ISA: Isa = Isa::Neon;
+pub(super) fn suits(cpu: Cpu) -> bool {
+    cpu.isa() == Isa::Neon
+}
+
 pub(super) const NAME: &str = "neon packed table";
 
 const MR_PAIRS: usize = 2;

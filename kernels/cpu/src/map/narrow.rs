@@ -1,0 +1,105 @@
+//! Runs a chain down a panel that is one strip wide, as a product's tiles are.
+//!
+//! Operands that are the same in every line, such as BatchNorm's scale, stay in registers, and so
+//! do the addresses of the others. That halves the loads.
+
+use super::machine::{Step, lanes, write};
+use super::opcode::Chain;
+use crate::simd::Lanes;
+
+// Positions in `Chain::STATIONS`.
+const LOAD: usize = 0;
+const FIRST_MAX: usize = 1;
+const SUB: usize = 3;
+const MULS: [usize; 2] = [6, 7];
+const ADDS: [usize; 2] = [8, 9];
+const LAST_MAX: usize = 10;
+const STORE: usize = 11;
+const NEGATIVE: usize = 12;
+const STORE_BITS: usize = 13;
+
+/// An operand or a result that moves on with each line.
+#[derive(Clone, Copy)]
+struct Cursor {
+    next: *mut u8,
+    gap: usize,
+    advance: usize,
+}
+
+impl Cursor {
+    #[inline(always)]
+    fn take(&mut self) -> [*mut u8; 2] {
+        let first = self.next;
+        self.next = first.wrapping_add(self.advance);
+        [first, first.wrapping_add(self.gap)]
+    }
+}
+
+/// Does nothing and returns false, unless only the first operand and a residual vary by line.
+///
+/// # Safety
+/// As for [`machine::run`](super::machine::run), with one strip in each line.
+#[inline(always)]
+pub(super) unsafe fn run<V: Lanes>(steps: &[Step], chain: Chain, lines: usize) -> bool {
+    let cursor = |station: usize| {
+        let Step { next, gap, advances, .. } = steps[chain.steps_before(station)];
+        Cursor { next, gap, advance: advances[1] }
+    };
+    let is_fixed = |station: usize| !chain.has(station) || cursor(station).advance == 0;
+    let fixed = [FIRST_MAX, SUB, MULS[0], MULS[1], ADDS[0], LAST_MAX];
+    let moving = [LOAD, ADDS[1], STORE, NEGATIVE, STORE_BITS];
+    let has_others = (0..Chain::STATIONS.len()).any(|station| {
+        chain.has(station) && !fixed.contains(&station) && !moving.contains(&station)
+    });
+    let packs_signs = chain.has(NEGATIVE) == chain.has(STORE_BITS);
+    if has_others || !packs_signs || !chain.has(LOAD) || !fixed.into_iter().all(is_fixed) {
+        return false;
+    }
+    // SAFETY: the caller's promise.
+    unsafe {
+        macro_rules! hold {
+            ($($station:expr),+) => {[$(if chain.has($station) {
+                let [p, q] = cursor($station).take();
+                [lanes::<V>(p), lanes(q)]
+            } else {
+                [V::splat(0); 2]
+            }),+]};
+        }
+        let [floor, mean, scale, second_scale, shift, last_floor] =
+            hold!(FIRST_MAX, SUB, MULS[0], MULS[1], ADDS[0], LAST_MAX);
+        let [mut input, mut residual, mut output, mut signs] =
+            [cursor(LOAD), cursor(ADDS[1]), cursor(STORE), cursor(STORE_BITS)];
+        for _ in 0..lines {
+            let [p, q] = input.take();
+            let (mut a, mut b) = (lanes::<V>(p), lanes::<V>(q));
+            macro_rules! apply {
+                ($($station:expr => $f:ident $operand:expr;)+) => {$(
+                    if chain.has($station) {
+                        let [x, y] = $operand;
+                        (a, b) = (a.$f(x), b.$f(y));
+                    }
+                )+};
+            }
+            apply! {
+                FIRST_MAX => max floor;
+                SUB => sub mean;
+                MULS[0] => mul scale;
+                MULS[1] => mul second_scale;
+                ADDS[0] => add shift;
+                ADDS[1] => add { let [p, q] = residual.take(); [lanes(p), lanes(q)] };
+                LAST_MAX => max last_floor;
+            }
+            if chain.has(STORE) {
+                let [p, q] = output.take();
+                write(p, a.to_array());
+                write(q, b.to_array());
+            }
+            if chain.has(STORE_BITS) {
+                let [p, q] = signs.take();
+                write(p, a.lt(V::splat(0)).pack());
+                write(q, b.lt(V::splat(0)).pack());
+            }
+        }
+    }
+    true
+}
