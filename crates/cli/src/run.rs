@@ -73,14 +73,18 @@ pub fn run(options: &Options) -> Result<()> {
         .zip(model.inputs())
         .map(|(source, port)| source.stream(port, batch, &options.format));
 
-    let mut engine = Engine::new(model.clone(), device);
+    let (mut engine, mut done) = (Engine::new(model.clone(), device), 0);
     let results = zip(streams.collect::<Result<_>>()?).map(|inputs| {
         let inputs = inputs?;
         let rows = inputs[0].dim(0);
         if let Some(keras) = keras.as_ref().filter(|_| rows != batch) {
             engine = Engine::new(keras.pack(rows)?, device);
         }
-        let outputs = engine.predict(&inputs)?;
+        let outputs = engine.predict(&inputs).map_err(|error| match error.sample() {
+            Some(row) => error.in_sample(done + row),
+            None => error,
+        })?;
+        done += rows;
         Ok(kept.iter().map(|&position| outputs[position].clone()).collect::<Vec<_>>())
     });
     let ports: Vec<&Port> = kept.iter().map(|&position| &model.outputs()[position]).collect();

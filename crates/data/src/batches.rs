@@ -110,11 +110,9 @@ impl Batches {
     /// If the epoch has no such batch, or a sample cannot be fetched.
     pub fn get(&self, epoch: usize, batch: usize) -> Result<Vec<Tensor>> {
         rows::check_index(batch, self.len(), "batch")?;
-        let start = batch * self.size;
-        let (rows, (rank, ranks)) = (self.size.min(self.data.len() - start), self.part);
-        let edge = |rank: usize| start + rank * (rows / ranks) + rank.min(rows % ranks);
-        if rank < rows {
-            return self.data.fetch(epoch, edge(rank)..edge(rank + 1));
+        let (start, own) = (batch * self.size, self.positions(batch));
+        if !own.is_empty() {
+            return self.data.fetch(epoch, own);
         }
         // An empty shard takes its types from a sample.
         let emptied = |part: Tensor| match part.shape() {
@@ -122,6 +120,19 @@ impl Batches {
             _ => part,
         };
         Ok(self.data.fetch(epoch, start..start + 1)?.into_iter().map(emptied).collect())
+    }
+
+    /// Where this rank's rows of a batch lie in the epoch.
+    fn positions(&self, batch: usize) -> Range<usize> {
+        let start = batch * self.size;
+        let (rows, (rank, ranks)) = (self.size.min(self.data.len() - start), self.part);
+        let edge = |rank: usize| start + rank * (rows / ranks) + rank.min(rows % ranks);
+        edge(rank)..edge(rank + 1)
+    }
+
+    /// The dataset's index of a row of a batch, unless a `map` has added that row.
+    pub(crate) fn index(&self, epoch: usize, batch: usize, row: usize) -> Option<usize> {
+        self.positions(batch).nth(row).map(|position| self.data.index(epoch, position))
     }
 
     /// The batches of one epoch, counted from 0. Those that are [skipped](Iterator::skip) are not

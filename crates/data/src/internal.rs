@@ -1,6 +1,6 @@
 //! What `fit` builds on. The facade exports none of it.
 
-use bitgrad_autograd::Device;
+use bitgrad_autograd::{Device, Error};
 
 use crate::Batches;
 
@@ -27,4 +27,12 @@ pub fn class_names(batches: &Batches) -> Option<&[String]> {
 /// Whether the samples are a part of data that was augmented as a whole.
 pub fn is_split_after_augmenting(batches: &Batches) -> bool {
     batches.data.is_split_after_augmenting()
+}
+
+/// A step's error on a batch, with any sample that it names counted as the dataset counts it.
+pub fn in_dataset(batches: &Batches, epoch: usize, batch: usize, error: Error) -> Error {
+    match error.sample().and_then(|row| batches.index(epoch, batch, row)) {
+        Some(index) => error.in_sample(index),
+        None => error,
+    }
 }

@@ -143,8 +143,13 @@ impl<'a> Predictor<'a> {
         batches: impl Iterator<Item = Result<Vec<Tensor>>>,
     ) -> Result<Vec<Tensor>> {
         let mut parts: Vec<Vec<Tensor>> = Vec::new();
+        let mut rows = 0;
         for batch in batches {
-            let outputs = self.run_batch(vars, &batch?)?;
+            let outputs = self.run_batch(vars, &batch?).map_err(|error| match error.sample() {
+                Some(row) => error.in_sample(rows + row),
+                None => error,
+            })?;
+            rows += outputs.first().and_then(|output| output.shape().first()).unwrap_or(&0);
             parts.resize_with(outputs.len(), Vec::new);
             parts.iter_mut().zip(outputs).for_each(|(parts, output)| parts.push(output));
         }

@@ -182,3 +182,22 @@ fn a_nan_is_followed_through_padded_convolutions_in_half_precision() {
         assert!(rows(2..3).run(&vars, &batch).is_ok());
     }
 }
+
+#[test]
+fn predict_evaluate_and_fit_count_samples_as_the_dataset_does() -> Result<()> {
+    let mut vars = Vars::new(test_device(), 0);
+    let net = binary_net(&mut vars);
+    let params = vars.params("net");
+    let sgd = Sgd::new(&mut vars, &params, 0.1);
+    let mut x = values(&Tensor::random_normal([300, COLUMNS], 0));
+    x[217 * COLUMNS + 3] = f32::NAN;
+    let x = Tensor::new(&x, [300, COLUMNS])?;
+    assert_eq!(bitgrad::predict(&net, &vars, &x).unwrap_err().sample(), Some(217));
+
+    let labels = Tensor::zeros([300]).cast(DType::I32);
+    let batches = Data::from_tensors([x, labels])?.shuffled(1).batches(50);
+    let mut trainer = Trainer::new(&net, cross_entropy, &sgd);
+    assert_eq!(trainer.evaluate(&vars, &batches).unwrap_err().sample(), Some(217));
+    assert_eq!(trainer.fit(&mut vars, &batches, 1).unwrap_err().sample(), Some(217));
+    Ok(())
+}

@@ -134,3 +134,16 @@ fn large_samples_run_in_smaller_batches() {
         assert_eq!(output.stdout, b"1.0\n".repeat(printed), "{output:?}");
     }
 }
+
+#[test]
+fn a_nan_that_a_sign_would_hide_names_its_sample() {
+    let folder = Folder::new();
+    let input = TensorSpec::batch_of(DType::F32, [2]).named("readings");
+    let signs = Network::new([input], ["y"], |_, [x]| [x.cast(DType::Bit).cast(DType::F32)]);
+    folder.write_model("signs.bnn", &signs);
+    let mut values = [1.0; 200];
+    values[141] = f32::NAN;
+    folder.write_npy("x.npy", Tensor::new(&values, [100, 2]).unwrap());
+    folder.assert_fails("run signs.bnn x.npy -o y.npy", &["readings", "NaN", "sample 70"]);
+    assert!(!folder.path("y.npy").exists());
+}

@@ -3,7 +3,7 @@
 use bitgrad_autograd::internal::{agreed, is_first_rank, set_epochs_begun};
 use bitgrad_autograd::{Error, ErrorKind, Eval, Metrics, Result, Step, Vars};
 use bitgrad_data::Batches;
-use bitgrad_data::internal::class_names;
+use bitgrad_data::internal::{class_names, in_dataset};
 
 use super::bar::Bar;
 use super::held_out;
@@ -40,7 +40,9 @@ fn evaluate_own(step: &mut Step<'_, Eval>, vars: &Vars, batches: &Batches) -> Re
     let (vars, mut metrics) = (&*agreed(vars)?, Metrics::default());
     for (index, batch) in batches.epoch(0).enumerate() {
         let place = |error: Error| error.context(format_args!("batch {}", index + 1));
-        metrics.merge(step.run(vars, &batch.map_err(place)?).map_err(place)?.metrics());
+        let outcome = step.run(vars, &batch.map_err(place)?);
+        metrics
+            .merge(outcome.map_err(|error| place(in_dataset(batches, 0, index, error)))?.metrics());
     }
     Ok(metrics)
 }
@@ -104,7 +106,9 @@ impl Epochs<'_, '_> {
         )?;
         for (index, batch) in (done..).zip(batches.epoch(data_epoch).skip(done)) {
             let place = |error: Error| error.context(format_args!("batch {}", index + 1));
-            let outcome = self.train.run(self.run.vars, &batch.map_err(place)?).map_err(place)?;
+            let outcome = self.train.run(self.run.vars, &batch.map_err(place)?);
+            let outcome =
+                outcome.map_err(|error| place(in_dataset(&batches, data_epoch, index, error)))?;
             *scales = [scales[1], outcome.loss_scale()];
             set_epochs_begun(self.run.vars, data_epoch.saturating_add(1));
             bar.advance(self.run.history.add_batch(&outcome, self.batches, data_epoch));
