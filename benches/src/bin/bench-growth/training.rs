@@ -10,12 +10,12 @@ pub const ROWS: &[Row] = &[
     Row { name: "Early stopping, epochs", size: 10_000, measure: early_stopping },
     Row {
         name: "Shuffled .npy in C order, rows",
-        size: 20_000,
+        size: 15_000,
         measure: |rows| npy(rows, "False"),
     },
     Row {
         name: "Shuffled .npy in Fortran order, rows",
-        size: 20_000,
+        size: 15_000,
         measure: |rows| npy(rows, "True"),
     },
     Row { name: "Memory of saving with Adam, MiB of weights", size: 25, measure: saving },
@@ -36,6 +36,9 @@ fn early_stopping(epochs: usize) -> Result<Cost> {
 }
 
 /// Opening a table of 100 `f32` columns, and its first epoch.
+///
+/// Both sizes keep a Fortran file's copy in memory. From 168,000 rows on it is a file, whose rows
+/// cost what those of a C-order file do.
 fn npy(rows: usize, fortran: &str) -> Result<Cost> {
     let header =
         format!("{{'descr': '<f4', 'fortran_order': {fortran}, 'shape': ({rows}, 100)}}\n");
