@@ -1,8 +1,12 @@
 """ONNX Runtime in int8, on networks without signs or BatchNorm: the cheapest form for it."""
 
 import logging
+import os
 import tempfile
 from pathlib import Path
+
+# Or importing onnxruntime reports home.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import numpy as np
 import onnx

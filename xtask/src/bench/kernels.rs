@@ -25,8 +25,8 @@ pub struct Options {
     /// Prints JSON instead of a table.
     #[arg(long)]
     json: bool,
-    /// Times only the four packed convolutions, beside Larq Compute Engine, ONNX Runtime and
-    /// PyTorch. The first use installs them into cached virtual environments.
+    /// Times only the four packed convolutions, beside Larq Compute Engine, ONNX Runtime,
+    /// OpenVINO and PyTorch. The first use installs them into cached virtual environments.
     #[arg(long, conflicts_with_all = ["threads", "unchecked"])]
     peers: bool,
 }

@@ -12,8 +12,8 @@ pub struct Options {
     /// Runs only this instruction set: portable, avx2, avx512 or neon. May be repeated.
     #[arg(long)]
     isa: Vec<String>,
-    /// Also runs Larq, Larq Compute Engine, ONNX Runtime and PyTorch. The first use installs them
-    /// into cached virtual environments.
+    /// Also runs Larq, Larq Compute Engine, ONNX Runtime, OpenVINO and PyTorch. The first use
+    /// installs them into cached virtual environments.
     #[arg(long)]
     peers: bool,
     /// Prints the time of each node of the graphs instead.

@@ -11,10 +11,11 @@ use crate::{Result, shell};
 pub enum Peer {
     Larq,
     Onnx,
+    OpenVino,
     Torch,
 }
 
-/// What keeps PyTorch and TensorFlow off AVX-512. Larq Compute Engine is left free.
+/// What keeps OpenVINO, PyTorch and TensorFlow off AVX-512. Larq Compute Engine is left free.
 const ONLY_AVX2: [(&str, &str); 3] = [
     ("ATEN_CPU_CAPABILITY", "avx2"),
     ("MKL_ENABLE_INSTRUCTIONS", "AVX2"),
@@ -27,6 +28,7 @@ impl Peer {
         let (environment, script) = match self {
             Self::Larq => ("larq", "larq_peer.py"),
             Self::Onnx => ("torch", "onnx_peer.py"),
+            Self::OpenVino => ("openvino", "openvino_peer.py"),
             Self::Torch => ("torch", "torch_peer.py"),
         };
         let folder = install(environment)?;
@@ -71,6 +73,8 @@ fn install(name: &str) -> Result<PathBuf> {
         shell::run(Command::new(python).args(["-m", "venv", "--clear"]).arg(&folder))?;
         let mut pip = Command::new(folder.join("bin/pip"));
         pip.args(["install", "--quiet", "--no-compile", "--requirement"]).arg(&requirements);
+        // OpenVINO's only other dependency is the package that reports home.
+        pip.args((name == "openvino").then_some("--no-deps"));
         shell::output(pip.stdin(Stdio::null())).map_err(|error| {
             format!("{error}. Larq needs Python 3.10 or 3.11, which the variable PYTHON can name")
         })?;

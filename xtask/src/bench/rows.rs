@@ -30,13 +30,13 @@ impl Row {
 }
 
 pub fn models() -> Vec<Row> {
-    use Peer::{Larq, Onnx, Torch};
+    use Peer::{Larq, Onnx, OpenVino, Torch};
     let row = |title, request, threads, peers| Row {
         peers,
         ..Row::new(Topic::Models, title, request, threads)
     };
     let mut rows = vec![
-        row("QuickNet inference", "infer QuickNet 1 224", &[1, 2], &[Larq, Onnx]),
+        row("QuickNet inference", "infer QuickNet 1 224", &[1, 2], &[Larq, Onnx, OpenVino]),
         row("Bi-Real Net inference", "infer BiRealNet 1 224", &[1, 2], &[Larq]),
         row("BinaryNet training, batch 64", "train BinaryNet 64 32", &[2, 1], &[Larq, Torch]),
         row("QuickNet training, batch 16", "train QuickNet 16 224", &[2, 1], &[Larq, Torch]),
@@ -72,7 +72,7 @@ pub fn convolutions() -> Vec<Row> {
         let (title, request) = (format!("Convolution {shape}"), format!("conv - 1 {side}"));
         Row {
             kernels: format!("packed conv 1x{shape}"),
-            peers: &[Peer::Larq, Peer::Onnx, Peer::Torch],
+            peers: &[Peer::Larq, Peer::Onnx, Peer::OpenVino, Peer::Torch],
             ..Row::new(Topic::Convolutions, &title, &request, &[1])
         }
     };
