@@ -48,12 +48,9 @@ enum Task {
 
 #[derive(clap::Args)]
 struct ApiOptions {
-    /// Writes nothing, and fails too if lines have been added.
+    /// Writes nothing, and fails if the listing is out of date.
     #[arg(long)]
     check: bool,
-    /// Writes the listing although lines have been lost.
-    #[arg(long, conflicts_with = "check")]
-    breaking: bool,
 }
 
 #[cfg(feature = "api")]

@@ -24,23 +24,26 @@ impl Listing {
     }
 
     /// The lines that have disappeared or changed.
-    pub fn lost(&self) -> String {
-        self.only_in('-', &self.committed, &self.current)
+    pub fn lost(&self) -> Vec<&str> {
+        only_in(&self.committed, &self.current)
     }
 
-    pub fn added(&self) -> String {
-        self.only_in('+', &self.current, &self.committed)
+    pub fn changes(&self) -> String {
+        self.show('-', &self.lost()) + &self.show('+', &only_in(&self.current, &self.committed))
+    }
+
+    pub fn show(&self, sign: char, lines: &[&str]) -> String {
+        lines.iter().map(|line| format!("api/{}.txt: {sign} {line}\n", self.name)).collect()
     }
 
     pub fn save(&self) -> Result {
         Ok(fs::write(path(self.name), self.current.join("\n") + "\n")?)
     }
+}
 
-    fn only_in(&self, sign: char, lines: &[String], others: &[String]) -> String {
-        let others: HashSet<_> = others.iter().collect();
-        let own = lines.iter().filter(|line| !others.contains(line));
-        own.map(|line| format!("api/{}.txt: {sign} {line}\n", self.name)).collect()
-    }
+fn only_in<'a>(lines: &'a [String], others: &[String]) -> Vec<&'a str> {
+    let others: HashSet<_> = others.iter().collect();
+    lines.iter().filter(|line| !others.contains(line)).map(String::as_str).collect()
 }
 
 fn path(name: &str) -> PathBuf {
@@ -56,7 +59,7 @@ mod tests {
         let lines = |text: &str| text.split(' ').map(String::from).collect();
         let listing =
             Listing { name: "x", committed: lines("a b(i32) c"), current: lines("c a b(u32)") };
-        assert_eq!(listing.lost(), "api/x.txt: - b(i32)\n");
-        assert_eq!(listing.added(), "api/x.txt: + b(u32)\n");
+        assert_eq!(listing.lost(), ["b(i32)"]);
+        assert_eq!(listing.changes(), "api/x.txt: - b(i32)\napi/x.txt: + b(u32)\n");
     }
 }

@@ -1,5 +1,6 @@
 //! `cargo xtask api`: the listing of all that a release has promised.
 
+mod changelog;
 mod command;
 mod features;
 mod items;
@@ -10,6 +11,7 @@ mod rustdoc;
 use std::fs;
 
 use crate::{ApiOptions, Result, shell};
+use changelog::Changelog;
 use listing::Listing;
 
 const LIBRARIES: [&str; 2] = ["bitgrad", "bitgrad-runtime"];
@@ -25,27 +27,32 @@ pub fn run(options: &ApiOptions) -> Result {
     lines.extend(command::lines()?);
     listings.push(Listing::new("command", lines)?);
 
-    let lost: String = listings.iter().map(Listing::lost).collect();
-    let added: String = listings.iter().map(Listing::added).collect();
-    if !lost.is_empty() && !options.breaking {
+    let text = fs::read_to_string(shell::root().join("CHANGELOG.md"))?;
+    let changelog = Changelog::new(&text);
+    let unnamed: String = listings
+        .iter()
+        .map(|listing| listing.show('-', &changelog.unnamed(&listing.lost())))
+        .collect();
+    let changes: String = listings.iter().map(Listing::changes).collect();
+    if !unnamed.is_empty() {
         return Err(format!(
-            "the public API has lost or changed these lines:\n{lost}{added}\
-             Programs that use them would break. Keep the old items, and add new ones beside them.\n\
-             For a major release, or a change that breaks nobody, run `cargo xtask api --breaking`."
+            "the public API has lost or changed these lines:\n{unnamed}\
+             Programs that use them would break. If users gain by that, give the upgrade step in the \
+             newest section of CHANGELOG.md, with each name in backticks."
         )
         .into());
     }
-    if options.check && !added.is_empty() {
+    if options.check && !changes.is_empty() {
         return Err(format!(
-            "the public API has only gained lines, which breaks nobody:\n{added}\
-             If they are meant to stay forever, run `cargo xtask api` and commit api/."
+            "the public API has changed:\n{changes}\
+             If that is meant to last, run `cargo xtask api` and commit api/."
         )
         .into());
     }
     if !options.check {
         fs::create_dir_all(shell::root().join("api"))?;
         listings.iter().try_for_each(Listing::save)?;
-        print!("{lost}{added}");
+        print!("{changes}");
     }
     Ok(())
 }
