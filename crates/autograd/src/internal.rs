@@ -15,6 +15,7 @@ pub use crate::audit::{Flow, Mark};
 pub use crate::cx::{Finished, Use};
 pub use crate::file::{FileFormat, check_replaceable, write_atomically, write_atomically_with};
 pub use crate::grad::grad_of_many;
+pub use crate::quantization::{Codes, Quantization};
 pub use crate::session::{Execution, Observer, Source, Trace};
 pub use crate::step::{Compiled, Executable, Memory};
 pub use crate::storage::Bytes;

@@ -12,6 +12,7 @@ mod device;
 mod file;
 mod grad;
 pub mod internal;
+mod quantization;
 mod random;
 mod ranks;
 mod recompute;

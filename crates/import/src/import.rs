@@ -1,10 +1,15 @@
 use std::path::{Path, PathBuf};
 
 use bitgrad_autograd::internal::Origin;
-use bitgrad_autograd::{Error, ErrorKind, Result, Vars};
+use bitgrad_autograd::{Error, Result, Vars};
 
-use crate::file::{self, Saved, Store};
-use crate::{Imported, SavedLayer, assemble, config, damaged, weights};
+use crate::build::build;
+use crate::graph::Graph;
+use crate::imported::Imported;
+#[cfg(feature = "keras")]
+use crate::keras;
+use crate::limits::Limits;
+use crate::passes;
 
 /// Reads a Keras 2 model from an `.h5` or `.keras` file, and puts its variables in `vars`.
 /// [`Import`] has the settings.
@@ -33,11 +38,10 @@ pub fn import(path: impl AsRef<Path>, vars: &mut Vars) -> Result<Imported> {
 #[must_use = "the model is imported by `read`"]
 pub struct Import {
     path: PathBuf,
-    pub(crate) scope: String,
-    pub(crate) input_shapes: Vec<Vec<usize>>,
-    pub(crate) output_layers: Vec<String>,
-    pub(crate) max_bytes: u64,
-    pub(crate) max_layers: usize,
+    scope: String,
+    input_shapes: Vec<Vec<usize>>,
+    output_layers: Vec<String>,
+    limits: Limits,
 }
 
 impl Import {
@@ -49,8 +53,7 @@ impl Import {
             scope,
             input_shapes,
             output_layers,
-            max_bytes: 4 << 30,
-            max_layers: 100_000,
+            limits: Limits { max_bytes: 4 << 30, max_layers: 100_000 },
         }
     }
 
@@ -88,13 +91,13 @@ impl Import {
     /// Refuses a file that takes more than this on disk, once unpacked, or for its weights. The
     /// default is 4 GiB.
     pub fn max_bytes(self, max_bytes: u64) -> Self {
-        Self { max_bytes, ..self }
+        Self { limits: Limits { max_bytes, ..self.limits }, ..self }
     }
 
     /// Refuses a model that calls more layers than this, counting nested models at each use, and
     /// activations and each further input as layers. The default is 100,000.
     pub fn max_layers(self, max_layers: usize) -> Self {
-        Self { max_layers, ..self }
+        Self { limits: Limits { max_layers, ..self.limits }, ..self }
     }
 
     /// See [`import`].
@@ -104,17 +107,7 @@ impl Import {
     pub fn read(&self, vars: &mut Vars) -> Result<Imported> {
         vars.check()?;
         let mut draft = vars.clone();
-        let imported = self.opened(|Saved { config, store }| {
-            let config = config.ok_or_else(|| {
-                damaged("this file holds weights only (`save_weights`), and no model; save the model with `model.save`")
-            })?;
-            let archive = match &store {
-                Store::Archive(archive) => Some(archive),
-                Store::Layers(_) => None,
-            };
-            let model = config::parse(config, archive)?;
-            assemble::assemble(self, &model, &weights::find(&model, store)?, &mut draft).map_err(Origin::forget_line)
-        })?;
+        let imported = self.built(&mut draft).map_err(|error| self.about_file(error))?;
         *vars = draft;
         Ok(imported)
     }
@@ -123,19 +116,29 @@ impl Import {
     ///
     /// # Errors
     /// If the file is damaged, or is not such a file.
-    pub fn read_weights(&self) -> Result<Vec<SavedLayer>> {
-        self.opened(|saved| match saved.store {
-            Store::Layers(layers) => Ok(layers),
-            Store::Archive(_) => Err(Error::new(
-                ErrorKind::Unsupported,
-                "a .keras file has no names for its weights; import it as a model",
-            )),
-        })
+    #[cfg(feature = "keras")]
+    pub fn read_weights(&self) -> Result<Vec<keras::SavedLayer>> {
+        keras::read_weights(&self.path, self.limits).map_err(|error| self.about_file(error))
     }
 
-    fn opened<T>(&self, read: impl FnOnce(Saved) -> Result<T>) -> Result<T> {
-        file::open(&self.path, self.max_bytes)
-            .and_then(read)
-            .map_err(|error| error.context(self.path.display()))
+    fn built(&self, vars: &mut Vars) -> Result<Imported> {
+        let mut graph = self.graph()?;
+        if !self.output_layers.is_empty() {
+            passes::cut_at(&mut graph, &self.output_layers)?;
+        }
+        passes::pack(&mut graph);
+        build(&graph, vars, &self.scope, &self.input_shapes, self.limits.max_bytes)
+    }
+
+    /// The one place that chooses a reader.
+    fn graph(&self) -> Result<Graph> {
+        #[cfg(feature = "keras")]
+        return keras::read(&self.path, self.limits);
+        #[cfg(not(feature = "keras"))]
+        Err(crate::limits::damaged("no format's feature is turned on"))
+    }
+
+    fn about_file(&self, error: Error) -> Error {
+        Origin::forget_line(error).context(self.path.display())
     }
 }

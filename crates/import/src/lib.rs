@@ -1,33 +1,25 @@
-//! Reads Keras 2 and Larq models from `.h5` and `.keras` files.
+//! Imports models that other frameworks saved.
 //!
 //! This crate is internal to bitgrad and has no stable API. Depend on `bitgrad`.
 //!
-//! A file is data from start to end: `file` opens it, `config` turns its JSON into a tree of
-//! `layers` and `ops`, `weights` finds each one's tensors, and `program` flattens the tree and runs
-//! it.
+//! A file is data from start to end. Its format's reader, such as `keras`, turns it into a `graph`
+//! and does nothing else. The `passes` rewrite that graph, and `build` makes variables and a
+//! network of it. None of those three knows a format.
 
 #![forbid(unsafe_code)]
+// Only readers make graphs, and each is behind a feature.
+#![cfg_attr(not(feature = "keras"), allow(dead_code))]
 
-mod assemble;
-mod config;
-mod cut;
-mod file;
+mod build;
+mod graph;
 mod import;
 mod imported;
-mod layers;
-mod leaf;
-mod levels;
-mod margins;
-mod ops;
-mod program;
-mod weights;
+#[cfg(feature = "keras")]
+mod keras;
+mod limits;
+mod passes;
 
-use bitgrad_autograd::{Error, ErrorKind};
-pub use file::SavedLayer;
 pub use import::{Import, import};
 pub use imported::{Imported, Weight};
-
-/// The error for a file that is damaged, or is not what it was taken for.
-fn damaged(cause: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::Format, cause)
-}
+#[cfg(feature = "keras")]
+pub use keras::SavedLayer;

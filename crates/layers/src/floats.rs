@@ -4,7 +4,7 @@ use bitgrad_autograd::{Cx, DType, Tensor};
 
 /// `x` as floats, without rounding: it may hold integer sums that half precision cannot.
 #[track_caller]
-pub(crate) fn floats(cx: &Cx, x: &Tensor) -> Tensor {
+pub fn floats(cx: &Cx, x: &Tensor) -> Tensor {
     if x.dtype().is_float() && cx.dtype() != DType::F64 { x.clone() } else { x.cast(cx.dtype()) }
 }
 

@@ -18,6 +18,11 @@ pub use network::Network;
 
 /// What bitgrad's other crates build on. The facade exports none of it.
 pub mod internal {
-    pub use crate::layers::product::{ProductNote, with_zero_margins};
+    pub use crate::floats::floats;
+    pub use crate::layers::checks::check_spatial_rank;
+    pub use crate::layers::product::{LayerShape, ProductKind, ProductNote, ProductSettings};
+    pub use crate::layers::weight::WeightSettings;
     pub use crate::network::final_softmax;
+    pub use crate::quantizers::effect::Effect;
+    pub use crate::quantizers::requantize::Requantize;
 }

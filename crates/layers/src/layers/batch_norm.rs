@@ -4,7 +4,7 @@ use bitgrad_autograd::internal::{RankSum, batch_norm_sum};
 use bitgrad_autograd::{Cx, Error, ErrorKind, Initializer, Scope, Tensor, Var, custom_vjp};
 
 use super::check_last_axes;
-use super::weight::{Weight, weight_options};
+use super::weight::{WeightSettings, weight_options};
 use crate::Layer;
 use crate::floats::wide;
 
@@ -57,8 +57,8 @@ impl BatchNorm {
             settings: Settings { momentum: 0.99, epsilon: 1e-3, trainable: true },
             scale: true,
             center: true,
-            gamma: Weight::new(Initializer::Ones),
-            beta: Weight::new(Initializer::Zeros),
+            gamma: WeightSettings::new(Initializer::Ones),
+            beta: WeightSettings::new(Initializer::Zeros),
             moving_mean: Initializer::Zeros,
             moving_variance: Initializer::Ones,
         }
@@ -187,8 +187,8 @@ pub struct BatchNormBuilder<'v> {
     settings: Settings,
     scale: bool,
     center: bool,
-    gamma: Weight,
-    beta: Weight,
+    gamma: WeightSettings,
+    beta: WeightSettings,
     moving_mean: Initializer,
     moving_variance: Initializer,
 }

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use bitgrad_autograd::{Cx, Error, ErrorKind, Initializer, Keep, PerAxis, Scope, Tensor, Var};
 
 use super::check_last_axes;
-use super::weight::{Weight, weight_options};
+use super::weight::{WeightSettings, weight_options};
 use crate::Layer;
 use crate::floats::wide;
 
@@ -33,8 +33,8 @@ impl LayerNorm {
             scale: true,
             center: true,
             trainable: true,
-            gamma: Weight::new(Initializer::Ones),
-            beta: Weight::new(Initializer::Zeros),
+            gamma: WeightSettings::new(Initializer::Ones),
+            beta: WeightSettings::new(Initializer::Zeros),
         }
     }
 }
@@ -70,8 +70,8 @@ pub struct LayerNormBuilder<'v> {
     scale: bool,
     center: bool,
     trainable: bool,
-    gamma: Weight,
-    beta: Weight,
+    gamma: WeightSettings,
+    beta: WeightSettings,
 }
 
 impl LayerNormBuilder<'_> {

@@ -2,6 +2,7 @@
 
 mod activation;
 mod batch_norm;
+pub(crate) mod checks;
 mod containers;
 mod dropout;
 mod layer_norm;
@@ -12,12 +13,11 @@ pub(crate) mod product;
 mod quantize;
 mod reshape;
 mod resize;
-mod weight;
-
-use bitgrad_autograd::{Error, ErrorKind, Result};
+pub(crate) mod weight;
 
 pub use activation::Activation;
 pub use batch_norm::{BatchNorm, BatchNormBuilder};
+use checks::{check_last_axes, check_spatial_rank};
 pub use containers::{Frozen, Lambda, Residual, Sequential, WithSoftmax};
 pub use dropout::Dropout;
 pub use layer_norm::{LayerNorm, LayerNormBuilder};
@@ -34,25 +34,3 @@ pub use product::{
 pub use quantize::Quantize;
 pub use reshape::{Flatten, Permute, Reshape};
 pub use resize::{Cropping, UpSampling, ZeroPadding};
-
-/// Checks that a batch ends in these sizes.
-fn check_last_axes(shape: &[usize], last: &[usize]) -> Result<()> {
-    if shape.len() > last.len() && shape.ends_with(last) {
-        return Ok(());
-    }
-    let last: Vec<String> = last.iter().map(usize::to_string).collect();
-    let message =
-        format!("expected an input of shape [batch, .., {}], but got {shape:?}", last.join(", "));
-    Err(Error::new(ErrorKind::Shape, message))
-}
-
-/// Checks that a batch has this many spatial axes.
-fn check_spatial_rank(layer: &str, shape: &[usize], rank: usize) -> Result<()> {
-    if shape.len() == rank + 2 {
-        return Ok(());
-    }
-    let message = format!(
-        "{layer}: expected a batch axis, {rank} spatial axes and a channel axis, but got {shape:?}"
-    );
-    Err(Error::new(ErrorKind::Shape, message))
-}

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bitgrad_autograd::{Cx, Error, ErrorKind, Initializer, PerAxis, Scope, Tensor, Var};
 
 use super::check_last_axes;
-use super::weight::{Weight, weight_options};
+use super::weight::{WeightSettings, weight_options};
 use crate::Layer;
 use crate::floats::floats;
 
@@ -26,7 +26,7 @@ impl PRelu {
 
     /// As [`new`](Self::new), with settings to change.
     pub fn builder(scope: Scope<'_>, shape: impl PerAxis) -> PReluBuilder<'_> {
-        let alpha = Weight::new(Initializer::Zeros);
+        let alpha = WeightSettings::new(Initializer::Zeros);
         PReluBuilder { scope, shape: shape.values(), alpha, trainable: true }
     }
 }
@@ -57,7 +57,7 @@ fn bent(x: &Tensor, alpha: &Tensor) -> Tensor {
 pub struct PReluBuilder<'v> {
     scope: Scope<'v>,
     shape: Vec<usize>,
-    alpha: Weight,
+    alpha: WeightSettings,
     trainable: bool,
 }
 

@@ -1,34 +1,43 @@
-//! What Keras lets a user say about one variable of a layer.
-
 use std::sync::Arc;
 
 use bitgrad_autograd::{Constraint, Initializer, Regularizer, Scope, Tensor, Var};
 
 use crate::quantizers::{Attached, Quantizer};
 
+/// What can be said about one variable of a layer.
 #[derive(Clone, Debug)]
-pub(super) struct Weight {
+pub struct WeightSettings {
+    /// How it gets its first value.
     pub initializer: Initializer,
     /// Takes the initializer's place.
     pub value: Option<Tensor>,
+    /// A penalty on it.
     pub regularizer: Option<Regularizer>,
     /// `None` for the quantizer's.
     pub constraint: Option<Option<Constraint>>,
+    /// What it goes through before it is used.
     pub quantizer: Option<Arc<dyn Quantizer>>,
 }
 
-impl Weight {
+impl WeightSettings {
+    /// With nothing else.
     pub fn new(initializer: Initializer) -> Self {
         Self { initializer, value: None, regularizer: None, constraint: None, quantizer: None }
     }
 
     #[track_caller]
-    pub fn make(&self, scope: &mut Scope<'_>, name: &str, shape: &[usize], trainable: bool) -> Var {
+    pub(super) fn make(
+        &self,
+        scope: &mut Scope<'_>,
+        name: &str,
+        shape: &[usize],
+        trainable: bool,
+    ) -> Var {
         self.make_quantized(scope, name, shape, trainable, None)
     }
 
     #[track_caller]
-    pub fn make_quantized(
+    pub(super) fn make_quantized(
         &self,
         scope: &mut Scope<'_>,
         name: &str,
@@ -52,34 +61,35 @@ impl Weight {
     }
 }
 
-/// The builder methods for one [`Weight`] field.
+/// The builder methods for one [`WeightSettings`] field.
 macro_rules! weight_options {
-    ($field:ident, $what:literal: $initializer:ident, $regularizer:ident, $constraint:ident $(, $value:ident)?) => {
+    ($($field:ident).+, $what:literal: $initializer:ident, $regularizer:ident, $constraint:ident) => {
         #[doc = concat!("How ", $what, " gets its first value.")]
         pub fn $initializer(mut self, initializer: bitgrad_autograd::Initializer) -> Self {
-            self.$field.initializer = initializer;
+            self.$($field).+.initializer = initializer;
             self
         }
 
         #[doc = concat!("A penalty on ", $what, ", which joins the loss.")]
         pub fn $regularizer(mut self, regularizer: impl Into<Option<bitgrad_autograd::Regularizer>>) -> Self {
-            self.$field.regularizer = regularizer.into();
+            self.$($field).+.regularizer = regularizer.into();
             self
         }
 
         #[doc = concat!("What is applied to ", $what, " after each update, or `None` for nothing.")]
         pub fn $constraint(mut self, constraint: impl Into<Option<bitgrad_autograd::Constraint>>) -> Self {
-            self.$field.constraint = Some(constraint.into());
+            self.$($field).+.constraint = Some(constraint.into());
             self
         }
+    };
+    ($($field:ident).+, $what:literal: $initializer:ident, $regularizer:ident, $constraint:ident, $value:ident) => {
+        weight_options!($($field).+, $what: $initializer, $regularizer, $constraint);
 
-        $(
-            #[doc = concat!("Gives ", $what, " its first value, in the initializer's place.")]
-            pub fn $value(mut self, value: &bitgrad_autograd::Tensor) -> Self {
-                self.$field.value = Some(value.clone());
-                self
-            }
-        )?
+        #[doc = concat!("Gives ", $what, " its first value, in the initializer's place.")]
+        pub fn $value(mut self, value: &bitgrad_autograd::Tensor) -> Self {
+            self.$($field).+.value = Some(value.clone());
+            self
+        }
     };
 }
 pub(super) use weight_options;

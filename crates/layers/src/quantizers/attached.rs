@@ -15,24 +15,28 @@ pub(crate) struct Attached {
 impl Attached {
     #[track_caller]
     pub fn optional(
-        mut scope: Scope<'_>,
+        scope: Scope<'_>,
         quantizer: Option<Arc<dyn Quantizer>>,
         channels: usize,
     ) -> Option<Self> {
-        let quantizer = quantizer?;
+        Some(Self::new(scope, quantizer?, channels))
+    }
+
+    #[track_caller]
+    pub fn new(mut scope: Scope<'_>, quantizer: Arc<dyn Quantizer>, channels: usize) -> Self {
         let bits = quantizer.bits();
         if !(1..=32).contains(&bits) {
             let message = format!("{quantizer:?} keeps {bits} bits; choose from 1 to 32");
             scope.fail(Error::new(ErrorKind::Usage, message));
         }
-        Some(Self { variables: quantizer.variables(scope, channels), quantizer })
+        Self { variables: quantizer.variables(scope, channels), quantizer }
     }
 
     pub fn quantize(&self, cx: &Cx, x: &Tensor) -> Quantized {
         let variables: Vec<Tensor> = self.variables.iter().map(|var| cx.read(var)).collect();
         let quantized = self.quantizer.quantize(cx, &floats(cx, x), &variables);
         let (declared, bits, shape) =
-            (self.quantizer.bits(), quantized.bits, quantized.codes.shape());
+            (self.quantizer.bits(), quantized.bits(), quantized.codes.shape());
         if bits != declared || shape != x.shape() {
             let message = format!(
                 "{:?} must return {declared}-bit codes of shape {:?}, not {bits}-bit codes of shape {shape:?}",

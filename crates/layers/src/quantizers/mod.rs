@@ -4,8 +4,10 @@
 //! are Larq's. The sign of zero is +1.
 
 mod attached;
-mod levels;
+pub(crate) mod effect;
+mod multi_bit;
 mod quantized;
+pub(crate) mod requantize;
 mod scaled;
 mod signs;
 mod surrogate;
@@ -16,7 +18,7 @@ use std::sync::Arc;
 use bitgrad_autograd::{Constraint, Cx, Scope, Tensor, Var};
 
 pub(crate) use attached::Attached;
-pub use levels::{DoReFa, NoOp, SteTern};
+pub use multi_bit::{DoReFa, NoOp, SteTern};
 pub use quantized::Quantized;
 pub use scaled::{MagnitudeAwareSign, UnclippedMagnitudeAwareSign, XnorWeightScale};
 pub use signs::{ApproxSign, RSign, SteHeaviside, SteSign, SwishSign};

@@ -1,17 +1,21 @@
 //! The one implementation behind dense, convolutional and locally connected layers.
 
 mod builder;
-mod geometry;
 mod options;
+mod settings;
+mod shape;
 mod stage;
 mod sums;
 mod types;
 
+use bitgrad_autograd::internal::Codes;
 use bitgrad_autograd::{Cx, DType, Error, ErrorKind, Regularizer, Tensor, Var, internal};
 
-pub use builder::{LayerBuilder, with_zero_margins};
+pub use builder::LayerBuilder;
+pub use settings::ProductSettings;
+pub use shape::{LayerShape, ProductKind};
 pub use stage::ProductNote;
-use stage::{FLOAT_BITS, Stage};
+use stage::Stage;
 pub use types::*;
 
 use super::Activation;
@@ -24,7 +28,7 @@ const NOT_PACKED: &str = "a `Quantize` layer gives its one-bit values as floats,
 
 /// `activation(quantized input * quantized kernels + bias)`.
 #[derive(Debug)]
-pub struct Product {
+pub struct ProductLayer {
     path: String,
     input_quantizer: Option<Attached>,
     first: Stage,
@@ -34,23 +38,23 @@ pub struct Product {
     activity_regularizer: Option<Regularizer>,
 }
 
-impl Layer for Product {
+impl Layer for ProductLayer {
     fn forward(&self, cx: &Cx, x: &Tensor) -> Tensor {
         cx.named(&self.path, || {
-            if let Err(error) = self.first.geometry.check_input(x.shape()) {
+            if let Err(error) = self.first.shape.check_input(x.shape()) {
                 return cx.fail(error);
             }
             let input = match &self.input_quantizer {
                 Some(quantizer) => quantizer.quantize(cx, x),
-                None if x.dtype() == DType::Bit => Quantized::exact(1, x),
+                None if x.dtype() == DType::Bit => Quantized::new(1, Codes::Signs, x),
                 None if internal::is_one_bit(x) && self.first.kernel.is_binary() => {
                     return cx.fail(Error::new(ErrorKind::Usage, NOT_PACKED));
                 }
-                None => Quantized::floats(FLOAT_BITS, x),
+                None => Quantized::unquantized(x),
             };
             let stages = [&self.first].into_iter().chain(&self.pointwise);
-            let Quantized { codes: mut y, exact, .. } =
-                stages.fold(input, |x, stage| stage.apply(cx, x));
+            let sums = stages.fold(input, |x, stage| stage.apply(cx, x));
+            let (exact, mut y) = (sums.is_exact(), sums.codes);
             if let Some(bias) = &self.bias {
                 y = y + cx.read(bias);
             }

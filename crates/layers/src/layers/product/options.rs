@@ -9,11 +9,11 @@ use crate::quantizers::OptionalQuantizer;
 
 /// What a layer type can be told. An option that it lacks does not compile.
 pub mod can {
-    use crate::layers::product::Product;
+    use crate::layers::product::ProductLayer;
 
     pub trait Build {
         const IS_QUANTIZED: bool;
-        fn from_product(product: Product) -> Self;
+        fn from_product(product: ProductLayer) -> Self;
     }
     pub trait Quantize {}
     pub trait Kernel {}
@@ -29,27 +29,27 @@ pub mod can {
 impl<L> LayerBuilder<'_, L> {
     /// Whether a bias is added. The default is true.
     pub fn use_bias(mut self, use_bias: bool) -> Self {
-        self.has_bias = use_bias;
+        self.settings.has_bias = use_bias;
         self
     }
 
-    weight_options!(bias, "the bias": bias_initializer, bias_regularizer, bias_constraint, bias_value);
+    weight_options!(settings.bias, "the bias": bias_initializer, bias_regularizer, bias_constraint, bias_value);
 
     /// What is applied to the result.
     pub fn activation(mut self, activation: Activation) -> Self {
-        self.activation = activation;
+        self.settings.activation = activation;
         self
     }
 
     /// A penalty on the output, which joins the loss divided by the batch size.
     pub fn activity_regularizer(mut self, regularizer: impl Into<Option<Regularizer>>) -> Self {
-        self.activity_regularizer = regularizer.into();
+        self.settings.activity_regularizer = regularizer.into();
         self
     }
 
     /// With false, the kernels and the bias are fixed, and are not among the parameters.
     pub fn trainable(mut self, trainable: bool) -> Self {
-        self.trainable = trainable;
+        self.settings.trainable = trainable;
         self
     }
 }
@@ -57,7 +57,7 @@ impl<L> LayerBuilder<'_, L> {
 impl<L: can::Quantize> LayerBuilder<'_, L> {
     /// The default is [`SteSign`](crate::quantizers::SteSign). A first layer usually wants `None`.
     pub fn input_quantizer(mut self, quantizer: impl OptionalQuantizer) -> Self {
-        self.input_quantizer = quantizer.into_option();
+        self.settings.input_quantizer = quantizer.into_option();
         self
     }
 }
@@ -65,14 +65,14 @@ impl<L: can::Quantize> LayerBuilder<'_, L> {
 macro_rules! kernel_options {
     ($can:ident, $field:ident, $what:literal: $quantizer:ident, $($others:ident),+) => {
         impl<L: can::$can> LayerBuilder<'_, L> {
-            weight_options!($field, $what: $($others),+);
+            weight_options!(settings.$field, $what: $($others),+);
         }
 
         impl<L: can::$can + can::Quantize> LayerBuilder<'_, L> {
             /// The default is [`SteSign`](crate::quantizers::SteSign). Unless a constraint is given,
             /// the latent weights get [the quantizer's](crate::quantizers::Quantizer::constraint).
             pub fn $quantizer(mut self, quantizer: impl OptionalQuantizer) -> Self {
-                self.$field.quantizer = quantizer.into_option();
+                self.settings.$field.quantizer = quantizer.into_option();
                 self
             }
         }
@@ -88,7 +88,7 @@ kernel_options!(Pointwise, pointwise, "the pointwise kernel":
 impl<L: can::Stride> LayerBuilder<'_, L> {
     /// The distance between neighbouring windows. The default is 1.
     pub fn strides(mut self, stride: impl PerAxis) -> Self {
-        self.geometry.stride = stride.values();
+        self.settings.shape.stride = stride.values();
         self
     }
 }
@@ -96,13 +96,13 @@ impl<L: can::Stride> LayerBuilder<'_, L> {
 impl<L: can::Pad> LayerBuilder<'_, L> {
     /// The default is [`Padding::Valid`].
     pub fn padding(mut self, padding: Padding) -> Self {
-        self.geometry.padding = padding;
+        self.settings.shape.padding = padding;
         self
     }
 
     /// The distance between neighbouring taps. The default is 1.
     pub fn dilation_rate(mut self, dilation: impl PerAxis) -> Self {
-        self.geometry.dilation = dilation.values();
+        self.settings.shape.dilation = dilation.values();
         self
     }
 }
@@ -110,7 +110,7 @@ impl<L: can::Pad> LayerBuilder<'_, L> {
 impl<L: can::PadValue> LayerBuilder<'_, L> {
     /// What the quantized input is padded with. The default is 0; every value runs packed.
     pub fn pad_values(mut self, pad_value: f32) -> Self {
-        self.geometry.pad_value = pad_value;
+        self.settings.shape.pad_value = pad_value;
         self
     }
 }
@@ -118,7 +118,7 @@ impl<L: can::PadValue> LayerBuilder<'_, L> {
 impl<L: can::Group> LayerBuilder<'_, L> {
     /// Splits the input and output channels into contiguous blocks, paired in order.
     pub fn groups(mut self, groups: usize) -> Self {
-        self.geometry.groups = groups;
+        self.settings.shape.groups = groups;
         self
     }
 }
@@ -126,7 +126,7 @@ impl<L: can::Group> LayerBuilder<'_, L> {
 impl<L: can::Depthwise> LayerBuilder<'_, L> {
     /// How many filters each input channel has. The default is 1.
     pub fn depth_multiplier(mut self, multiplier: usize) -> Self {
-        self.geometry.outputs = self.geometry.inputs.saturating_mul(multiplier);
+        self.settings.shape.outputs = self.settings.shape.inputs.saturating_mul(multiplier);
         self
     }
 }
@@ -134,7 +134,7 @@ impl<L: can::Depthwise> LayerBuilder<'_, L> {
 impl<L: can::OutputPadding> LayerBuilder<'_, L> {
     /// Chooses among the output sizes that a stride allows, as in Keras.
     pub fn output_padding(mut self, padding: impl PerAxis) -> Self {
-        self.geometry.output_padding = Some(padding.values());
+        self.settings.shape.output_padding = Some(padding.values());
         self
     }
 }

@@ -1,14 +1,14 @@
 //! One kernel times one input: the codes are multiplied, and the scales applied to the sums.
 
+use bitgrad_autograd::internal::{Codes, Quantization};
 use bitgrad_autograd::{Cx, DType, Tensor, Var, internal};
 
-use super::geometry::{Geometry, Kind, is_per_channel};
-use super::sums::Lowered;
+use super::shape::{LayerShape, ProductKind, is_per_channel};
+use super::sums::Operands;
 use crate::floats::wide;
 use crate::quantizers::{Attached, Quantized};
 
-/// The width that summaries give to what is not quantized.
-pub(super) const FLOAT_BITS: u32 = 32;
+const FLOAT_BITS: u32 = Quantization::NONE.bits;
 
 /// What a layer tells summaries. The next product op in the trace is the one that it describes.
 #[derive(Clone, Debug)]
@@ -28,73 +28,74 @@ pub struct ProductNote {
 
 #[derive(Debug)]
 pub(super) struct Stage {
-    pub geometry: Geometry,
+    pub shape: LayerShape,
     pub kernel: Var,
     pub quantizer: Option<Attached>,
 }
 
 impl Stage {
     pub fn apply(&self, cx: &Cx, x: Quantized) -> Quantized {
-        let geometry = &self.geometry;
-        if let Err(error) = geometry.check_input(x.codes.shape()) {
-            return Quantized::floats(FLOAT_BITS, &cx.fail(error));
+        let shape = &self.shape;
+        if let Err(error) = shape.check_input(x.codes.shape()) {
+            return Quantized::unquantized(&cx.fail(error));
         }
         let latent = cx.read(&self.kernel);
         let w = match &self.quantizer {
             Some(quantizer) => quantizer.quantize(cx, &latent),
-            None => Quantized::floats(FLOAT_BITS, &latent),
+            None => Quantized::unquantized(&latent),
         };
-        let exact = x.exact && w.exact;
+        let exact = x.is_exact() && w.is_exact();
         let declared = why_not_packed(&x, &w);
         let (x, w) = self.with_scales_of_output(x, w);
         let note = ProductNote {
             kernel: self.kernel.clone(),
-            input_bits: x.bits,
-            weight_bits: w.bits,
-            macs: geometry.macs(x.codes.shape()),
+            input_bits: x.bits(),
+            weight_bits: w.bits(),
+            macs: shape.macs(x.codes.shape()),
             not_packed: declared
                 .or(why_not_packed(&x, &w).and(Some("a scale differs between the terms of a sum"))),
         };
 
-        let operand = |q: &Quantized| match (q.exact, exact) {
+        let operand = |q: &Quantized| match (q.is_exact(), exact) {
             (true, _) => q.codes.clone(),
             (false, true) => wide(&q.codes),
             (false, false) => q.codes.cast(cx.dtype()),
         };
-        let lowered = Lowered::new(geometry, &operand(&x), &operand(&w), w.offset);
-        let pad = f64::from(geometry.pad_value) / x.factor;
+        let operands = Operands::new(shape, &operand(&x), &operand(&w), w.offset());
+        let pad = f64::from(shape.pad_value) / x.quantization.scale;
         internal::note(cx, note);
-        let sums = match &x.scale {
-            None => lowered.unflatten(&lowered.sums(&lowered.input, x.offset, pad)),
+        let sums = match &x.tensor_scale {
+            None => operands.unflatten(&operands.sums(&operands.input, x.offset(), pad)),
             Some(scale) => {
                 let inside =
-                    lowered.unflatten(&lowered.sums(&lowered.input, x.offset, 0.0)) * scale;
+                    operands.unflatten(&operands.sums(&operands.input, x.offset(), 0.0)) * scale;
                 // The padding is not scaled, so its share is summed apart.
-                let border = || lowered.sums(&lowered.constant_input(0.0, DType::F32), 0.0, pad);
+                let border = || operands.sums(&operands.constant_input(0.0, DType::F32), 0.0, pad);
                 if pad == 0.0 { inside } else { inside + border() }
             }
         };
-        let scaled =
-            Quantized { codes: sums, exact: false, offset: 0.0, factor: x.factor * w.factor, ..w };
-        Quantized { exact, ..Quantized::floats(FLOAT_BITS, &scaled.values()) }
+        let scale = x.quantization.scale * w.quantization.scale;
+        let sums = Quantized { tensor_scale: w.tensor_scale, ..Quantized::unquantized(&sums) };
+        let codes = if exact { Codes::Integers } else { Codes::Floats };
+        Quantized::new(FLOAT_BITS, codes, &sums.scaled(scale).values())
     }
 
     /// The same operands, whose scales now broadcast to the output. A scale that cannot be applied
     /// to the sums is multiplied in, on the input's side if that keeps the weights packed.
     fn with_scales_of_output(&self, mut x: Quantized, mut w: Quantized) -> (Quantized, Quantized) {
-        let multiplied_in = |q: &Quantized| Quantized::floats(q.bits, &q.values());
-        if let Some(scale) = w.scale.take() {
-            match self.geometry.kernel_scale_of_output(&scale) {
-                Some(of_output) => w.scale = Some(of_output),
-                None if self.geometry.kind == Kind::Transposed && is_per_channel(&scale) => {
+        let multiplied_in = |q: &Quantized| Quantized::floats(q.bits(), &q.values());
+        if let Some(scale) = w.tensor_scale.take() {
+            match self.shape.kernel_scale_of_output(&scale) {
+                Some(of_output) => w.tensor_scale = Some(of_output),
+                None if self.shape.kind == ProductKind::Transposed && is_per_channel(&scale) => {
                     x = x.scaled(flat(&scale));
                 }
                 None => w = multiplied_in(&w.scaled(scale)),
             }
         }
-        if let Some(scale) = &x.scale {
-            match self.geometry.input_scale_of_output(scale) {
-                Some(of_output) => x.scale = Some(of_output),
+        if let Some(scale) = &x.tensor_scale {
+            match self.shape.input_scale_of_output(scale) {
+                Some(of_output) => x.tensor_scale = Some(of_output),
                 None => x = multiplied_in(&x),
             }
         }
@@ -108,10 +109,10 @@ fn flat(scale: &Tensor) -> Tensor {
 
 fn why_not_packed(x: &Quantized, w: &Quantized) -> Option<&'static str> {
     let is_bits = |q: &Quantized| q.codes.dtype() == DType::Bit;
-    Some(match (x.bits, w.bits) {
+    Some(match (x.bits(), w.bits()) {
         _ if is_bits(x) && is_bits(w) => return None,
         (FLOAT_BITS, FLOAT_BITS) => "neither the input nor the weights are quantized",
-        (FLOAT_BITS, _) if x.exact => "the input is the sums of the depthwise stage",
+        (FLOAT_BITS, _) if x.is_exact() => "the input is the sums of the depthwise stage",
         (FLOAT_BITS, _) => "the input is not quantized",
         (_, FLOAT_BITS) => "the weights are not quantized",
         (2.., _) => "the input has more than one bit",

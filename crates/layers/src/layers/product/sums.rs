@@ -3,12 +3,12 @@
 use bitgrad_autograd::internal::with_margins;
 use bitgrad_autograd::{ConvOptions, DType, Tensor};
 
-use super::geometry::{Geometry, Kind};
+use super::shape::{LayerShape, ProductKind};
 use crate::floats::wide;
 
 /// One product, with its operands in the layouts that the engine takes.
-pub(super) struct Lowered<'a> {
-    geometry: &'a Geometry,
+pub(super) struct Operands<'a> {
+    shape: &'a LayerShape,
     pub input: Tensor,
     weights: Tensor,
     /// What is added to each of the weights.
@@ -17,19 +17,21 @@ pub(super) struct Lowered<'a> {
     output_shape: Vec<usize>,
 }
 
-impl<'a> Lowered<'a> {
-    pub fn new(geometry: &'a Geometry, x: &Tensor, kernel: &Tensor, weight_offset: f64) -> Self {
-        let Geometry { inputs, outputs, groups, .. } = *geometry;
-        let (input, weights, groups) = match geometry.kind {
-            Kind::Conv | Kind::Transposed => (x.clone(), kernel.clone(), groups),
-            Kind::Dense => (x.reshape([x.size() / inputs, inputs]), kernel.clone(), 1),
-            Kind::Depthwise => {
-                (x.clone(), kernel.reshape([&geometry.size[..], &[1, outputs]].concat()), groups)
+impl<'a> Operands<'a> {
+    pub fn new(shape: &'a LayerShape, x: &Tensor, kernel: &Tensor, weight_offset: f64) -> Self {
+        let LayerShape { inputs, outputs, groups, .. } = *shape;
+        let (input, weights, groups) = match shape.kind {
+            ProductKind::Conv | ProductKind::Transposed => (x.clone(), kernel.clone(), groups),
+            ProductKind::Dense => (x.reshape([x.size() / inputs, inputs]), kernel.clone(), 1),
+            ProductKind::Depthwise => {
+                (x.clone(), kernel.reshape([&shape.size[..], &[1, outputs]].concat()), groups)
             }
-            Kind::Local => (patches(geometry, x), kernel.transpose(0, 1).flatten(1), kernel.dim(0)),
+            ProductKind::Local => {
+                (im2col(shape, x), kernel.transpose(0, 1).flatten(1), kernel.dim(0))
+            }
         };
-        let output_shape = geometry.output_shape(x.shape());
-        Self { geometry, input, weights, weight_offset, groups, output_shape }
+        let output_shape = shape.output_shape(x.shape());
+        Self { shape, input, weights, weight_offset, groups, output_shape }
     }
 
     /// The sums of `input + offset`, padded with `pad`, times the weights. The first op that it
@@ -52,8 +54,8 @@ impl<'a> Lowered<'a> {
 
     /// One example of the input's shape, with one value everywhere.
     pub fn constant_input(&self, value: f32, dtype: DType) -> Tensor {
-        let shape = [&[1], self.input.shape().get(1..).unwrap_or_default()].concat();
-        Tensor::from(value).cast(dtype).broadcast_to(shape)
+        let sizes = [&[1], self.input.shape().get(1..).unwrap_or_default()].concat();
+        Tensor::from(value).cast(dtype).broadcast_to(sizes)
     }
 
     fn sums_with(&self, weights: &Tensor, input: &Tensor, offset: f64, pad: f64) -> Tensor {
@@ -61,7 +63,7 @@ impl<'a> Lowered<'a> {
         if offset == 0.0 {
             return sums;
         }
-        let weight_totals = if self.geometry.kind == Kind::Transposed {
+        let weight_totals = if self.shape.kind == ProductKind::Transposed {
             // Its outputs differ in which taps reach them.
             self.multiply(&self.constant_input(1.0, input.dtype()), weights, 0.0)
         } else {
@@ -72,36 +74,36 @@ impl<'a> Lowered<'a> {
 
     /// Ones, with a single output channel for each group.
     fn unit_weights(&self) -> Tensor {
-        let outputs = if self.geometry.kind == Kind::Transposed { -2 } else { -1 };
+        let outputs = if self.shape.kind == ProductKind::Transposed { -2 } else { -1 };
         self.weights.detach().slice(outputs, ..self.groups).full_like(1.0)
     }
 
     fn multiply(&self, input: &Tensor, weights: &Tensor, pad: f64) -> Tensor {
-        let Geometry { kind, rank, stride, dilation, padding, margins, .. } = self.geometry;
+        let LayerShape { kind, rank, stride, dilation, padding, explicit_padding, .. } = self.shape;
         let plain = ConvOptions::default().groups(self.groups);
-        if matches!(kind, Kind::Dense | Kind::Local) {
+        if matches!(kind, ProductKind::Dense | ProductKind::Local) {
             return input.conv(weights, &plain);
         }
         let options = plain.strides(&stride[..]).dilation_rate(&dilation[..]).padding(*padding);
-        if *kind == Kind::Transposed {
+        if *kind == ProductKind::Transposed {
             input.conv_transpose(weights, &self.output_shape[1..=*rank], &options)
         } else {
-            input.conv(weights, &with_margins(options, margins).pad_values(pad as f32))
+            input.conv(weights, &with_margins(options, explicit_padding).pad_values(pad as f32))
         }
     }
 }
 
 /// One row per example: each window in turn, flattened.
-fn patches(geometry: &Geometry, x: &Tensor) -> Tensor {
+fn im2col(shape: &LayerShape, x: &Tensor) -> Tensor {
     let mut cells = x.clone();
-    for (axis, &windows) in geometry.positions().iter().enumerate().rev() {
-        let (size, stride) = (geometry.size[axis], geometry.stride[axis]);
+    for (axis, &windows) in shape.positions().iter().enumerate().rev() {
+        let (size, stride) = (shape.size[axis], shape.stride[axis]);
         let taps = (0..windows)
             .flat_map(|window| (0..size).map(move |tap| (window * stride + tap) as i32));
         let indices = Tensor::new(&taps.collect::<Vec<_>>(), [windows, size]);
         cells = cells.gather(axis + 1, &indices.expect("there is one index per tap"));
     }
-    let spatial = |first: usize| (first..=2 * geometry.rank).step_by(2);
-    let order = [0].into_iter().chain(spatial(1)).chain(spatial(2)).chain([2 * geometry.rank + 1]);
+    let spatial = |first: usize| (first..=2 * shape.rank).step_by(2);
+    let order = [0].into_iter().chain(spatial(1)).chain(spatial(2)).chain([2 * shape.rank + 1]);
     cells.permute(order.collect::<Vec<_>>()).flatten(1)
 }

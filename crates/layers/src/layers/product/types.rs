@@ -1,43 +1,43 @@
-//! Larq's eleven layers and their float twins. All are handles to one [`Product`].
+//! Larq's eleven layers and their float twins. All are handles to one [`ProductLayer`].
 
 use std::sync::Arc;
 
 use bitgrad_autograd::{Cx, PerAxis, Scope, Tensor, Var};
 
-use super::geometry::{Geometry, Kind};
 use super::options::can;
-use super::{LayerBuilder, Product};
+use super::shape::{LayerShape, ProductKind};
+use super::{LayerBuilder, ProductLayer};
 use crate::Layer;
 
 /// `new` and `builder`, with the arguments of one family of layers.
 macro_rules! constructors {
     (Dense, $rank:literal) => {
         constructors!(|scope, inputs: usize, outputs: usize| {
-            LayerBuilder::new(scope, Geometry::new(Kind::Dense, $rank, inputs, outputs, Vec::new()))
+            LayerBuilder::new(scope, LayerShape::new(ProductKind::Dense, $rank, inputs, outputs, Vec::new()))
         });
     };
     (Depthwise, $rank:literal) => {
         constructors!(|scope, inputs: usize, kernel_size: impl PerAxis| {
-            LayerBuilder::new(scope, Geometry::new(Kind::Depthwise, $rank, inputs, inputs, kernel_size.values()))
+            LayerBuilder::new(scope, LayerShape::new(ProductKind::Depthwise, $rank, inputs, inputs, kernel_size.values()))
         });
     };
     (Separable, $rank:literal) => {
         constructors!(|scope, inputs: usize, outputs: usize, kernel_size: impl PerAxis| {
-            let geometry = Geometry::new(Kind::Depthwise, $rank, inputs, inputs, kernel_size.values());
-            let mut builder = LayerBuilder::new(scope, geometry);
-            builder.pointwise_outputs = Some(outputs);
+            let shape = LayerShape::new(ProductKind::Depthwise, $rank, inputs, inputs, kernel_size.values());
+            let mut builder = LayerBuilder::new(scope, shape);
+            builder.settings.pointwise_outputs = Some(outputs);
             builder
         });
     };
     (Local, $rank:literal) => {
         constructors!(|scope, input_size: impl PerAxis, inputs: usize, outputs: usize, kernel_size: impl PerAxis| {
-            let geometry = Geometry::new(Kind::Local, $rank, inputs, outputs, kernel_size.values());
-            LayerBuilder::new(scope, Geometry { input_size: Some(input_size.values()), ..geometry })
+            let shape = LayerShape::new(ProductKind::Local, $rank, inputs, outputs, kernel_size.values());
+            LayerBuilder::new(scope, LayerShape { input_size: Some(input_size.values()), ..shape })
         });
     };
     ($kind:ident, $rank:literal) => {
         constructors!(|scope, inputs: usize, outputs: usize, kernel_size: impl PerAxis| {
-            LayerBuilder::new(scope, Geometry::new(Kind::$kind, $rank, inputs, outputs, kernel_size.values()))
+            LayerBuilder::new(scope, LayerShape::new(ProductKind::$kind, $rank, inputs, outputs, kernel_size.values()))
         });
     };
     (|$scope:ident, $($argument:ident: $type:ty),+| $builder:block) => {
@@ -56,7 +56,7 @@ macro_rules! layer {
     ($(#[$doc:meta])+ $name:ident, $quantized:literal, $family:ident, $rank:literal, [$($can:ident),+]) => {
         $(#[$doc])+
         #[derive(Clone, Debug)]
-        pub struct $name(Arc<Product>);
+        pub struct $name(Arc<ProductLayer>);
 
         impl $name {
             constructors!($family, $rank);
@@ -81,7 +81,7 @@ macro_rules! layer {
         impl can::Build for $name {
             const IS_QUANTIZED: bool = $quantized;
 
-            fn from_product(product: Product) -> Self {
+            fn from_product(product: ProductLayer) -> Self {
                 Self(Arc::new(product))
             }
         }

@@ -1,0 +1,135 @@
+//! Runs arithmetic without weights.
+
+use bitgrad_autograd::{Cx, Keep, Tensor};
+use bitgrad_layers::Layer;
+use bitgrad_layers::internal::{check_spatial_rank, floats};
+use bitgrad_layers::layers::{Activation, Merge, UpSampling};
+
+use super::movement::without_axes;
+use crate::graph::{Binary, Math, Pooling, Reduction, Unary};
+
+pub(super) fn apply(cx: &Cx, op: &Math, operands: &[Tensor]) -> Tensor {
+    let x = &operands[0];
+    let or_all =
+        |axes: &Option<Vec<i32>>| axes.clone().unwrap_or_else(|| (0..x.rank() as i32).collect());
+    match *op {
+        Math::Activation(activation) => activation.forward(cx, x),
+        Math::Relu { limit, slope, threshold } => relu(cx, x, limit, slope, threshold),
+        Math::Threshold(threshold) => x.greater(threshold).select(x, 0.0),
+        Math::Softmax(axis) => x.softmax(axis),
+        Math::LogSoftmax(axis) => x.log_softmax(axis),
+        Math::Unary(function) => unary(function, x),
+        Math::Pow(exponent) => x.pow(exponent),
+        Math::Binary(function) => binary(function, &broadcast(x, &operands[1]), &operands[1]),
+        Math::Merge(merge) => merged(cx, merge, operands),
+        Math::Clamp => x.clamp(&operands[1], &operands[2]),
+        Math::Rescale { ref scale, ref offset } => (x * scale + offset).cast(cx.dtype()),
+        Math::Reduce { reduction, ref axes, keepdims } => {
+            let axes = or_all(axes);
+            let kept = match reduction {
+                Reduction::Mean => x.mean(Keep(&axes[..])),
+                Reduction::Sum => x.sum(Keep(&axes[..])),
+                Reduction::Max => x.max(Keep(&axes[..])),
+                Reduction::Min => x.min(Keep(&axes[..])),
+            };
+            if keepdims { kept } else { without_axes(&kept, &axes) }
+        }
+        Math::L2Normalize { ref axes, epsilon } => {
+            x / x.square().sum(Keep(or_all(axes))).maximum(epsilon).sqrt()
+        }
+        Math::Matmul { transposed } => {
+            let operand = |at: usize| {
+                if transposed[at] { operands[at].transpose(-1, -2) } else { operands[at].clone() }
+            };
+            operand(0).matmul(&operand(1))
+        }
+        Math::Pool { pooling, rank, ref size, ref stride, padding } => {
+            match (check_spatial_rank(&format!("{pooling:?}Pool{rank}d"), x.shape(), rank), pooling)
+            {
+                (Err(error), _) => cx.fail(error),
+                (_, Pooling::Max) => floats(cx, x).max_pool(&size[..], &stride[..], padding),
+                (_, Pooling::Average) => {
+                    floats(cx, x).average_pool(&size[..], &stride[..], padding)
+                }
+            }
+        }
+        Math::GlobalPool { pooling, rank, keepdims } => global_pool(cx, x, pooling, rank, keepdims),
+        Math::UpsampleBilinear(ref size) => UpSampling::bilinear(size.clone()).forward(cx, x),
+    }
+}
+
+fn unary(function: Unary, x: &Tensor) -> Tensor {
+    match function {
+        Unary::Negate => -x,
+        Unary::Abs => x.abs(),
+        Unary::Square => x.square(),
+        Unary::Sqrt => x.sqrt(),
+        Unary::Rsqrt => 1.0 / x.sqrt(),
+        Unary::Reciprocal => 1.0 / x,
+        Unary::Log => x.log(),
+        Unary::Round => x.round(),
+        Unary::Floor => x.floor(),
+        Unary::Ceil => x.ceil(),
+        Unary::Sign => x.greater(0.0).cast(x.dtype()) - x.less(0.0).cast(x.dtype()),
+    }
+}
+
+fn binary(function: Binary, x: &Tensor, y: &Tensor) -> Tensor {
+    match function {
+        Binary::Add => x + y,
+        Binary::Subtract => x - y,
+        Binary::Multiply => x * y,
+        Binary::Divide => x / y,
+        Binary::Maximum => x.maximum(y),
+        Binary::Minimum => x.minimum(y),
+        Binary::SquaredDifference => (x - y).square(),
+    }
+}
+
+/// The special cases have other slopes at their corners than the general formula, as in Keras.
+fn relu(cx: &Cx, x: &Tensor, limit: Option<f32>, slope: f32, threshold: f32) -> Tensor {
+    let clamped = |y: Tensor| limit.map_or(y.clone(), |limit| y.clamp(0.0, limit));
+    let above = match (threshold, limit) {
+        (0.0, None) if slope != 0.0 => return Activation::LeakyRelu(slope).forward(cx, x),
+        (0.0, Some(6.0)) => Activation::Relu6.forward(cx, x),
+        (0.0, _) => clamped(x.relu()),
+        _ => clamped(x.greater(threshold).select(x, 0.0)),
+    };
+    if slope == 0.0 { above } else { above - (threshold - x).relu() * slope }
+}
+
+fn merged(cx: &Cx, merge: Merge, operands: &[Tensor]) -> Tensor {
+    let mut operands = operands.to_vec();
+    if !matches!(merge, Merge::Concatenate(_)) {
+        let others = operands[1..].iter().filter(|other| other.rank() == operands[0].rank());
+        operands[0] = others.fold(operands[0].clone(), |first, other| broadcast(&first, other));
+    }
+    merge.apply(cx, &operands)
+}
+
+/// `x`, repeated where neither it nor `other` has the shape of their result, which tensors do not
+/// do by themselves.
+fn broadcast(x: &Tensor, other: &Tensor) -> Tensor {
+    let size = |tensor: &Tensor, from_end: usize| {
+        tensor.shape().iter().rev().nth(from_end).copied().unwrap_or(1)
+    };
+    let sizes = (0..x.rank().max(other.rank())).rev();
+    let shape: Vec<_> =
+        sizes.map(|at| if size(x, at) == 1 { size(other, at) } else { size(x, at) }).collect();
+    if shape == x.shape() || shape == other.shape() { x.clone() } else { x.broadcast_to(shape) }
+}
+
+fn global_pool(cx: &Cx, x: &Tensor, pooling: Pooling, rank: usize, keepdims: bool) -> Tensor {
+    if let Err(error) =
+        check_spatial_rank(&format!("Global{pooling:?}Pool{rank}d"), x.shape(), rank)
+    {
+        return cx.fail(error);
+    }
+    let (x, spatial) = (floats(cx, x), (1..=rank).collect::<Vec<_>>());
+    match (pooling, keepdims) {
+        (Pooling::Max, true) => x.max(Keep(spatial)),
+        (Pooling::Max, false) => x.max(spatial),
+        (Pooling::Average, true) => x.mean(Keep(spatial)),
+        (Pooling::Average, false) => x.mean(spatial),
+    }
+}

@@ -1,0 +1,169 @@
+//! Makes the variables and the network of a graph.
+
+mod inputs;
+mod layer;
+mod math;
+mod movement;
+mod norm;
+mod program;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use bitgrad_autograd::{Error, ErrorKind, Result, Role, Tensor, Vars, internal};
+use bitgrad_layers::Network;
+use bitgrad_layers::layers::Activation;
+
+use crate::graph::{Call, Graph, Layer, Math, Node, Op, Output};
+use crate::imported::{Imported, Weight};
+use layer::Built;
+use program::Instruction;
+
+/// Puts the variables below `scope`. `input_shapes` has one sample's shape for the first inputs.
+pub(crate) fn build(
+    graph: &Graph,
+    vars: &mut Vars,
+    scope: &str,
+    input_shapes: &[Vec<usize>],
+    max_bytes: u64,
+) -> Result<Imported> {
+    let specs = inputs::specs(&graph.inputs, input_shapes)?;
+    let probes = inputs::probes(&graph.inputs, &specs, max_bytes)?;
+    let (built, program, weights) = (vec![None; graph.layers.len()], Vec::new(), Vec::new());
+    let mut builder = Builder { graph, vars, scope, probes, built, program, weights };
+    for node in &graph.nodes {
+        let instruction = match node {
+            Node::Constant(value) => constant(value.clone()),
+            Node::Call(call) => builder.call(call)?,
+        };
+        builder.program.push(instruction);
+    }
+    let Builder { vars, probes, program, weights, .. } = builder;
+
+    let outputs: Vec<_> = graph.outputs.iter().map(|output| output.value).collect();
+    let is_open = specs.iter().any(|spec| spec.shape()[1..].contains(&None));
+    let shapes = match program::shapes(vars, &program, &probes, &outputs) {
+        Err(_) if is_open => Vec::new(),
+        shapes => shapes?,
+    };
+    let (program, names) = (Arc::<[Instruction]>::from(program), distinct_names(&graph.outputs));
+    let fixed = weights.iter().filter(|weight| !weight.trainable);
+    let fixed: Arc<[_]> = fixed.map(|weight| weight.var.clone()).collect();
+    // A final activation stays out of what a loss takes.
+    let network = |keeps_sigmoid: bool| {
+        let (mut outputs, mut softmaxes) = (outputs.clone(), Vec::new());
+        for (at, output) in outputs.iter_mut().enumerate() {
+            let is_last = |axis| {
+                axis == -1 || shapes.get(at).is_some_and(|shape| axis == shape.len() as i32 - 1)
+            };
+            match graph.producer(*output) {
+                Some((&Op::Math(Math::Softmax(axis)), logits)) if is_last(axis) => {
+                    softmaxes.push(&names[at]);
+                    *output = logits;
+                }
+                Some((Op::Math(Math::Activation(Activation::Sigmoid)), logits))
+                    if !keeps_sigmoid =>
+                {
+                    *output = logits;
+                }
+                _ => {}
+            }
+        }
+        let (program, fixed) = (program.clone(), fixed.clone());
+        let network = Network::new_variadic(specs.clone(), names.clone(), move |cx, inputs| {
+            let outputs = program::run(cx, &program, inputs, &outputs);
+            internal::leave_untrained(cx, &fixed);
+            outputs
+        });
+        softmaxes.into_iter().fold(network, |network, name| network.with_softmax(name))
+    };
+    Ok(Imported { network: network(true), without_sigmoid: network(false), weights })
+}
+
+struct Builder<'a> {
+    graph: &'a Graph,
+    vars: &'a mut Vars,
+    scope: &'a str,
+    probes: Vec<Tensor>,
+    /// A layer is built at its first call, so one that is never called gets no variables.
+    built: Vec<Option<Built>>,
+    program: Vec<Instruction>,
+    weights: Vec<Weight>,
+}
+
+impl Builder<'_> {
+    fn call(&mut self, call: &Call) -> Result<Instruction> {
+        let layer = &self.graph.layers[call.layer];
+        let joint = if self.scope.is_empty() { "" } else { "/" };
+        let path = format!("{}{joint}{}", self.scope, layer.path);
+        let built = match self.built[call.layer].clone() {
+            Some(built) => built,
+            None => self.layer(layer, &path, call)?,
+        };
+        self.built[call.layer] = Some(built.clone());
+        let function = match (call.training, built.in_inference) {
+            (Some(false), Some(in_inference)) => in_inference,
+            (Some(true), Some(_)) => {
+                let message = format!(
+                    "`{path}` is called with `training=True`, and would train in prediction too"
+                );
+                return Err(Error::new(ErrorKind::Unsupported, message));
+            }
+            _ => built.function,
+        };
+        let (operands, is_penalty) = (call.operands.clone(), layer.op.is_penalty());
+        Ok(Instruction { path, function, operands, is_penalty })
+    }
+
+    /// Makes a layer's variables, and gives them the file's values.
+    fn layer(&mut self, layer: &Layer, path: &str, call: &Call) -> Result<Built> {
+        let mut input_shape = Vec::new();
+        if layer::needs_input_shape(&layer.op) {
+            input_shape =
+                program::shapes(self.vars, &self.program, &self.probes, &call.operands)?.concat();
+        }
+        let paths: Vec<_> =
+            layer.op.weights().iter().map(|(name, _)| format!("{path}/{name}")).collect();
+        if let Some(taken) = paths.iter().rfind(|path| self.vars.find(path).is_some()) {
+            let message =
+                format!("the path `{taken}` is taken; give the model its own with `Import::scope`");
+            return Err(Error::new(ErrorKind::Usage, message));
+        }
+        let built = layer::build(self.vars.scope(path), layer, &input_shape);
+        self.vars.check()?;
+        for (path, (name, value)) in paths.iter().zip(&layer.weights) {
+            let var = self.vars.find(path).expect("a layer makes the weights that its op lists");
+            self.vars.set(&var, value)?;
+            let trainable = var.role() == Role::Param && !layer.frozen;
+            self.weights.push(Weight {
+                var,
+                layer: layer.name.clone(),
+                name: name.clone(),
+                trainable,
+            });
+        }
+        Ok(built)
+    }
+}
+
+fn constant(value: Tensor) -> Instruction {
+    Instruction {
+        path: String::new(),
+        function: Arc::new(move |cx, _| internal::constant(cx, &value)),
+        operands: Vec::new(),
+        is_penalty: false,
+    }
+}
+
+/// Several outputs of one name become `name`, `name_1` and so on, as in Keras.
+fn distinct_names(outputs: &[Output]) -> Vec<String> {
+    let mut taken = HashSet::new();
+    let distinct = |Output { name, .. }: &Output| {
+        let mut candidates =
+            [name.clone()].into_iter().chain((1..).map(|number| format!("{name}_{number}")));
+        candidates
+            .find(|candidate| taken.insert(candidate.clone()))
+            .expect("there is no end to the numbers")
+    };
+    outputs.iter().map(distinct).collect()
+}

@@ -1,0 +1,78 @@
+//! A graph as a list of functions, and how it runs.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use bitgrad_autograd::internal::{self, Execution};
+use bitgrad_autograd::{Cx, DType, Result, Step, Tensor, Vars};
+
+use crate::graph::Value;
+
+pub(super) type Function = Arc<dyn Fn(&Cx, &[Tensor]) -> Tensor + Send + Sync>;
+
+/// One node, ready to run.
+pub(super) struct Instruction {
+    pub path: String,
+    pub function: Function,
+    pub operands: Vec<Value>,
+    pub is_penalty: bool,
+}
+
+/// Computes the values that are `wanted`, and all penalties. Each is dropped after its last use.
+pub(super) fn run(
+    cx: &Cx,
+    program: &[Instruction],
+    inputs: &[Tensor],
+    wanted: &[Value],
+) -> Vec<Tensor> {
+    let mut uses = vec![0usize; inputs.len() + program.len()];
+    wanted.iter().for_each(|&value| uses[value] += 1);
+    for (at, instruction) in program.iter().enumerate().rev() {
+        uses[inputs.len() + at] += usize::from(instruction.is_penalty);
+        if uses[inputs.len() + at] > 0 {
+            instruction.operands.iter().for_each(|&value| uses[value] += 1);
+        }
+    }
+    let as_floats = |input: &Tensor| {
+        if input.dtype().is_float() { input.clone() } else { input.cast(DType::F32) }
+    };
+    let mut values: Vec<_> = inputs.iter().map(as_floats).map(Some).collect();
+    let mut needed: Vec<bool> = uses.iter().map(|&count| count > 0).collect();
+    let mut fetch = |values: &mut [Option<Tensor>], which: &[Value]| -> Vec<Tensor> {
+        let one = |&value: &usize| {
+            uses[value] -= 1;
+            let tensor =
+                if uses[value] == 0 { values[value].take() } else { values[value].clone() };
+            tensor.expect("its uses were counted")
+        };
+        which.iter().map(one).collect()
+    };
+    for (Instruction { path, function, operands, .. }, is_needed) in
+        program.iter().zip(needed.drain(inputs.len()..))
+    {
+        let result = is_needed.then(|| {
+            let operands = fetch(&mut values, operands);
+            cx.named(path, || function(cx, &operands))
+        });
+        values.push(result);
+    }
+    fetch(&mut values, wanted)
+}
+
+/// The shapes of some values, found by a trace that computes nothing.
+pub(super) fn shapes(
+    vars: &Vars,
+    program: &[Instruction],
+    inputs: &[Tensor],
+    wanted: &[Value],
+) -> Result<Vec<Vec<usize>>> {
+    let shapes = Mutex::new(Vec::new());
+    let step = Step::eval_variadic(|cx, inputs| {
+        let values = run(cx, program, inputs, wanted);
+        *shapes.lock().unwrap_or_else(PoisonError::into_inner) =
+            values.iter().map(|value| value.shape().to_vec()).collect();
+        Vec::new()
+    });
+    internal::pass(&step, vars, inputs, Execution::Captured)?;
+    drop(step);
+    Ok(shapes.into_inner().unwrap_or_else(PoisonError::into_inner))
+}

@@ -1,0 +1,304 @@
+//! What a layer computes. A negative axis counts from the end.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use bitgrad_autograd::{Constraint, Padding, Regularizer, Role, Tensor};
+use bitgrad_layers::internal::ProductSettings;
+use bitgrad_layers::layers::{Activation, Merge};
+use bitgrad_layers::quantizers::Quantizer;
+
+/// The cells before and after each of some axes.
+pub(crate) type Borders = Vec<(usize, usize)>;
+
+#[derive(Clone)]
+pub(crate) enum Op {
+    /// Its weights' values and `trainable` are its layer's. A locally connected one gets its
+    /// channels and `input_size` from its operand.
+    Product(Box<ProductSettings>),
+    BatchNorm {
+        affine: Affine,
+        axis: i32,
+        momentum: f32,
+    },
+    LayerNorm {
+        affine: Affine,
+        axes: Vec<i32>,
+    },
+    /// `(x - mean) / deviation`, or its inverse, with a mean and a variance that vary along `axes`.
+    /// Without `statistics`, they are weights.
+    Standardize {
+        axes: Vec<i32>,
+        invert: bool,
+        statistics: Option<[Tensor; 2]>,
+    },
+    /// The shape of its weight says which axes share a slope.
+    PRelu(Rules),
+    Embedding {
+        shape: [usize; 2],
+        rules: Rules,
+    },
+    /// A quantizer without variables that stands alone, and gives floats.
+    Quantize(Arc<dyn Quantizer>),
+    Noise(Noise),
+    /// A penalty that joins the loss divided by the batch size. Its value is unused.
+    Penalty(Regularizer),
+    Math(Math),
+    Movement(Movement),
+}
+
+/// How one weight is trained.
+#[derive(Clone, Default)]
+pub(crate) struct Rules {
+    pub regularizer: Option<Regularizer>,
+    pub constraint: Option<Constraint>,
+}
+
+/// What both norms have.
+#[derive(Clone)]
+pub(crate) struct Affine {
+    pub epsilon: f32,
+    /// The learned scale, if there is one.
+    pub gamma: Option<Rules>,
+    /// The learned shift, if there is one.
+    pub beta: Option<Rules>,
+}
+
+/// Random in training, and nothing otherwise.
+#[derive(Clone, Copy)]
+pub(crate) enum Noise {
+    Dropout {
+        rate: f32,
+        whole_channels: bool,
+    },
+    /// Adds normal noise around 0.
+    Additive {
+        stddev: f32,
+    },
+    /// Multiplies by normal noise around 1.
+    Multiplicative {
+        stddev: f32,
+    },
+}
+
+/// Arithmetic without weights. Where `axes` are `None`, it works over all.
+#[derive(Clone)]
+pub(crate) enum Math {
+    Activation(Activation),
+    /// `x`, clamped to `[0, limit]`, above the threshold, and `slope * (x - threshold)` below it.
+    Relu {
+        limit: Option<f32>,
+        slope: f32,
+        threshold: f32,
+    },
+    /// `x` above this threshold, and 0 elsewhere.
+    Threshold(f32),
+    Softmax(i32),
+    LogSoftmax(i32),
+    Unary(Unary),
+    Pow(f32),
+    /// Both operands broadcast, as in NumPy.
+    Binary(Binary),
+    Merge(Merge),
+    /// The first operand, between the second and the third.
+    Clamp,
+    Rescale {
+        scale: Tensor,
+        offset: Tensor,
+    },
+    Reduce {
+        reduction: Reduction,
+        axes: Option<Vec<i32>>,
+        keepdims: bool,
+    },
+    L2Normalize {
+        axes: Option<Vec<i32>>,
+        epsilon: f32,
+    },
+    Matmul {
+        transposed: [bool; 2],
+    },
+    /// Over this many spatial axes.
+    Pool {
+        pooling: Pooling,
+        rank: usize,
+        size: Vec<usize>,
+        stride: Vec<usize>,
+        padding: Padding,
+    },
+    GlobalPool {
+        pooling: Pooling,
+        rank: usize,
+        keepdims: bool,
+    },
+    /// By a factor for each spatial axis.
+    UpsampleBilinear(Vec<usize>),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Unary {
+    Negate,
+    Abs,
+    Square,
+    Sqrt,
+    Rsqrt,
+    Reciprocal,
+    Log,
+    Round,
+    Floor,
+    Ceil,
+    /// 0 gives 0.
+    Sign,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Binary {
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    Maximum,
+    Minimum,
+    SquaredDifference,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Reduction {
+    Mean,
+    Sum,
+    Max,
+    Min,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Pooling {
+    Max,
+    Average,
+}
+
+/// Each element of the result is one of the operands', or padding. A size of `None` takes up what
+/// the others leave.
+#[derive(Clone)]
+pub(crate) enum Movement {
+    Identity,
+    StopGradient,
+    /// Each sample becomes a vector.
+    Flatten,
+    ReshapeSamples(Vec<Option<usize>>),
+    Reshape(Vec<Option<usize>>),
+    /// The order of the axes from 1 on.
+    PermuteSamples(Vec<usize>),
+    Permute(Vec<i32>),
+    Unsqueeze(i32),
+    /// With `None`, all axes of size 1 but the batch's.
+    Squeeze(Option<Vec<i32>>),
+    Reverse(Vec<i32>),
+    /// Each sample so many times, along a new axis behind the batch's.
+    RepeatSamples(usize),
+    Tile(Vec<usize>),
+    /// By a factor for each spatial axis.
+    UpsampleNearest(Vec<usize>),
+    Stack(i32),
+    /// Of square blocks with this side.
+    DepthToSpace(u16),
+    SpaceToDepth(u16),
+    /// Of the spatial axes.
+    ZeroPad(Borders),
+    /// Of all axes.
+    Pad {
+        borders: Borders,
+        value: f32,
+    },
+    /// Of the spatial axes.
+    Crop(Borders),
+    Index(Vec<Index>),
+    Split(Piece),
+    /// Joins the first two axes.
+    FoldTime,
+    /// Splits the first axis into the first two of the second operand.
+    UnfoldTime,
+}
+
+/// One entry of a subscript, by Python's rules.
+#[derive(Clone, Copy)]
+pub(crate) enum Index {
+    At(i64),
+    Range { start: Option<i64>, stop: Option<i64>, step: i64 },
+    NewAxis,
+    Ellipsis,
+}
+
+/// One of the pieces that an axis is split into.
+#[derive(Clone, Copy)]
+pub(crate) struct Piece {
+    pub axis: i32,
+    /// Of the pieces in front of it.
+    pub start: Extent,
+    pub len: Extent,
+    /// Of all pieces.
+    pub total: Extent,
+}
+
+/// A length of so many cells and so many equal shares of what all fixed lengths leave of an axis.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Extent {
+    pub cells: usize,
+    pub shares: usize,
+}
+
+impl Op {
+    /// Its variables, by their names below its layer's path, in the order in which it makes them.
+    pub fn weights(&self) -> Vec<(&'static str, Role)> {
+        let params = |names: &[Option<&'static str>]| -> Vec<_> {
+            names.iter().flatten().map(|&name| (name, Role::Param)).collect()
+        };
+        let states =
+            |names: &[&'static str]| names.iter().map(|&name| (name, Role::State)).collect();
+        let of_norm = |Affine { gamma, beta, .. }: &Affine| {
+            params(&[gamma.as_ref().map(|_| "gamma"), beta.as_ref().map(|_| "beta")])
+        };
+        match self {
+            Self::Product(settings) => params(&settings.weight_names()),
+            Self::BatchNorm { affine, .. } => {
+                [of_norm(affine), states(&["moving_mean", "moving_variance"])].concat()
+            }
+            Self::LayerNorm { affine, .. } => of_norm(affine),
+            Self::Standardize { statistics: None, .. } => states(&["mean", "variance", "count"]),
+            Self::PRelu(_) => params(&[Some("alpha")]),
+            Self::Embedding { .. } => params(&[Some("embeddings")]),
+            Self::Standardize { statistics: Some(_), .. }
+            | Self::Quantize(_)
+            | Self::Noise(_)
+            | Self::Penalty(_)
+            | Self::Math(_)
+            | Self::Movement(_) => Vec::new(),
+        }
+    }
+
+    /// How many operands it takes.
+    pub fn arity(&self) -> RangeInclusive<usize> {
+        match self {
+            Self::Math(Math::Merge(_)) | Self::Movement(Movement::Stack(_)) => 1..=usize::MAX,
+            Self::Math(Math::Binary(_) | Math::Matmul { .. })
+            | Self::Movement(Movement::UnfoldTime) => 2..=2,
+            Self::Math(Math::Clamp) => 3..=3,
+            _ => 1..=1,
+        }
+    }
+
+    pub fn is_penalty(&self) -> bool {
+        matches!(self, Self::Penalty(_))
+    }
+}
+
+impl From<Math> for Op {
+    fn from(math: Math) -> Self {
+        Self::Math(math)
+    }
+}
+
+impl From<Movement> for Op {
+    fn from(movement: Movement) -> Self {
+        Self::Movement(movement)
+    }
+}

@@ -1,0 +1,14 @@
+use bitgrad_autograd::{Error, ErrorKind, Result};
+
+pub(super) fn check_version(version: Option<&str>) -> Result<()> {
+    match version {
+        Some(version) if version.starts_with("3.") => {
+            let message = format!(
+                "saved by Keras {}; only Keras 2, which Larq uses, is read",
+                version.escape_debug()
+            );
+            Err(Error::new(ErrorKind::Unsupported, message))
+        }
+        _ => Ok(()),
+    }
+}

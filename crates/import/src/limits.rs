@@ -1,0 +1,39 @@
+//! What a file may cost, whatever its format.
+
+use std::cell::Cell;
+use std::fmt::Display;
+
+use bitgrad_autograd::{Error, ErrorKind, Result};
+
+/// `Import` has a setter for each.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Limits {
+    pub max_bytes: u64,
+    pub max_layers: usize,
+}
+
+/// The bytes that a file may still make the importer allocate.
+pub(crate) struct Budget {
+    limit: u64,
+    left: Cell<u64>,
+}
+
+impl Budget {
+    pub fn new(limit: u64) -> Self {
+        Self { limit, left: Cell::new(limit) }
+    }
+
+    pub fn spend(&self, bytes: u64, what: &str) -> Result<()> {
+        let left = self.left.get().checked_sub(bytes).ok_or_else(|| {
+            let limit = self.limit;
+            damaged(format!("{what} takes {bytes} bytes, past the limit (`max_bytes`) of {limit}"))
+        })?;
+        self.left.set(left);
+        Ok(())
+    }
+}
+
+/// The error for a file that is damaged, past a limit, or not what it was taken for.
+pub(crate) fn damaged(cause: impl Display) -> Error {
+    Error::new(ErrorKind::Format, cause)
+}

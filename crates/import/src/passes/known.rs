@@ -1,0 +1,92 @@
+//! Which values are known to be quantized.
+//!
+//! The result of a quantizer that stands alone is followed through whatever only selects among its
+//! elements: max pools, reshapes, concatenations.
+
+use bitgrad_autograd::internal::{Codes, Quantization};
+use bitgrad_layers::internal::{Effect, Requantize};
+use bitgrad_layers::layers::Merge;
+
+use crate::graph::{Binary, Graph, Math, Movement, Op, Pooling, Reduction};
+
+/// For each value that is known to be quantized, the quantizer that gives its codes back.
+pub(super) fn quantized_values(graph: &Graph) -> Vec<Option<Requantize>> {
+    let flows: Vec<Flow> = graph.layers.iter().map(|layer| Flow::of(&layer.op)).collect();
+    let mut known = vec![None; graph.inputs.len() + graph.nodes.len()];
+    for (value, call) in graph.calls() {
+        let operands: Vec<_> = call.operands.iter().map(|&operand| known[operand]).collect();
+        known[value] = flows[call.layer].result(common(&operands));
+    }
+    known
+}
+
+/// What holds for all of them.
+pub(super) fn common(all: &[Option<Requantize>]) -> Option<Requantize> {
+    let quantization = Quantization::common(all.iter().map(|known| Some((*known)?.quantization)))?;
+    let only_in_inference = all.iter().flatten().any(|known| known.only_in_inference);
+    (quantization.codes != Codes::Floats).then_some(Requantize { quantization, only_in_inference })
+}
+
+/// What an op does to the quantization of its operands.
+#[derive(Clone, Copy)]
+enum Flow {
+    Mixes,
+    Quantizes(Quantization),
+    Selects,
+    Pads(f32),
+    DisturbsTraining,
+}
+
+impl Flow {
+    fn of(op: &Op) -> Self {
+        match op {
+            Op::Quantize(quantizer) => match Effect::of(quantizer) {
+                Effect::Identity => Self::Selects,
+                Effect::Quantizes(quantization) => Self::Quantizes(quantization.dequantized()),
+                Effect::Unknown => Self::Mixes,
+            },
+            Op::Noise(_) => Self::DisturbsTraining,
+            Op::Movement(Movement::ZeroPad(_)) => Self::Pads(0.0),
+            Op::Movement(Movement::Pad { value, .. }) => Self::Pads(*value),
+            // Its second operand gives only sizes.
+            Op::Movement(Movement::UnfoldTime) => Self::Mixes,
+            Op::Movement(_)
+            | Op::Math(
+                Math::Binary(Binary::Maximum | Binary::Minimum)
+                | Math::Merge(Merge::Maximum | Merge::Minimum | Merge::Concatenate(_))
+                | Math::Reduce { reduction: Reduction::Max | Reduction::Min, .. }
+                | Math::Pool { pooling: Pooling::Max, .. }
+                | Math::GlobalPool { pooling: Pooling::Max, .. },
+            ) => Self::Selects,
+            _ => Self::Mixes,
+        }
+    }
+
+    fn result(self, operands: Option<Requantize>) -> Option<Requantize> {
+        match (self, operands) {
+            (Self::Quantizes(quantization), _) => {
+                Some(Requantize { quantization, only_in_inference: false })
+            }
+            (Self::Mixes, _) | (_, None) => None,
+            (Self::Selects, known) => known,
+            (Self::Pads(value), known) => known.filter(|known| has(known.quantization, value)),
+            (Self::DisturbsTraining, Some(known)) => {
+                Some(Requantize { only_in_inference: true, ..known })
+            }
+        }
+    }
+}
+
+/// Whether a code is known to stand for `value`. The range of integer codes is not recorded, so
+/// only 1, and the 0 of unscaled codes, count.
+fn has(Quantization { codes, zero_point, scale, .. }: Quantization, value: f32) -> bool {
+    let is_value = |code: f64| ((code - zero_point) * scale) as f32 == value;
+    match codes {
+        Codes::Signs => is_value(-1.0) || is_value(1.0),
+        Codes::Integers => {
+            let is_in_range = value == 1.0 || value == 0.0 && scale == 1.0;
+            is_in_range && is_value((f64::from(value) / scale + zero_point).round())
+        }
+        Codes::Floats => false,
+    }
+}
