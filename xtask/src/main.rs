@@ -7,6 +7,7 @@ mod api;
 mod bench;
 mod check_install;
 mod cuda_check;
+mod cycles;
 mod gpu_bundle;
 mod parity;
 mod shell;

@@ -2,17 +2,21 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde_json::Value;
+use walkdir::WalkDir;
 
-use crate::{Result, shell};
+use crate::{Result, cycles, shell};
 
 const NO_STD: &[&str] = &["ir", "cpu", "runtime"];
 
 /// The libraries that users depend on. Each of the others must say that it is internal.
 const STABLE: &[&str] = &["bitgrad", "runtime"];
 const INTERNAL: &str = "//! This crate is internal to bitgrad and has no stable API.";
+
+/// The folders whose modules may form no cycle.
+const LAYERED: &[&str] = &["crates/import/src"];
 
 /// Build scripts run a C compiler through one of these.
 const NEEDS_C: &[&str] = &["bindgen", "cc", "cmake"];
@@ -32,13 +36,13 @@ pub fn run() -> Result {
         faults.extend(stray_arrows(package, &arrows));
         faults.extend(check_roots(package)?);
     }
-    for file in rust_files(&shell::root().join("crates"))? {
-        let lines = unsafe_lines(&fs::read_to_string(&file)?);
-        faults.extend(
-            lines
-                .iter()
-                .map(|line| format!("{}:{line}: `unsafe` lives under kernels/", file.display())),
-        );
+    for (file, source) in sources(&shell::root().join("crates"))? {
+        let fault = |line| format!("crates/{file}:{line}: `unsafe` lives under kernels/");
+        faults.extend(unsafe_lines(&source).into_iter().map(fault));
+    }
+    for folder in LAYERED {
+        let cycle = cycles::find(&sources(&shell::root().join(folder))?);
+        faults.extend(cycle.map(|cycle| format!("{folder} has an import cycle: {cycle}")));
     }
     if faults.is_empty() { Ok(()) } else { Err(faults.join("\n").into()) }
 }
@@ -119,17 +123,17 @@ fn unsafe_lines(source: &str) -> Vec<usize> {
         .collect()
 }
 
-fn rust_files(folder: &Path) -> Result<Vec<PathBuf>> {
-    let mut files = Vec::new();
-    for entry in fs::read_dir(folder)? {
-        let path = entry?.path();
-        if path.is_dir() {
-            files.extend(rust_files(&path)?);
-        } else if path.extension().is_some_and(|extension| extension == "rs") {
-            files.push(path);
+/// The text of each Rust file, by its path below `folder`.
+fn sources(folder: &Path) -> Result<BTreeMap<String, String>> {
+    let mut sources = BTreeMap::new();
+    for entry in WalkDir::new(folder) {
+        let file = entry?.into_path();
+        if file.extension().is_some_and(|extension| extension == "rs") {
+            let path = file.strip_prefix(folder)?.display().to_string();
+            sources.insert(path, fs::read_to_string(&file)?);
         }
     }
-    Ok(files)
+    Ok(sources)
 }
 
 fn short_name(package: &Value) -> &str {
