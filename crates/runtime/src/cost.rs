@@ -1,7 +1,7 @@
 //! The time and memory that a graph will take, worked out before they are taken.
 
 use bitgrad_cpu::{Executable, Kernel};
-use bitgrad_ir::{Graph, Node, Op, Type, Value, Window};
+use bitgrad_ir::{Graph, Node, Op, Product, ProductKind, Value, Window};
 
 use crate::{Error, Limits};
 
@@ -24,20 +24,13 @@ pub(crate) fn check(graph: &Graph, limits: &Limits, samples: usize) -> Result<()
     Ok(())
 }
 
-/// An estimate, from above, of the repacked weights and the tables that a node's kernel keeps.
+/// An estimate, from above, of the packed weights and the tables that a node's kernel keeps.
 pub(crate) fn of_preparing(graph: &Graph, node: &Node) -> u64 {
     let ty = |operand: usize| graph.type_of(node.operands[operand]);
     let result = graph.type_of(node.results[0]).shape;
-    let weights = |taps: usize, weights: Type| {
-        let side = |back: usize| {
-            weights.shape[weights.shape.rank() - back].next_multiple_of(PADDED_CHANNELS)
-        };
-        let (columns, depth) = (side(1), side(2));
-        // A bit may take two, and each tap has a float for each channel to correct its padding.
-        let panels = product([columns, depth, weights.dtype.bits().max(2)]) / 8;
-        let tables = product([columns.max(result.columns()), 4]) + TAP_BYTES as u64;
-        panels.saturating_add(tables).saturating_mul(taps as u64)
-    };
+    if let Some(product) = Product::of_node(graph, node) {
+        return of_packing(&product);
+    }
     let tables = |window: &Window, cells: &[usize], windows: &[usize]| {
         let mut entries = [1; 3];
         let axes = window.axes().iter().zip(cells[1..].iter().zip(&windows[1..]));
@@ -48,14 +41,21 @@ pub(crate) fn of_preparing(graph: &Graph, node: &Node) -> u64 {
         product([z, y, CELL_BYTES]).saturating_add(product([x, CELL_BYTES]))
     };
     match &node.op {
-        Op::Conv { conv, .. } | Op::ConvInputGrad { conv, .. } => {
-            weights(conv.window.taps(), ty(1))
-        }
-        Op::Matmul { .. } => weights(1, ty(1)),
         Op::Pool(_, window) => tables(window, &ty(0).shape, &result),
         Op::PoolGrad { window, input } => tables(window, input, &ty(0).shape),
         _ => 0,
     }
+}
+
+/// The right factor as panels, and the tables for each tap.
+fn of_packing(Product { dims, factors: [_, weights], sums, .. }: &Product) -> u64 {
+    let side =
+        |back: usize| weights.shape[weights.shape.rank() - back].next_multiple_of(PADDED_CHANNELS);
+    let (columns, depth) = (side(1), side(2));
+    // A bit may take two, and each tap has a float for each channel to correct its padding.
+    let panels = product([columns, depth, weights.dtype.bits().max(2)]) / 8;
+    let tables = product([columns.max(sums.shape.columns()), 4]) + TAP_BYTES as u64;
+    panels.saturating_add(tables).saturating_mul(dims.taps() as u64)
 }
 
 /// What running one node by itself allocates.
@@ -89,16 +89,27 @@ fn positions(graph: &Graph, node: &Node) -> u64 {
 fn terms(graph: &Graph, node: &Node) -> u64 {
     let shape = |operand: usize| graph.type_of(node.operands[operand]).shape;
     let result = graph.type_of(node.results[0]).shape;
-    let rows = |dims: &[usize]| span(&dims[..dims.len() - 1]);
+    if let Some(product) = Product::of_node(graph, node) {
+        return terms_of_product(&product);
+    }
     let (outer, inner) = match &node.op {
-        Op::Conv { .. } => (rows(&result), span(&shape(1))),
-        Op::ConvInputGrad { .. } => (rows(&result).max(rows(&shape(0))), span(&shape(1))),
-        Op::Matmul { .. } => (span(&shape(0)), result.columns().max(1) as u64),
         Op::Pool(_, window) => (span(&result), window.taps() as u64),
         Op::PoolGrad { window, .. } => (span(&shape(0)), window.taps() as u64),
         _ => (0, 0),
     };
     outer.saturating_mul(inner)
+}
+
+/// Unlike [`Product::macs`], it counts an empty axis as 1, and a stride's inserted zeros.
+fn terms_of_product(Product { kind, dims, factors: [left, _], sums, .. }: &Product) -> u64 {
+    let rows = |dims: &[usize]| span(&dims[..dims.len() - 1]);
+    let rows = match kind {
+        ProductKind::Forward | ProductKind::Matmul { .. } => rows(&sums.shape),
+        ProductKind::InputGrad | ProductKind::WeightGrad => {
+            rows(&sums.shape).max(rows(&left.shape))
+        }
+    };
+    rows.saturating_mul(span(&[dims.taps(), dims.group_channels()[0], dims.out_channels]))
 }
 
 fn bytes(graph: &Graph, values: &[Value]) -> u64 {

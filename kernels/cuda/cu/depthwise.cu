@@ -7,14 +7,14 @@ DEVICE void accumulate(float (&sums)[RUN], const A& a, const B& b) {
   for (u32 j = 0; j < RUN; j++) sums[j] = fmaf(a.value(j), b.value(j), sums[j]);
 }
 
-// `Forward` or `InputGrad`. A thread takes one run of ROWS neighbouring rows of layer `blockIdx.y`.
-template <class Product, u32 ROWS, class X, class W, class Known, class Epilogue>
+// `Forward` or `InputGrad`. A thread takes one run of ROWS neighbouring rows of slice `blockIdx.y`.
+template <class Kind, u32 ROWS, class X, class W, class Known, class Epilogue>
 struct Depthwise {
   struct Args {
     const void *x, *weights;
     Runs runs;
     u32 rows;
-    typename Product::Sizes sizes;
+    typename Kind::Sizes sizes;
     typename Epilogue::Args epilogue;
   };
 
@@ -25,24 +25,24 @@ struct Depthwise {
     Part part = {column, blockIdx.y};
     float sums[ROWS][RUN] = {};
 #pragma unroll(Known::FIXED ? 3 : 1)
-    for (u32 tap = 0; tap < Product::depth(sizes, part, sizes.window.taps); tap++) {
+    for (u32 tap = 0; tap < Kind::depth(sizes, part, sizes.window.taps); tap++) {
       Staged<W, true> weights;
       Staged<X, true> x[ROWS];
-      weights.fetch(args.weights, Product::right(sizes, part, 0, tap), true, 1, 0);
+      weights.fetch(args.weights, Kind::right(sizes, part, 0, tap), true, 1, 0);
 #pragma unroll
       for (u32 i = 0; i < ROWS; i++) {
         u32 row = strip * ROWS + i;
-        x[i].fetch(args.x, Product::left(sizes, part, row, tap), row < args.rows, sizes.fill, 0);
+        x[i].fetch(args.x, Kind::left(sizes, part, row, tap), row < args.rows, sizes.fill, 0);
       }
 #pragma unroll
       for (u32 i = 0; i < ROWS; i++) accumulate(sums[i], x[i], weights);
     }
-    finish_runs<Epilogue>(args.epilogue, column, sums, [&](u32 i) { return Product::result(sizes, part, strip * ROWS + i, args.rows); });
+    finish_runs<Epilogue>(args.epilogue, column, sums, [&](u32 i) { return Kind::result(sizes, part, strip * ROWS + i, args.rows); });
   }
 };
 
-// A thread sums one run of TAPS taps over a slab: one in so many positions. The result has one copy
-// of the weights for each slab.
+// A thread sums one run of TAPS taps over a split of K: one in so many positions. The result has one
+// copy of the weights for each split.
 template <u32 TAPS, class X, class Y, class Known>
 struct DepthwiseWeightGrad {
   struct Args {
@@ -55,11 +55,11 @@ struct DepthwiseWeightGrad {
 
   static DEVICE void run(const Args& args) {
     const auto& sizes = Known::sizes(args.sizes);
-    u32 slab, column, taps = sizes.window.taps, first = taps <= TAPS ? 0 : blockIdx.y * TAPS;
-    if (!args.runs.locate(slab, column)) return;
+    u32 k_split, column, taps = sizes.window.taps, first = taps <= TAPS ? 0 : blockIdx.y * TAPS;
+    if (!args.runs.locate(k_split, column)) return;
     float sums[TAPS][RUN] = {};
 #pragma unroll 1
-    for (u32 position = slab; position < args.positions; position += args.runs.rows) {
+    for (u32 position = k_split; position < args.positions; position += args.runs.rows) {
       Staged<Y, true> dy;
       Staged<X, true> x[TAPS];
       dy.fetch(args.dy, {{position, true}, column, sizes.outputs}, true, 1, 0);
@@ -72,7 +72,7 @@ struct DepthwiseWeightGrad {
     }
 #pragma unroll
     for (u32 i = 0; i < TAPS; i++) {
-      if (first + i < taps) store_run<F32, true>(args.result, slab * taps + first + i, column, sizes.outputs, sums[i]);
+      if (first + i < taps) store_run<F32, true>(args.result, k_split * taps + first + i, column, sizes.outputs, sums[i]);
     }
   }
 };

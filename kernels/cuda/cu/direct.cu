@@ -1,5 +1,5 @@
 // The four products, term by term, for any types and geometry. A thread sums one run of the result
-// in `S`, which is F32 or F64. They serve what no tiled kernel takes, depthwise layers above all.
+// in `S`, which is F32 or F64. They serve what no faster kernel takes.
 
 DEVICE float multiply_add(float a, float b, float c) { return fmaf(a, b, c); }
 DEVICE double multiply_add(double a, double b, double c) { return fma(a, b, c); }
@@ -140,7 +140,7 @@ struct DirectInputGrad {
   }
 };
 
-// The result has one copy of the weights for each slab of positions.
+// Split-K: the result has one copy of the weights for each split of the positions.
 template <class X, class Y, class S, Grouping GROUPING, bool WHOLE>
 struct DirectWeightGrad {
   struct Args {
@@ -148,7 +148,7 @@ struct DirectWeightGrad {
     void* result;
     Runs runs;
     Divisor depth;
-    u32 positions, slab_positions;
+    u32 positions, split_positions;
     Channels channels;
     Window window;
   };
@@ -157,9 +157,9 @@ struct DirectWeightGrad {
     u32 row, column;
     if (!args.runs.locate(row, column)) return;
     const Channels& channels = args.channels;
-    u32 slab = row, tap = args.depth.split(slab), channel = channels.by_group_inputs.split(tap);
+    u32 k_split = row, tap = args.depth.split(k_split), channel = channels.by_group_inputs.split(tap);
     Position tap_position = args.window.tap_position(tap);
-    u32 start = slab * args.slab_positions, end = least(args.positions, start + args.slab_positions);
+    u32 start = k_split * args.split_positions, end = least(args.positions, start + args.split_positions);
     typename S::Value sums[RUN] = {};
 #pragma unroll 1
     for (u32 position = start; position < end; position++) {

@@ -17,7 +17,7 @@ struct Fixed {
 DEVICE u32 lane() { return threadIdx.x % 32; }
 DEVICE u32 warp() { return threadIdx.x / 32; }
 
-// A tile is a list of lines, each of four chunks of 16 bytes. Chunks trade places within a line so
+// A tile is a list of lines, each of four chunks of 16 bytes. Chunks are swizzled within a line so
 // that no bank is asked twice, whether eight lanes take one chunk of eight lines, two of four or
 // four of two.
 constexpr u32 LINE_CHUNKS = 4;

@@ -1,6 +1,6 @@
 //! What an op becomes: kernels, and how to launch them. Nothing here needs a GPU.
 
-use bitgrad_ir::{Shape, Window};
+use bitgrad_ir::{Conv, ConvDims, Shape, Window};
 
 /// The size of a block, for kernels with no reason to choose another.
 pub(crate) const THREADS: usize = 256;
@@ -130,14 +130,18 @@ impl Launch {
     }
 
     /// The `Window` of `cu/window.cu`, between values of these shapes.
-    pub(crate) fn window(mut self, window: &Window, input: &Shape, output: &Shape) -> Self {
-        let (input, output) = (Window::spatial_3d(input), Window::spatial_3d(output));
-        for (index, axis) in window.axes_3d().into_iter().enumerate() {
+    pub(crate) fn window(self, window: &Window, input: &Shape, output: &Shape) -> Self {
+        self.window_of(&Conv { window: *window, ..Conv::DENSE }.dims(input, output))
+    }
+
+    /// The `Window` of a convolution.
+    pub(crate) fn window_of(mut self, dims: &ConvDims) -> Self {
+        for (index, axis) in dims.axes.into_iter().enumerate() {
             self = self
-                .divisors([input[index], output[index], axis.size, axis.stride])
+                .divisors([dims.input[index], dims.output[index], axis.size, axis.stride])
                 .numbers([axis.dilation, axis.before]);
         }
-        self.numbers([window.taps()])
+        self.numbers([dims.taps()])
     }
 
     /// Appends a kernel's sizes, which are all numbers, and defines the `Known` of `cu/tile.cu`

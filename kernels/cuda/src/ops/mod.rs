@@ -1,6 +1,5 @@
 //! From an op and its types to launches. The C++ name of a dtype is its `Debug` name.
 
-mod direct;
 mod map;
 mod movement;
 mod pool;
@@ -29,7 +28,6 @@ pub fn plan(architecture: u32, op: &Op, operands: &[Type]) -> Result<Routine> {
     let results = op.infer(operands)?;
     operands.iter().chain(&results).try_for_each(check_size)?;
     let request = &Request { architecture, op, operands, results: &results };
-    let product = |direct: &dyn Fn() -> Routine| products::plan(request).unwrap_or_else(direct);
     Ok(match *op {
         Op::Map { shape, ref program } => map::map(shape, program, request),
         Op::Reduce { kind, start, end } => reduce::reduce(kind, start..end, operands[0]),
@@ -40,12 +38,9 @@ pub fn plan(architecture: u32, op: &Op, operands: &[Type]) -> Result<Routine> {
         Op::Slice { axis, start, step, .. } => movement::slice(axis, start, step, request),
         Op::Pad { axis, start, step, .. } => movement::pad(axis, start, step, request),
         Op::Concat(axis) => movement::concat(axis, request),
-        Op::Matmul { transposed } => product(&|| direct::matmul(transposed, request)),
-        Op::Conv { ref conv, ref epilogue } => {
-            product(&|| direct::conv(conv, epilogue.as_ref(), request))
+        Op::Matmul { .. } | Op::Conv { .. } | Op::ConvInputGrad { .. } | Op::ConvWeightGrad(_) => {
+            products::plan(request)
         }
-        Op::ConvInputGrad { ref conv, .. } => product(&|| direct::input_grad(conv, request)),
-        Op::ConvWeightGrad(ref conv) => product(&|| direct::weight_grad(conv, request)),
         Op::Pool(kind, ref window) => pool::pool(kind, window, request),
         Op::PoolGrad { ref window, .. } => pool::pool_grad(window, request),
         // It launches no kernel of ours.

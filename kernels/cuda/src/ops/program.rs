@@ -10,7 +10,7 @@
 //! `finish(args, row, column, inputs, ..)`. `column` is a multiple of `RUN`, and the run starts
 //! inside the matrix. The text depends on types and on how operands are broadcast, but not on sizes.
 
-use bitgrad_ir::{DType, Instruction, Output, Program, Shape, Type};
+use bitgrad_ir::{DType, Instruction, Output, Product, Program, Shape, Type};
 
 use super::Request;
 use crate::launch::RUN;
@@ -32,18 +32,10 @@ impl Code {
         Self::new(program, shape, inputs, false)
     }
 
-    /// For an `Op::Conv`. Without an epilogue, it stores the sums.
-    pub fn epilogue(epilogue: Option<&Program>, request: &Request) -> Self {
-        let (factors, others) = request.operands.split_at(2);
-        let is_wide = factors.iter().any(|factor| factor.dtype == DType::F64);
-        let sums =
-            Type { dtype: if is_wide { DType::F64 } else { DType::F32 }, ..request.results[0] };
-        Self::new(
-            epilogue.unwrap_or(&Program::copy()),
-            sums.shape,
-            &[&[sums], others].concat(),
-            true,
-        )
+    /// For a product without an epilogue, it stores the sums.
+    pub fn epilogue(product: &Product, request: &Request) -> Self {
+        let inputs = [&[product.sums], &request.operands[2..]].concat();
+        Self::new(product.epilogue.unwrap_or(&Program::copy()), product.sums.shape, &inputs, true)
     }
 
     /// `source`, with `Program` defined in front of its generated lines.

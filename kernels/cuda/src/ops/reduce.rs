@@ -4,7 +4,6 @@ use std::ops::Range;
 
 use bitgrad_ir::{DType, Reduction, Type};
 
-use super::Request;
 use crate::launch::THREADS;
 use crate::{Launch, Routine, Slot, Source};
 
@@ -16,29 +15,6 @@ pub(super) fn reduce(kind: Reduction, axes: Range<usize>, x: Type) -> Routine {
     let sizes = parts.map(|part| part.iter().product());
     let mut routine = Routine::default();
     push(&mut routine, kind, x.dtype, sizes, Slot::Operand(0), Slot::Result(0));
-    routine
-}
-
-/// A kernel that leaves one copy of the result for each slab, in the slot that it is given, and
-/// then their sum.
-pub(super) fn in_slabs(
-    request: &Request,
-    slabs: usize,
-    launch: impl FnOnce(Slot) -> Launch,
-) -> Routine {
-    if slabs == 1 {
-        return launch(Slot::Result(0)).into();
-    }
-    let (mut routine, result) = (Routine::default(), request.results[0]);
-    let copies = routine.temporary(slabs * result.bytes());
-    routine.push(launch(copies));
-    sum_slabs(
-        &mut routine,
-        result.dtype,
-        [slabs, result.shape.elements()],
-        copies,
-        Slot::Result(0),
-    );
     routine
 }
 

@@ -1,21 +1,21 @@
-//! The fast products. `docs/kernels/cuda.md` has the method.
+//! Matrix products and convolutions. `docs/kernels/cuda.md` has the method.
 
+mod binary;
 mod depthwise;
-mod packed;
-mod tiled;
+mod direct;
+mod gemm;
+mod im2col;
 
-use bitgrad_ir::{Axis, Conv, DType, Op, Program, Shape, Window};
+use bitgrad_ir::DType::{Bit, F64};
+use bitgrad_ir::{Product, ProductKind};
 
 use super::Request;
-use super::reduce::in_slabs;
-use crate::{Launch, Routine};
-
-/// Asked in order. None of them sees an empty operand or result.
-const FAMILIES: &[fn(&Request) -> Option<Routine>] = &[packed::plan, depthwise::plan, tiled::plan];
+use super::reduce::sum_slabs;
+use crate::{Launch, Routine, Slot};
 
 const WINDOW: &str = include_str!("../../../cu/window.cu");
 const TILE: &str = include_str!("../../../cu/tile.cu");
-const FACTORS: &str = include_str!("../../../cu/factors.cu");
+const IM2COL: &str = include_str!("../../../cu/im2col.cu");
 
 /// The first architecture with the `mma.sync` shapes that the kernels use.
 const TENSOR_CORES: u32 = 80;
@@ -27,110 +27,39 @@ const BUSY_BLOCKS: usize = 128;
 /// From this many multiply-accumulates on, a product is worth kernels compiled for its sizes.
 const SPECIALIZED_MACS: u64 = 1 << 22;
 
-/// The launches of a fast kernel, if one takes this product.
-pub(super) fn plan(request: &Request) -> Option<Routine> {
-    let mut types = request.operands.iter().chain(request.results);
-    let is_wide = request.operands[..2].iter().any(|factor| factor.dtype == DType::F64);
-    if is_wide || types.any(|ty| ty.bytes() == 0) {
-        return None;
-    }
-    FAMILIES.iter().find_map(|family| family(request))
+/// The launches of a product op. A fast kernel may decline a shape; the direct one takes any.
+pub(super) fn plan(request: &Request) -> Routine {
+    let product = &Product::new(request.op, request.operands, request.results[0].shape)
+        .expect("only products are sent here");
+    let has_empty = request.operands.iter().chain(request.results).any(|ty| ty.bytes() == 0);
+    let as_floats = || depthwise::plan(product, request).or_else(|| gemm::plan(product, request));
+    let fast = match (product.dtypes(), product.kind) {
+        _ if has_empty => None,
+        ([F64, _] | [_, F64], _) => None,
+        ([Bit, Bit], ProductKind::Forward) => binary::plan(product, request).or_else(as_floats),
+        _ => as_floats(),
+    };
+    fast.unwrap_or_else(|| direct::plan(product, request))
 }
 
-/// Named as in `cu/factors.cu`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Direction {
-    Forward,
-    InputGrad,
-    WeightGrad,
+fn is_specialized(product: &Product) -> bool {
+    product.macs() >= SPECIALIZED_MACS
 }
 
-/// Along one axis of an input gradient: `Phases` in `cu/factors.cu`.
-struct Phases {
-    period: usize,
-    positions: usize,
-    most_taps: usize,
+/// The value of the padding, plus one.
+fn fill_code(product: &Product) -> usize {
+    usize::from((product.dims.fill.value() + 1).cast_unsigned())
 }
 
-impl Phases {
-    /// Keeps the phases of three axes within a grid's second dimension.
-    const MOST: usize = 40;
-
-    fn new(axis: Axis, input: usize) -> Self {
-        let is_cut = axis.dilation == 1 && axis.stride <= input.min(Self::MOST);
-        let period = if is_cut { axis.stride } else { 1 };
-        Self { period, positions: input.div_ceil(period), most_taps: axis.size.div_ceil(period) }
+/// A kernel that leaves a partial result for each split of K, in the slot that it is given, and
+/// then their sum.
+fn split_k(product: &Product, splits: usize, launch: impl FnOnce(Slot) -> Launch) -> Routine {
+    if splits == 1 {
+        return launch(Slot::Result(0)).into();
     }
-}
-
-/// A convolution or one of its gradients, in terms of the forward pass.
-struct Geometry<'a> {
-    direction: Direction,
-    conv: &'a Conv,
-    epilogue: Option<&'a Program>,
-    input: Shape,
-    output: Shape,
-}
-
-impl<'a> Geometry<'a> {
-    fn of(request: &Request<'a>) -> Option<Self> {
-        let [first, second] = [0, 1].map(|factor| request.operands[factor].shape);
-        let result = request.results[0].shape;
-        let (direction, conv, epilogue, input, output) = match request.op {
-            Op::Conv { conv, epilogue } => {
-                (Direction::Forward, conv, epilogue.as_ref(), first, result)
-            }
-            Op::ConvInputGrad { conv, .. } => (Direction::InputGrad, conv, None, result, first),
-            Op::ConvWeightGrad(conv) => (Direction::WeightGrad, conv, None, first, second),
-            _ => return None,
-        };
-        Some(Self { direction, conv, epilogue, input, output })
-    }
-
-    /// The input and the output channels of one group.
-    fn group_channels(&self) -> [usize; 2] {
-        [self.input, self.output].map(|shape| shape.columns() / self.conv.groups)
-    }
-
-    fn phases(&self) -> [Phases; 3] {
-        let (axes, input) = (self.conv.window.axes_3d(), Window::spatial_3d(&self.input));
-        [0, 1, 2].map(|i| Phases::new(axes[i], input[i]))
-    }
-
-    /// How many layers the rows of the input or the output come in, and the rows of each.
-    fn layers_and_rows(&self) -> [usize; 2] {
-        if self.direction != Direction::InputGrad {
-            return [1, self.output.rows()];
-        }
-        let add_axis = |[layers, rows]: [usize; 2], axis: &Phases| {
-            [layers * axis.period, rows * axis.positions]
-        };
-        self.phases().iter().fold([1, self.input[0]], add_axis)
-    }
-
-    fn is_specialized(&self) -> bool {
-        self.conv.dims(&self.input, &self.output).macs() >= SPECIALIZED_MACS
-    }
-
-    /// The value of the padding, plus one.
-    fn fill(&self) -> usize {
-        let value = if self.direction == Direction::InputGrad { 0 } else { self.conv.fill.value() };
-        usize::from((value + 1).cast_unsigned())
-    }
-
-    /// Appends the direction's `Sizes`.
-    fn pass_to(&self, launch: Launch) -> Launch {
-        launch.sizes(self.is_specialized(), |launch| {
-            let launch = launch
-                .window(&self.conv.window, &self.input, &self.output)
-                .divisors(self.group_channels())
-                .numbers([self.input.columns(), self.output.columns(), self.fill()]);
-            if self.direction != Direction::InputGrad {
-                return launch;
-            }
-            launch.divisors(self.phases().into_iter().flat_map(|axis| {
-                [axis.period, axis.positions, axis.most_taps, (axis.most_taps - 1).max(1)]
-            }))
-        })
-    }
+    let (mut routine, sums) = (Routine::default(), product.sums);
+    let partials = routine.temporary(splits * sums.bytes());
+    routine.push(launch(partials));
+    sum_slabs(&mut routine, sums.dtype, [splits, sums.shape.elements()], partials, Slot::Result(0));
+    routine
 }

@@ -1,5 +1,5 @@
-// Float products, a tile of the result to a block. Factors pass through registers, where they take
-// the form that the core multiplies, into one of two buffers in shared memory.
+// Implicit GEMM for floats, a tile of the result to a block. Factors pass through registers, where
+// they take the form that the core multiplies, into a double buffer in shared memory.
 
 constexpr u32 TILE_THREADS = 128, STAGE_DEPTH = LINE_CHUNKS * RUN;
 
@@ -42,7 +42,7 @@ struct FloatCore {
 
   float sums[DOWN][ACROSS] = {};
 
-  // A tile has a row for each k, shuffled so that neither way of filling it asks a bank twice.
+  // A tile has a row for each k, swizzled so that neither way of filling it asks a bank twice.
   template <class F>
   static DEVICE u32 at(u32 outer, u32 k) { return k * F::SIZE + (outer ^ (F::ALONG_DEPTH ? k & 24 : k % 2 * 4)); }
 
@@ -106,14 +106,14 @@ struct FloatCore {
 template <class F, class T> constexpr bool HOLDS = false;
 template <class T, bool WHOLE, bool ALONG, u32 SIZE> constexpr bool HOLDS<Factor<T, WHOLE, ALONG, SIZE>, T> = true;
 
-// Tensor cores. With an F32 factor, both factors are cut into BF16 terms, each with its own tile.
+// Tensor cores. With an F32 factor, both factors are cut into BF16 limbs, each with its own tile.
 template <class Left, class Right>
 struct TensorCore {
   static constexpr bool CUT = HOLDS<Left, F32> || HOLDS<Right, F32>, ON_F16 = !CUT && (HOLDS<Left, F16> || HOLDS<Right, F16>);
   template <class F>
-  static constexpr u32 TERMS = HOLDS<F, F32> ? 3 : CUT && HOLDS<F, F16> ? 2 : 1;
-  static constexpr u32 LEFT_TERMS = TERMS<Left>, RIGHT_TERMS = TERMS<Right>;
-  static constexpr u32 LEFT_CHUNKS = LEFT_TERMS * Left::SIZE * LINE_CHUNKS, RIGHT_CHUNKS = RIGHT_TERMS * Right::SIZE * LINE_CHUNKS;
+  static constexpr u32 LIMBS = HOLDS<F, F32> ? 3 : CUT && HOLDS<F, F16> ? 2 : 1;
+  static constexpr u32 LEFT_LIMBS = LIMBS<Left>, RIGHT_LIMBS = LIMBS<Right>;
+  static constexpr u32 LEFT_CHUNKS = LEFT_LIMBS * Left::SIZE * LINE_CHUNKS, RIGHT_CHUNKS = RIGHT_LIMBS * Right::SIZE * LINE_CHUNKS;
   // Four warps in a column or in a square, whichever loads fewer fragments.
   static constexpr u32 WARPS_ACROSS = LEFT_CHUNKS < 2 * RIGHT_CHUNKS ? 2 : 1;
   static constexpr u32 DOWN = Left::SIZE * WARPS_ACROSS / 64, ACROSS = Right::SIZE / WARPS_ACROSS / 8;
@@ -126,9 +126,9 @@ struct TensorCore {
 #pragma unroll
     for (u32 i = 0; i < F::RUNS; i++) {
 #pragma unroll
-      for (u32 term = 0; term < TERMS<F>; term++) {
-        auto pair = [&](u32 j) { return factor.runs[i].template pair<TERMS<F>, ON_F16 ? 0x3C00 : 0x3F80>(j, term); };
-        own[(term * F::SIZE + 32 * i) * LINE_CHUNKS] = {pair(0), pair(1), pair(2), pair(3)};
+      for (u32 limb = 0; limb < LIMBS<F>; limb++) {
+        auto pair = [&](u32 j) { return factor.runs[i].template pair<LIMBS<F>, ON_F16 ? 0x3C00 : 0x3F80>(j, limb); };
+        own[(limb * F::SIZE + 32 * i) * LINE_CHUNKS] = {pair(0), pair(1), pair(2), pair(3)};
       }
     }
   }
@@ -137,8 +137,8 @@ struct TensorCore {
   static DEVICE u32 first_column() { return warp() % WARPS_ACROSS * 8 * ACROSS; }
 
   // Tensor cores truncate their sums. For an F32 factor they therefore start from zero each time,
-  // with the smallest terms, and the running sum is kept by additions that round to nearest.
-  static DEVICE void add(float (&sum)[4], const u32 (&a)[LEFT_TERMS][4], const u32 (&b)[RIGHT_TERMS][4], u32 at) {
+  // with the smallest limbs, and the running sum is kept by additions that round to nearest.
+  static DEVICE void add(float (&sum)[4], const u32 (&a)[LEFT_LIMBS][4], const u32 (&b)[RIGHT_LIMBS][4], u32 at) {
     if constexpr (ON_F16) {
       mma_f16(sum, a[0], b[0][at], b[0][at + 1]);
     } else if constexpr (!CUT) {
@@ -146,9 +146,9 @@ struct TensorCore {
     } else {
       float part[4] = {};
 #pragma unroll
-      for (int term = LEFT_TERMS * RIGHT_TERMS - 1; term >= 0; term--) {
-        const u32* right = b[term % RIGHT_TERMS] + at;
-        mma_bf16(part, a[term / RIGHT_TERMS], right[0], right[1]);
+      for (int limb = LEFT_LIMBS * RIGHT_LIMBS - 1; limb >= 0; limb--) {
+        const u32* right = b[limb % RIGHT_LIMBS] + at;
+        mma_bf16(part, a[limb / RIGHT_LIMBS], right[0], right[1]);
       }
 #pragma unroll
       for (u32 i = 0; i < 4; i++) sum[i] += part[i];
@@ -156,17 +156,17 @@ struct TensorCore {
   }
 
   template <Side SIDE, class F, u32 COUNT>
-  static DEVICE void load(u32 (&terms)[COUNT][4], const uint4* tile, u32 outer, u32 half) {
+  static DEVICE void load(u32 (&limbs)[COUNT][4], const uint4* tile, u32 outer, u32 half) {
 #pragma unroll
-    for (u32 term = 0; term < COUNT; term++) {
-      load_fragment<SIDE, F::ALONG_DEPTH>(terms[term], tile + term * F::SIZE * LINE_CHUNKS, outer, half);
+    for (u32 limb = 0; limb < COUNT; limb++) {
+      load_fragment<SIDE, F::ALONG_DEPTH>(limbs[limb], tile + limb * F::SIZE * LINE_CHUNKS, outer, half);
     }
   }
 
   DEVICE void multiply(const uint4* left, const uint4* right) {
 #pragma unroll(CUT ? 1 : 2)
     for (u32 half = 0; half < 2; half++) {
-      u32 a[DOWN][LEFT_TERMS][4], b[ACROSS / 2][RIGHT_TERMS][4];
+      u32 a[DOWN][LEFT_LIMBS][4], b[ACROSS / 2][RIGHT_LIMBS][4];
 #pragma unroll
       for (u32 i = 0; i < DOWN; i++) {
         load<Side::Left, Left>(a[i], left, first_row() + 16 * i, half);
@@ -195,11 +195,11 @@ struct TensorCore {
 #endif
 
 // A factor is WHOLE if none of its runs straddles the end of a row or of a group.
-template <class Product, template <class, class> class Core, u32 ROWS, u32 COLUMNS, class L, bool LEFT_WHOLE, class R,
+template <class Kind, template <class, class> class Core, u32 ROWS, u32 COLUMNS, class L, bool LEFT_WHOLE, class R,
           bool RIGHT_WHOLE, class Known, class Epilogue>
-struct Tiled {
-  typedef Factor<L, LEFT_WHOLE, Product::LEFT_ALONG_DEPTH, ROWS> Left;
-  typedef Factor<R, RIGHT_WHOLE, Product::RIGHT_ALONG_DEPTH, COLUMNS> Right;
+struct Gemm {
+  typedef Factor<L, LEFT_WHOLE, Kind::LEFT_ALONG_DEPTH, ROWS> Left;
+  typedef Factor<R, RIGHT_WHOLE, Kind::RIGHT_ALONG_DEPTH, COLUMNS> Right;
   typedef Core<Left, Right> Sums;
   // Two blocks leave each thread all the registers that it can have.
   static constexpr u32 BLOCKS = 2;
@@ -207,25 +207,25 @@ struct Tiled {
   struct Args {
     const void *left, *right;
     u32 m, n, depth;
-    // Layer `i` sums `slab_depth` terms from `i * slab_stride` on.
-    u32 slab_depth, slab_stride;
+    // Slice `i` sums `split_depth` terms from `i * split_stride` on.
+    u32 split_depth, split_stride;
     Divisor column_tiles, row_tiles, groups;
-    typename Product::Sizes sizes;
+    typename Kind::Sizes sizes;
     typename Epilogue::Args epilogue;
   };
 
   static DEVICE void run(const Args& args) {
-    const typename Product::Sizes& sizes = Known::sizes(args.sizes);
-    u32 layer = blockIdx.x, first_column = args.column_tiles.split(layer) * COLUMNS;
-    u32 first_row = args.row_tiles.split(layer) * ROWS, group = args.groups.split(layer);
-    Part part = {group, layer};
-    u32 start = layer * args.slab_stride, end = least(Product::depth(sizes, part, args.depth), start + args.slab_depth);
+    const typename Kind::Sizes& sizes = Known::sizes(args.sizes);
+    u32 slice = blockIdx.x, first_column = args.column_tiles.split(slice) * COLUMNS;
+    u32 first_row = args.row_tiles.split(slice) * ROWS, group = args.groups.split(slice);
+    Part part = {group, slice};
+    u32 start = slice * args.split_stride, end = least(Kind::depth(sizes, part, args.depth), start + args.split_depth);
 
     Left left;
     Right right;
     auto fetch = [&](u32 k) {
-      left.fetch(args.left, first_row, args.m, k, end, sizes.fill, [&](u32 m, u32 k) { return Product::left(sizes, part, m, k); });
-      right.fetch(args.right, first_column, args.n, k, end, 1, [&](u32 n, u32 k) { return Product::right(sizes, part, n, k); });
+      left.fetch(args.left, first_row, args.m, k, end, sizes.fill, [&](u32 m, u32 k) { return Kind::left(sizes, part, m, k); });
+      right.fetch(args.right, first_column, args.n, k, end, 1, [&](u32 n, u32 k) { return Kind::right(sizes, part, n, k); });
     };
     Sums core;
     fetch(start);
@@ -252,7 +252,7 @@ struct Tiled {
 #pragma unroll
       for (u32 i = 0; i < COUNT; i++) load_run<F32, true>(shared<float>(), row + i * STEP, column, COLUMNS + SKEW, sums[i]);
       finish_runs<Epilogue>(args.epilogue, group * args.n + first_column + column, sums,
-                            [&](u32 i) { return Product::result(sizes, part, first_row + row + i * STEP, args.m); });
+                            [&](u32 i) { return Kind::result(sizes, part, first_row + row + i * STEP, args.m); });
     }
   }
 };

@@ -1,10 +1,11 @@
-// The four products as one: result(m, n) is the sum over k of left(m, k) right(n, k). Each says
-// where those elements lie, and whether neighbours in memory are neighbours in k (ALONG_DEPTH).
+// Implicit im2col. Each of the four products is one GEMM: result(m, n) is the sum over k of
+// left(m, k) right(n, k). Each kind says where those elements lie, and whether neighbours in memory
+// are neighbours in k (ALONG_DEPTH).
 
-// A product is one matrix product for each group of channels and each layer. Layers are the
-// matrices of a batch, the slabs into which a long sum is cut, or the phases of an input gradient.
+// A product is one GEMM for each group of channels and each slice. Slices are the
+// matrices of a batch, the splits of K, or the phases of an input gradient.
 struct Part {
-  u32 group, layer;
+  u32 group, slice;
 };
 
 // An element of an operand with this many columns.
@@ -32,12 +33,12 @@ struct ConvSizes {
   }
 };
 
-// Layers that are all as deep, and whose results follow each other.
+// Slices that are all as deep, and whose results follow each other.
 struct Stacked {
   template <class Sizes>
   static DEVICE u32 depth(const Sizes&, Part, u32 deepest) { return deepest; }
   template <class Sizes>
-  static DEVICE Cell result(const Sizes&, Part part, u32 m, u32 rows) { return {part.layer * rows + m, m < rows}; }
+  static DEVICE Cell result(const Sizes&, Part part, u32 m, u32 rows) { return {part.slice * rows + m, m < rows}; }
 };
 
 template <class Known>
@@ -50,6 +51,7 @@ struct Forward : Stacked {
 
 // Along one axis, inputs that are a `period` apart form a phase. Only one tap in a period can fall
 // on them, so a phase has either the `most` taps or one fewer.
+// The host takes these sizes from `bitgrad_ir::Phases`.
 template <bool FIXED>
 struct Phases {
   DivisorOf<FIXED> period, positions, most, fewer;
@@ -62,14 +64,14 @@ struct InputGrad {
   };
   static constexpr bool LEFT_ALONG_DEPTH = true, RIGHT_ALONG_DEPTH = true;
 
-  // The layer's phase along axis `i`. Axes take their turns last first, and use up `layer`.
+  // The slice's phase along axis `i`. Axes take their turns last first, and use up `slice`.
   struct Phase {
     u32 first_input, first_tap;
     bool has_most;
 
-    DEVICE Phase(const Sizes& sizes, int i, u32& layer) {
+    DEVICE Phase(const Sizes& sizes, int i, u32& slice) {
       const auto& phases = sizes.phases[i];
-      first_input = phases.period.split(layer);
+      first_input = phases.period.split(slice);
       first_tap = phases.period.remainder(first_input + sizes.window.axes[i].before);
       has_most = first_tap + (phases.most.value - 1) * phases.period.value < sizes.window.axes[i].size.value;
     }
@@ -80,7 +82,7 @@ struct InputGrad {
     Position input;
 #pragma unroll
     for (int i = 2; i >= 0; i--) {
-      input.at[i] = Phase(sizes, i, part.layer).first_input + sizes.phases[i].positions.split(m) * sizes.phases[i].period.value;
+      input.at[i] = Phase(sizes, i, part.slice).first_input + sizes.phases[i].positions.split(m) * sizes.phases[i].period.value;
     }
     input.batch = m;
     return input;
@@ -90,7 +92,7 @@ struct InputGrad {
     Position tap = {};
 #pragma unroll
     for (int i = 2; i >= 0; i--) {
-      Phase phase(sizes, i, part.layer);
+      Phase phase(sizes, i, part.slice);
       const auto& phases = sizes.phases[i];
       tap.at[i] = phase.first_tap + (phase.has_most ? phases.most.split(index) : phases.fewer.split(index)) * phases.period.value;
     }
@@ -100,7 +102,7 @@ struct InputGrad {
   static DEVICE u32 depth(const Sizes& sizes, Part part, u32) {
     u32 depth = sizes.group_outputs.value;
 #pragma unroll
-    for (int i = 2; i >= 0; i--) depth *= sizes.phases[i].most.value - !Phase(sizes, i, part.layer).has_most;
+    for (int i = 2; i >= 0; i--) depth *= sizes.phases[i].most.value - !Phase(sizes, i, part.slice).has_most;
     return depth;
   }
 
@@ -144,11 +146,11 @@ struct Matmul : Stacked {
   };
   static constexpr bool LEFT_ALONG_DEPTH = LEFT, RIGHT_ALONG_DEPTH = RIGHT;
 
-  static DEVICE Place place(bool along_depth, u32 layer, u32 outer, u32 outers, u32 k, u32 depth) {
-    return along_depth ? Place{{layer * outers + outer, true}, k, depth} : Place{{layer * depth + k, true}, outer, outers};
+  static DEVICE Place place(bool along_depth, u32 slice, u32 outer, u32 outers, u32 k, u32 depth) {
+    return along_depth ? Place{{slice * outers + outer, true}, k, depth} : Place{{slice * depth + k, true}, outer, outers};
   }
-  static DEVICE Place left(const Sizes& sizes, Part part, u32 m, u32 k) { return place(LEFT, part.layer, m, sizes.m, k, sizes.depth); }
-  static DEVICE Place right(const Sizes& sizes, Part part, u32 n, u32 k) { return place(RIGHT, part.layer, n, sizes.n, k, sizes.depth); }
+  static DEVICE Place left(const Sizes& sizes, Part part, u32 m, u32 k) { return place(LEFT, part.slice, m, sizes.m, k, sizes.depth); }
+  static DEVICE Place right(const Sizes& sizes, Part part, u32 n, u32 k) { return place(RIGHT, part.slice, n, sizes.n, k, sizes.depth); }
 };
 
 // A run of a factor on its way from global to shared memory. It stays as it was loaded, so that
@@ -179,20 +181,20 @@ struct Staged {
     else return T::decode(u16(WHOLE ? raw.at[j / 2] >> j % 2 * 16 : raw.at[j]));
   }
 
-  // Elements `2 i` and `2 i + 1` as halves. With several TERMS, each is cut into BF16 values of eight
-  // bits, whose sum it is exactly. The largest is term 0, which alone carries an infinity.
-  template <u32 TERMS, u32 ONE>
-  DEVICE u32 pair(u32 i, u32 term) const {
-    if constexpr (TERMS > 1) return upper_halves(cut(value(2 * i), term), cut(value(2 * i + 1), term));
+  // Elements `2 i` and `2 i + 1` as halves. With several LIMBS, each is cut into BF16 values of eight
+  // bits, whose sum it is exactly. The largest is limb 0, which alone carries an infinity.
+  template <u32 LIMBS, u32 ONE>
+  DEVICE u32 pair(u32 i, u32 limb) const {
+    if constexpr (LIMBS > 1) return upper_halves(cut(value(2 * i), limb), cut(value(2 * i + 1), limb));
     else return WHOLE ? raw.at[i] : raw.at[2 * i] | raw.at[2 * i + 1] << 16;
   }
 
   static DEVICE u32 upper_halves(u32 low, u32 high) { return __byte_perm(low, high, 0x7632); }
 
-  static DEVICE u32 cut(float x, u32 term) {
+  static DEVICE u32 cut(float x, u32 limb) {
     auto top = [](float x) { return __uint_as_float(__float_as_uint(x) & 0xFFFF0000); };
     float rest = x == top(x) ? 0.0f : x - top(x);
-    return __float_as_uint(term == 0 ? x : term == 1 ? rest : rest - top(rest));
+    return __float_as_uint(limb == 0 ? x : limb == 1 ? rest : rest - top(rest));
   }
 };
 
@@ -221,7 +223,7 @@ struct Staged<Bit, WHOLE> {
   // One multiplication moves bits `2 i` and `2 i + 1` to the signs of two halves.
   static DEVICE u32 signs(u32 bits, u32 i) { return bits * (0x40008000 >> 2 * i) & 0x80008000; }
 
-  template <u32 TERMS, u32 ONE>
+  template <u32 LIMBS, u32 ONE>
   DEVICE u32 pair(u32 i, u32) const {
     u32 ones = WHOLE ? (present ? ONE << 16 | ONE : 0) : (signs(present, i) >> 15) * ONE;
     return signs(negative, i) | ones;

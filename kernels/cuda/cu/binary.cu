@@ -1,4 +1,4 @@
-// Bits times bits, as an implicit matrix product. With `a` and `w` the bits of n pairs of signs,
+// Bits times bits, as an implicit GEMM. With `a` and `w` the bits of n pairs of signs,
 //
 //     sum = 4 popc(a & w) - 2 popc(a) + (n - 2 popc(w)).
 //
@@ -18,7 +18,7 @@ struct Border {
 };
 
 template <bool FIXED>
-struct PackedSizes {
+struct BinarySizes {
   WindowOf<FIXED> window;
   Border<FIXED> borders[3];
   // Those of one group. Its columns are rounded up to whole tiles.
@@ -31,7 +31,7 @@ struct PackedSizes {
   DEVICE u32 stages() const { return (depth_words() + LINE_WORDS - 1) / LINE_WORDS; }
   DEVICE u32 all_columns() const { return groups.value * padded_columns.value; }
 
-  // Where a word of a column lies in the arranged weights: a tile of all columns for each stage.
+  // Where a word of a column lies in the packed weights: a tile of all columns for each stage.
   DEVICE u32 weight_at(u32 column, u32 word) const {
     return 4 * chunk_at(word / LINE_WORDS * all_columns() + line_of(column), word / 4 % LINE_CHUNKS) + word % 4;
   }
@@ -50,13 +50,13 @@ struct PackedSizes {
   }
 };
 
-// Weights come packed along their columns, and are needed along their depth. A warp transposes
-// 32 by 32 bits.
-struct ArrangeWeights {
+// The bits of the weights lie along their columns, and are needed along their depth. A warp
+// transposes 32 by 32 bits.
+struct PackWeights {
   struct Args {
     const u32* weights;
-    u32* arranged;
-    PackedSizes<false> sizes;
+    u32* packed;
+    BinarySizes<false> sizes;
   };
 
   static DEVICE void run(const Args& args) {
@@ -75,16 +75,16 @@ struct ArrangeWeights {
       u32 other = __shfl_xor_sync(ALL_LANES, bits, span);
       bits = lane() & span ? (bits & ~low) | (other >> span & low) : (bits & low) | (other & low) << span;
     }
-    args.arranged[sizes.weight_at(first + lane(), word)] = bits;
+    args.packed[sizes.weight_at(first + lane(), word)] = bits;
   }
 };
 
 // A warp finds the last term for one column and one kind of window, less twice the depth.
 struct ColumnTerms {
   struct Args {
-    const u32* arranged;
+    const u32* packed;
     float* terms;
-    PackedSizes<false> sizes;
+    BinarySizes<false> sizes;
   };
 
   static DEVICE void run(const Args& args) {
@@ -100,7 +100,7 @@ struct ColumnTerms {
       u32 tap = word;
       int signs = least(32, sizes.channels - 32 * sizes.words.split(tap));
       bool inside = sizes.window.source_cell(output, sizes.window.tap_position(tap)).inside;
-      sum += (inside ? 1 : int(sizes.fill) - 1) * (signs - 2 * __popc(args.arranged[sizes.weight_at(column, word)]));
+      sum += (inside ? 1 : int(sizes.fill) - 1) * (signs - 2 * __popc(args.packed[sizes.weight_at(column, word)]));
     }
 #pragma unroll
     for (u32 span = 16; span > 0; span /= 2) sum += __shfl_xor_sync(ALL_LANES, sum, span);
@@ -194,14 +194,14 @@ struct Counts {
 // ROW_LANES neighbouring lanes copy a row, in pieces of PIECE words, which never straddle taps.
 // UNROLLED is 1, or the number of stages.
 template <u32 WARPS, u32 WARP_ROWS, u32 COLUMNS, u32 STAGES, u32 PIECE, u32 ROW_LANES, u32 UNROLLED, class Known, class Epilogue>
-struct PackedConv {
-  typedef PackedSizes<Known::FIXED> Sizes;
+struct BinaryConv {
+  typedef BinarySizes<Known::FIXED> Sizes;
   static constexpr u32 THREADS = 32 * WARPS, ROWS = WARPS * WARP_ROWS, STAGE_CHUNKS = (ROWS + COLUMNS) * LINE_CHUNKS;
   static constexpr u32 ROWS_AT_ONCE = THREADS / ROW_LANES, COPIED_ROWS = ROWS / ROWS_AT_ONCE, LANE_ROWS = WARP_ROWS / 8;
 
   struct Args {
     const u32* x;
-    const uint4* arranged;
+    const uint4* packed;
     const float* terms;
     u32 rows;
     Sizes sizes;
@@ -232,7 +232,7 @@ struct PackedConv {
         copy_async<4 * PIECE>(reinterpret_cast<u32*>(chunk) + word % 4, args.x + from, present);
       }
     }
-    const uint4* weights = args.arranged + (first_column * LINE_CHUNKS + threadIdx.x) + stage * sizes.all_columns() * LINE_CHUNKS;
+    const uint4* weights = args.packed + (first_column * LINE_CHUNKS + threadIdx.x) + stage * sizes.all_columns() * LINE_CHUNKS;
 #pragma unroll
     for (u32 i = 0; i < COLUMNS * LINE_CHUNKS; i += THREADS) {
       copy_async<16>(shared<uint4>() + threadIdx.x + (tile + ROWS * LINE_CHUNKS + i), weights + i, true);

@@ -1,0 +1,61 @@
+//! The host's side of `cu/im2col.cu`, which finds the elements of a product's factors.
+
+use bitgrad_ir::{AxisMap, Phases, Product, ProductKind};
+
+use super::{fill_code, is_specialized};
+use crate::Launch;
+
+/// Keeps the phases of three axes within a grid's second dimension.
+const MAX_PHASES: usize = 40;
+
+/// The C++ type that addresses the factors.
+pub(super) fn kind(product: &Product) -> String {
+    match product.kind {
+        ProductKind::Forward => "Forward<Known>".into(),
+        ProductKind::InputGrad => "InputGrad<Known>".into(),
+        ProductKind::WeightGrad => "WeightGrad<Known>".into(),
+        ProductKind::Matmul { transposed: [left, right] } => format!("Matmul<{}, {right}>", !left),
+    }
+}
+
+/// Of an input gradient. An axis that the kernel cannot cut is one phase, as if its stride were 1,
+/// and the kernel takes the taps that miss as zeros.
+fn phases(product: &Product) -> [Phases; 3] {
+    product.dims.maps().map(|map| {
+        let is_cut = map.dilation == 1 && map.stride <= map.input.min(MAX_PHASES);
+        Phases::transposed(if is_cut { map } else { AxisMap { stride: 1, ..map } })
+    })
+}
+
+/// How many slices the result comes in, before any split of K, and the rows of each.
+pub(super) fn slices_and_rows(product: &Product) -> [usize; 2] {
+    if product.kind != ProductKind::InputGrad {
+        return [product.matrices, product.gemm()[0]];
+    }
+    phases(product).iter().fold([1, product.dims.batch], |[slices, rows], axis| {
+        [slices * axis.period(), rows * axis.most_positions()]
+    })
+}
+
+/// Appends the `Sizes` of the product's [`kind`].
+pub(super) fn pass_sizes(product: &Product, launch: Launch) -> Launch {
+    if let ProductKind::Matmul { .. } = product.kind {
+        return launch
+            .sizes(false, |launch| launch.numbers(product.gemm()).numbers([fill_code(product)]));
+    }
+    let dims = &product.dims;
+    launch.sizes(is_specialized(product), |launch| {
+        let launch = launch.window_of(dims).divisors(dims.group_channels()).numbers([
+            dims.in_channels,
+            dims.out_channels,
+            fill_code(product),
+        ]);
+        if product.kind != ProductKind::InputGrad {
+            return launch;
+        }
+        launch.divisors(phases(product).into_iter().flat_map(|axis| {
+            let taps = axis.most_taps();
+            [axis.period(), axis.most_positions(), taps, (taps - 1).max(1)]
+        }))
+    })
+}
