@@ -87,8 +87,8 @@ pub fn peaks() -> Vec<Row> {
     };
     [
         ("Packed convolution, bits in and out", "packed conv"),
-        ("Its input gradient, batch 16", "signed input gradient"),
-        ("Its weight gradient, batch 16", "signed weight gradient"),
+        ("Its input gradient, batch 16", "float-binary input gradient"),
+        ("Its weight gradient, batch 16", "float-binary weight gradient"),
         ("f32 convolution", "float conv 1x"),
         ("f32 matmul, 1024 cubed", "float matmul"),
     ]

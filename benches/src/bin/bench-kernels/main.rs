@@ -5,13 +5,13 @@
 
 mod case;
 mod float;
+mod float_binary;
 #[cfg(feature = "cuda")]
 mod gpu;
 mod measure;
 mod packed;
 mod passes;
 mod report;
-mod signed;
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -27,7 +27,7 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + 
 const FAMILIES: &[fn() -> Result<Vec<Case>>] = &[
     packed::cases,
     float::cases,
-    signed::cases,
+    float_binary::cases,
     passes::cases,
 ];
 

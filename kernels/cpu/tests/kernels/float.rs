@@ -137,7 +137,7 @@ fn halves_are_widened() {
     }
 }
 
-/// Earlier families take some of these, so the kernel's name is left open.
+/// Other families take some of these, so the kernel's name is left open.
 #[test]
 fn bits_are_widened_with_their_fill() {
     let rng = &mut Rng::new(5);

@@ -1,4 +1,4 @@
-//! Floats times ±1, by tables of sums.
+//! Floats times ±1, by lookup tables.
 
 use bitgrad_cpu::{Cpu, Isa};
 use bitgrad_ir::{
@@ -7,7 +7,7 @@ use bitgrad_ir::{
 
 use crate::support::{Data, Rng, assert_matches, check, run};
 
-const FAMILY: &str = "signed table";
+const FAMILY: &str = "float-binary table";
 const TOLERANCE: f64 = 2e-6;
 const FILLS: [Fill; 3] = [Fill::Zero, Fill::PlusOne, Fill::MinusOne];
 
@@ -124,7 +124,7 @@ fn layers_of_many_blocks_match_the_reference() {
 
 /// With a whole image in each lane, rows of sums are reused as the sources move on.
 #[test]
-fn tall_patches_match_the_reference() {
+fn tall_tiles_match_the_reference() {
     let rng = &mut Rng::new(7);
     let axis = |size, stride, dilation| Axis { size, stride, dilation, before: 1, after: 2 };
     let cases: [(&[Axis], &[usize]); 5] = [
@@ -241,7 +241,7 @@ fn a_transposed_convolution_overlaps_its_windows() {
     assert_eq!(got[0].values(), repeat(&[16.0, 16.0, -32.0, -16.0, 16.0], 16));
 }
 
-/// Portable always adds a pass in two sweeps, and the others in one where the cache allows.
+/// Portable always adds a K block in two sweeps, and the others in one where the cache allows.
 #[test]
 fn neither_instruction_set_nor_cache_changes_a_bit() {
     let rng = &mut Rng::new(6);

@@ -1,19 +1,19 @@
-//! The sizes of blocks, for caches and for threads.
+//! MC, NC and KC: the sizes of blocks, for caches and for threads.
 
-use super::geometry::{Region, Regions, Subconv};
-use super::patches::{Part, Stage};
-use super::product::Gemm;
-use super::tile::Lanes;
+use super::im2col::{Im2col, LeftBlock};
+use super::macrokernel::LaneAxis;
+use super::problem::GemmProblem;
+use super::windows::{Region, Regions, Subconv};
 use crate::Cpu;
 
-/// The most terms in a block, unless the taps alone are more. With `MAX_COLUMNS`, a block of the
+/// The most terms in a block, unless the taps alone are more. With `NC`, a block of the
 /// right factor stays in a second-level cache.
-const MAX_TERMS: usize = 384;
-const MAX_COLUMNS: usize = 256;
+const KC: usize = 384;
+const NC: usize = 256;
 /// Sums over this many terms of a matrix take them at once, in half the columns, and so are loaded
 /// and stored half as often.
-const DEEP_TERMS: usize = 512;
-/// The most floats of staged patches.
+const KC_DEEP: usize = 512;
+/// The most floats of staged cells.
 const MAX_STAGED: usize = 72 << 10;
 /// The vector multiply-adds that are worth another thread, and another task on the same thread.
 const THREAD_WORK: usize = 16 << 10;
@@ -35,39 +35,36 @@ pub(super) struct Blocking {
 impl Blocking {
     /// What suits the caches, with `positions(columns)` positions at most. The channels and the
     /// columns depend on the weights' shape alone.
-    pub fn new(product: &Gemm, positions: impl FnOnce(usize) -> usize) -> Self {
-        let phase = product.geometry.largest_phase();
+    pub fn new(gemm: &GemmProblem, positions: impl FnOnce(usize) -> usize) -> Self {
+        let phase = gemm.windows.largest_phase();
         // A step of a dot product takes several terms, so its blocks are deeper and narrower.
-        let deeper = if product.lanes == Lanes::Terms { 4 } else { 1 };
-        let fitting = (deeper * MAX_TERMS / phase.tap_count()).max(1);
-        let is_deep = product.lanes == Lanes::Columns
-            && !product.over_positions
-            && product.taps == 1
-            && product.group_channels >= DEEP_TERMS;
-        let channels = match product.group_channels {
-            _ if is_deep => DEEP_TERMS,
+        let deeper = if gemm.lanes == LaneAxis::Terms { 4 } else { 1 };
+        let fitting = (deeper * KC / phase.tap_count()).max(1);
+        let is_deep = gemm.lanes == LaneAxis::Columns
+            && !gemm.left_transposed
+            && gemm.taps == 1
+            && gemm.group_channels >= KC_DEEP;
+        let channels = match gemm.group_channels {
+            _ if is_deep => KC_DEEP,
             all if all <= fitting => all,
-            _ if product.lanes == Lanes::Terms => {
-                (1 << fitting.ilog2()).max(product.machine.lanes())
-            }
+            _ if gemm.lanes == LaneAxis::Terms => (1 << fitting.ilog2()).max(gemm.kernels.lanes()),
             _ => 1 << fitting.ilog2(),
         };
         let narrower = if is_deep { 2 } else { deeper };
-        let limit = MAX_COLUMNS / if product.lanes == Lanes::Groups { channels } else { narrower };
-        let columns = even_columns(product, product.columns().div_ceil(limit));
+        let limit = NC / if gemm.lanes == LaneAxis::Groups { channels } else { narrower };
+        let columns = even_columns(gemm, gemm.columns().div_ceil(limit));
         let regions = Regions::new(phase.positions(), positions(columns));
         let mut blocking = Self { phase, regions, channels, columns };
-        while Stage::floats(product, &blocking.largest()) > MAX_STAGED
-            && blocking.regions.size() > 1
+        while Im2col::floats(gemm, &blocking.largest()) > MAX_STAGED && blocking.regions.size() > 1
         {
             blocking.shrink_regions();
         }
         blocking
     }
 
-    pub fn largest(&self) -> Part<'_> {
+    pub fn largest(&self) -> LeftBlock<'_> {
         let region = Region { start: [0; _], counts: self.regions.shape };
-        Part {
+        LeftBlock {
             maps: &self.phase.maps,
             region,
             channels: 0..self.channels,
@@ -79,23 +76,23 @@ impl Blocking {
         self.phase.tap_count() * self.channels
     }
 
-    pub fn column_blocks(&self, product: &Gemm) -> usize {
-        product.columns().div_ceil(self.columns)
+    pub fn column_blocks(&self, gemm: &GemmProblem) -> usize {
+        gemm.columns().div_ceil(self.columns)
     }
 
-    pub fn channel_blocks(&self, product: &Gemm) -> usize {
-        product.group_channels.div_ceil(self.channels)
+    pub fn channel_blocks(&self, gemm: &GemmProblem) -> usize {
+        gemm.group_channels.div_ceil(self.channels)
     }
 
     pub fn shrink_regions(&mut self) {
         self.regions = Regions::new(self.phase.positions(), self.regions.size().div_ceil(2));
     }
 
-    /// To the fewest columns, and to regions whose sums and patches each take at most `floats`.
-    pub fn shrink_to_fit(&mut self, product: &Gemm, floats: usize) {
-        while self.shrink_columns(product) {}
+    /// To the fewest columns, and to regions whose sums and staged cells each take at most `floats`.
+    pub fn shrink_to_fit(&mut self, gemm: &GemmProblem, floats: usize) {
+        while self.shrink_columns(gemm) {}
         while self.regions.size() > 1
-            && Stage::floats(product, &self.largest()).max(self.regions.size() * self.columns)
+            && Im2col::floats(gemm, &self.largest()).max(self.regions.size() * self.columns)
                 > floats
         {
             self.shrink_regions();
@@ -103,16 +100,16 @@ impl Blocking {
     }
 
     /// Returns whether it could.
-    pub fn shrink_columns(&mut self, product: &Gemm) -> bool {
-        let narrower = even_columns(product, 2 * self.column_blocks(product));
+    pub fn shrink_columns(&mut self, gemm: &GemmProblem) -> bool {
+        let narrower = even_columns(gemm, 2 * self.column_blocks(gemm));
         narrower < core::mem::replace(&mut self.columns, narrower)
     }
 }
 
 /// The width that cuts the columns into about this many blocks of whole panels and whole words.
-fn even_columns(product: &Gemm, blocks: usize) -> usize {
-    let unit = product.machine.panel().max(bitgrad_ir::WORD_BITS);
-    product.columns().div_ceil(blocks).next_multiple_of(unit).min(product.columns())
+fn even_columns(gemm: &GemmProblem, blocks: usize) -> usize {
+    let unit = gemm.kernels.nr().max(bitgrad_ir::WORD_BITS);
+    gemm.columns().div_ceil(blocks).next_multiple_of(unit).min(gemm.columns())
 }
 
 /// The threads that a product can keep busy.
@@ -123,12 +120,12 @@ pub(super) struct Threads {
 }
 
 impl Threads {
-    pub fn new(product: &Gemm, cpu: Cpu) -> Self {
+    pub fn new(gemm: &GemmProblem, cpu: Cpu) -> Self {
         // Fewer rows take about as long as these: the time goes into reading the right factor.
-        let rows = (product.matrices * product.geometry.result_rows()).max(8);
-        let vectors = product.columns().div_ceil(product.machine.lanes());
-        let cost = if product.lanes == Lanes::Groups { DEPTHWISE_COST } else { 1 };
-        let sizes = [product.taps, product.group_channels, vectors, cost];
+        let rows = (gemm.matrices * gemm.windows.result_rows()).max(8);
+        let vectors = gemm.columns().div_ceil(gemm.kernels.lanes());
+        let cost = if gemm.lanes == LaneAxis::Groups { DEPTHWISE_COST } else { 1 };
+        let sizes = [gemm.taps, gemm.group_channels, vectors, cost];
         let work = sizes.into_iter().fold(rows, usize::saturating_mul);
         Self { cpu: cpu.for_tasks(work / THREAD_WORK), work }
     }

@@ -4,7 +4,7 @@ use core::ops::Range;
 
 use bitgrad_ir::{DType, Type, WORD_BITS};
 
-use super::isa::{MAX_LANES, Machine, Vector};
+use super::microkernel::{MAX_LANES, Microkernels, Vector};
 
 /// Rows and columns of an operand of `F32`, `F16`, `BF16` or `Bit`. They lie within `bytes`.
 #[derive(Clone, Copy)]
@@ -66,22 +66,22 @@ impl<'a> Matrix<'a> {
     }
 
     /// Like [`Matrix::in_place`], but other types are widened into `spare`.
-    pub fn floats(&self, machine: Machine, spare: &'a mut [f32]) -> (&'a [f32], usize) {
+    pub fn floats(&self, kernels: Microkernels, spare: &'a mut [f32]) -> (&'a [f32], usize) {
         self.in_place().unwrap_or_else(|| {
-            self.copy(machine, spare, self.columns);
+            self.copy(kernels, spare, self.columns);
             (spare, self.columns)
         })
     }
 
     /// Widens to rows that are `step` apart. It may overwrite up to a vector behind each row.
     #[inline]
-    pub fn copy(&self, machine: Machine, to: &mut [f32], step: usize) {
+    pub fn copy(&self, kernels: Microkernels, to: &mut [f32], step: usize) {
         let is_one_run = step == self.columns
             && self.dtype != DType::Bit
             && self.row_bytes * 8 == self.columns * self.dtype.bits();
         let run = Self { rows: 1, columns: self.rows * self.columns, ..*self };
-        let placement = Placement { row_step: step, panel_step: machine.panel() };
-        machine.widen(if is_one_run { &run } else { self }, to, placement);
+        let placement = Placement { row_step: step, panel_step: kernels.nr() };
+        kernels.widen(if is_one_run { &run } else { self }, to, placement);
     }
 }
 
@@ -91,7 +91,7 @@ impl<'a> Matrix<'a> {
 /// The processor has `V`.
 #[inline(always)]
 pub(super) unsafe fn widen<V: Vector>(from: &Matrix, to: &mut [f32], placement: Placement) {
-    let (panel, last) = (V::PANEL * V::LANES, from.columns.next_multiple_of(V::LANES) - 1);
+    let (panel, last) = (V::NR_VECTORS * V::LANES, from.columns.next_multiple_of(V::LANES) - 1);
     let corner = last / panel * placement.panel_step + last % panel;
     assert!(placement.panel_step >= panel);
     assert!((from.rows - 1) * placement.row_step + corner < to.len());
@@ -112,14 +112,14 @@ pub(super) unsafe fn widen<V: Vector>(from: &Matrix, to: &mut [f32], placement: 
 #[inline(always)]
 unsafe fn widen_rows<V: Vector>(from: &Matrix, dtype: DType, to: &mut [f32], placement: Placement) {
     let Matrix { bytes, row_bytes, rows, first_column, columns, .. } = *from;
-    let (panel, end) = (V::PANEL * V::LANES, first_column + columns);
+    let (panel, end) = (V::NR_VECTORS * V::LANES, first_column + columns);
     let (mut row, mut start) = (bytes.as_ptr(), to.as_mut_ptr());
     for _ in 0..rows {
         let (mut column, mut to) = (first_column, start);
         // SAFETY: a matrix lies within its bytes, and `widen` has checked the target.
         unsafe {
             while column + panel <= end {
-                for v in 0..V::PANEL {
+                for v in 0..V::NR_VECTORS {
                     load::<V>(row, dtype, column + v * V::LANES, V::LANES)
                         .store(to.add(v * V::LANES));
                 }
@@ -182,7 +182,7 @@ pub(super) unsafe fn transpose<V: Vector>(
     [rows, columns]: [usize; 2],
     to: &mut [f32],
 ) {
-    let panel = V::PANEL * V::LANES;
+    let panel = V::NR_VECTORS * V::LANES;
     assert!(rows <= panel && (rows - 1) * step + columns <= from.len());
     assert!(columns * panel <= to.len());
     let [square_rows, square_columns] = [rows, columns].map(|len| len - len % V::SQUARE);

@@ -1,35 +1,35 @@
-//! Matrix products, and convolution with both gradients, in `f32`. Halves and bits are widened on
+//! Float GEMM: matmul, and convolution with both gradients, in `f32`. Halves and bits are widened on
 //! the way into a block, so this family takes every product but those of `F64`.
 //!
 //! `docs/kernels/float.md` describes the method.
 
 mod blocking;
-mod geometry;
-mod isa;
+mod gemm_nn;
+mod gemm_tn;
+mod im2col;
+mod macrokernel;
 mod matrix;
-mod over_positions;
-mod over_terms;
-mod panels;
-mod patches;
-mod product;
-mod tile;
+mod microkernel;
+mod packing;
+mod problem;
+mod windows;
 
 use alloc::boxed::Box;
 
 use bitgrad_ir::Product;
 
-use self::over_positions::OverPositions;
-use self::over_terms::OverTerms;
-use self::product::Gemm;
+use self::gemm_nn::GemmNn;
+use self::gemm_tn::GemmTn;
+use self::problem::GemmProblem;
 use crate::Fault;
 use crate::map::Epilogue;
 use crate::routine::{Request, Routine};
 
 pub(super) fn prepare(product: &Product, request: &Request) -> Result<Box<dyn Routine>, Fault> {
-    let gemm = Gemm::new(request.cpu, product);
-    if gemm.over_positions {
-        return Ok(Box::new(OverPositions::new(gemm, request.cpu)));
+    let gemm = GemmProblem::new(request.cpu, product);
+    if gemm.left_transposed {
+        return Ok(Box::new(GemmTn::new(gemm, request.cpu)));
     }
     let epilogue = product.epilogue.map(|_| Epilogue::new(product, request)).transpose()?;
-    Ok(Box::new(OverTerms::new(gemm, request.cpu, request.constants[1], epilogue)?))
+    Ok(Box::new(GemmNn::new(gemm, request.cpu, request.constants[1], epilogue)?))
 }

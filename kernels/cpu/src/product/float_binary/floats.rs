@@ -3,7 +3,7 @@
 use bitgrad_ir::DType;
 use bytemuck::{cast, cast_slice};
 
-use super::tile::{LANES, Line, Tile};
+use super::microkernel::{LANES, Line, LutKernels};
 use crate::Cpu;
 use crate::prefetch::prefetch;
 use crate::simd::{self, Lanes, Vectorized};
@@ -32,9 +32,16 @@ impl<'a> Floats<'a> {
     }
 
     /// Fills each line with `len` floats and then zeros. The lines start `step` floats apart.
-    pub fn read_lines(self, tile: Tile, start: usize, step: usize, len: usize, lines: &mut [Line]) {
+    pub fn read_lines(
+        self,
+        kernels: LutKernels,
+        start: usize,
+        step: usize,
+        len: usize,
+        lines: &mut [Line],
+    ) {
         match self {
-            Self::Single(floats) if len == LANES => tile.copy(&floats[start..], step, lines),
+            Self::Single(floats) if len == LANES => kernels.copy(&floats[start..], step, lines),
             _ => self.widen(start, step, len, lines),
         }
     }

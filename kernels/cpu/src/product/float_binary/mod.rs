@@ -1,9 +1,10 @@
-//! Floats times ±1, without multiplying: tabulate every signed sum of six floats once, then add
-//! one entry for each six signs. `docs/kernels/float_binary.md` describes the method.
+//! Lookup-table GEMM: floats times ±1, without multiplying. Tabulate every signed sum of six floats
+//! once, then add one entry for each six signs. `docs/kernels/float_binary.md` describes the
+//! method.
 
 mod conv;
 mod floats;
-mod tile;
+mod microkernel;
 mod weight_grad;
 
 use alloc::boxed::Box;
@@ -12,8 +13,8 @@ use bitgrad_ir::{Product, ProductKind, WORD_BITS};
 
 use crate::routine::{Request, Routine};
 use crate::{Cpu, Fault};
-use conv::Convolution;
-use weight_grad::WeightGrad;
+use conv::LutConv;
+use weight_grad::LutWeightGrad;
 
 /// The fewest channels in a group, on the side of the floats and of the signs, that pay.
 const MIN_CHANNELS: usize = 16;
@@ -42,8 +43,8 @@ pub(super) fn prepare(product: &Product, request: &Request) -> Result<Box<dyn Ro
     let useful = usize::try_from(product.macs() / MACS_PER_THREAD).unwrap_or(usize::MAX);
     let cpu = request.cpu.for_tasks(useful);
     Ok(match product.kind {
-        ProductKind::WeightGrad => Box::new(WeightGrad::new(cpu, product)),
-        _ => Box::new(Convolution::new(cpu, product, request)?),
+        ProductKind::WeightGrad => Box::new(LutWeightGrad::new(cpu, product)),
+        _ => Box::new(LutConv::new(cpu, product, request)?),
     })
 }
 

@@ -39,7 +39,8 @@ impl Core {
         }
     }
 
-    /// Those that fit the registers, best first. A factor that is cut into limbs gets the shorter side.
+    /// Those that fit the registers, best first. A factor that is cut into limbs gets the shorter
+    /// side.
     fn large_tiles(self, dtypes: [DType; 2]) -> &'static [[usize; 2]] {
         match (self, dtypes) {
             (Self::Float, _) | (Self::Tensor, [_, DType::F32]) => &[[128, 64]],

@@ -1,9 +1,9 @@
 //! Binary inputs times float gradients: the gradient of a convolution's weights.
 //!
-//! Output channels lie in the lanes. Each pass tabulates the gradients of 64 output positions, and
-//! adds them to the row of every tap and input channel.
+//! Output channels lie in the lanes. Each K block tabulates the gradients of 64 output positions,
+//! and adds them to the row of every tap and input channel.
 
-mod planes;
+mod packing;
 
 use core::array::from_fn;
 use core::ops::Range;
@@ -12,7 +12,7 @@ use bitgrad_ir::{ConvDims, DType, Fill, Product};
 use bytemuck::{Zeroable, cast_slice, cast_slice_mut};
 
 use super::floats::Floats;
-use super::tile::{DEPTH, LANES, Line, Tables, Tile};
+use super::microkernel::{KC, LANES, Line, LutKernels, Tables};
 use super::{MAX_LINES, finishing_time};
 use crate::parallel::Disjoint;
 use crate::prefetch::prefetch;
@@ -21,45 +21,45 @@ use crate::product::tasks::{block, unravel};
 use crate::routine::Routine;
 use crate::scratch::Carver;
 use crate::{Cpu, Fault};
-use planes::{Planes, Windows};
+use packing::{BlockWindows, PackedInput};
 
-/// A result with fewer elements than this cannot keep many cores busy, so its passes are split into
-/// shares, which are added up last.
+/// A result with fewer elements than this cannot keep many cores busy, so it splits K, and adds
+/// the partial results up last.
 const WIDE_RESULT: usize = 300_000;
 
-/// The fewest passes of a share.
-const MIN_SHARE: usize = 16;
+/// The fewest K blocks of a split.
+const MIN_SPLIT: usize = 16;
 
 /// The rows that are added to between two prefetches.
 const RUN: usize = 64;
 
-/// The elements that one task adds the shares of.
-const MERGE_BLOCK: usize = 1 << 13;
+/// The elements that one task adds the splits of.
+const REDUCED_SUMS: usize = 1 << 13;
 
-/// Costs, in units of adding one pass to one line: staging and tabulating a pass; placing its
+/// Costs, in units of adding one K block to one line: staging and tabulating a K block; placing its
 /// windows. Reading a run of signs costs one for so many rows.
 const TABULATE_COST: usize = 90;
 const WINDOWS_COST: usize = 40;
 const ROWS_PER_COST: usize = 8;
 
-pub(super) struct WeightGrad {
+pub(super) struct LutWeightGrad {
     cpu: Cpu,
-    tile: Tile,
+    kernels: LutKernels,
     dtype: DType,
     dims: ConvDims,
-    planes: Planes,
+    packed: PackedInput,
     /// The channels of one group.
     inputs: usize,
     outputs: usize,
-    /// The passes of one share. Unlike the blocks, it shapes the result, so threads play no part.
-    share: usize,
+    /// The K blocks of one split. Unlike the blocks, it shapes the result, so threads play no part.
+    split: usize,
     /// A task's rows, and its columns in strips of one line.
     block: [usize; 2],
 }
 
-/// One block of one share's result.
-struct Task {
-    share: usize,
+/// One block of one split's result.
+struct GradTask {
+    split: usize,
     group: usize,
     rows: Range<usize>,
     taps: Range<usize>,
@@ -68,17 +68,17 @@ struct Task {
 }
 
 /// One thread's scratch.
-struct Room<'a> {
+struct GradScratch<'a> {
     tables: &'a mut [Tables],
-    terms: &'a mut [[Line; DEPTH]],
+    terms: &'a mut [[Line; KC]],
     signs: &'a mut [u64],
     padding: &'a mut [u64],
-    windows: Windows<'a>,
-    sums: Sums<'a>,
+    windows: BlockWindows<'a>,
+    sums: Accumulators<'a>,
 }
 
 /// What a task adds up.
-struct Sums<'a> {
+struct Accumulators<'a> {
     /// `[strip, row]`.
     lines: &'a mut [Line],
     /// `[strip, tap]`: zeros in the padding count as +1 at first, which adds this much.
@@ -87,21 +87,21 @@ struct Sums<'a> {
     inside: &'a mut [u64],
 }
 
-impl WeightGrad {
+impl LutWeightGrad {
     pub fn new(cpu: Cpu, product: &Product) -> Self {
         let (dims, [_, dtype]) = (product.dims, product.dtypes());
         let [inputs, outputs] = dims.group_channels();
-        let passes = dims.output_rows().div_ceil(DEPTH);
-        let shares = (WIDE_RESULT / (dims.depth() * dims.out_channels)).min(passes / MIN_SHARE);
+        let k_blocks = dims.output_rows().div_ceil(KC);
+        let splits = (WIDE_RESULT / (dims.depth() * dims.out_channels)).min(k_blocks / MIN_SPLIT);
         let mut this = Self {
             cpu,
-            tile: Tile::new(cpu),
+            kernels: LutKernels::new(cpu),
             dtype,
             dims,
-            planes: Planes::new(dims),
+            packed: PackedInput::new(dims),
             inputs,
             outputs,
-            share: passes.div_ceil(1 << shares.max(1).ilog2()),
+            split: k_blocks.div_ceil(1 << splits.max(1).ilog2()),
             block: [1, 1],
         };
         this.block = this.best_block();
@@ -119,24 +119,24 @@ impl WeightGrad {
         });
         let cost = |&[block_rows, block_strips]: &[usize; 2]| {
             let blocks = rows.div_ceil(block_rows) * strips.div_ceil(block_strips);
-            let pass = WINDOWS_COST
-                + self.planes.runs() * block_rows / ROWS_PER_COST
+            let k_block = WINDOWS_COST
+                + self.packed.runs() * block_rows / ROWS_PER_COST
                 + block_strips * (TABULATE_COST + block_rows);
             finishing_time(
-                self.shares() * self.dims.groups * blocks,
-                pass as u64,
+                self.splits() * self.dims.groups * blocks,
+                k_block as u64,
                 self.cpu.threads(),
             )
         };
         candidates.min_by_key(cost).unwrap_or(self.block)
     }
 
-    fn passes(&self) -> usize {
-        self.dims.output_rows().div_ceil(DEPTH)
+    fn k_blocks(&self) -> usize {
+        self.dims.output_rows().div_ceil(KC)
     }
 
-    fn shares(&self) -> usize {
-        self.passes().div_ceil(self.share)
+    fn splits(&self) -> usize {
+        self.k_blocks().div_ceil(self.split)
     }
 
     fn result_len(&self) -> usize {
@@ -146,24 +146,24 @@ impl WeightGrad {
     fn task_counts(&self) -> [usize; 4] {
         let [rows, strips] = self.block;
         [
-            self.shares(),
+            self.splits(),
             self.dims.groups,
             self.dims.depth().div_ceil(rows),
             self.outputs.div_ceil(strips * LANES),
         ]
     }
 
-    fn task(&self, index: usize) -> Task {
-        let [share, group, rows, columns] = unravel(index, self.task_counts());
+    fn task(&self, index: usize) -> GradTask {
+        let [split, group, rows, columns] = unravel(index, self.task_counts());
         let rows = block(rows, self.block[0], self.dims.depth());
         let taps = rows.start / self.inputs..rows.end.div_ceil(self.inputs);
         let columns = block(columns, self.block[1] * LANES, self.outputs);
         let columns = group * self.outputs + columns.start..group * self.outputs + columns.end;
-        Task { share, group, rows, taps, columns }
+        GradTask { split, group, rows, taps, columns }
     }
 
     /// For each of a task's taps: its first input channel there, and its rows within the task.
-    fn tap_rows(&self, task: &Task) -> impl Iterator<Item = (usize, usize, Range<usize>)> {
+    fn tap_rows(&self, task: &GradTask) -> impl Iterator<Item = (usize, usize, Range<usize>)> {
         task.taps.clone().map(|tap| {
             let rows = block(tap, self.inputs, task.rows.end);
             let start = rows.start.max(task.rows.start);
@@ -173,23 +173,27 @@ impl WeightGrad {
     }
 
     /// Where a task's columns start in a row of the result, or of the gradients.
-    fn start(&self, task: &Task, row: usize) -> usize {
+    fn start(&self, task: &GradTask, row: usize) -> usize {
         row * self.dims.out_channels + task.columns.start
     }
 
-    /// The planes of the input, and the results of the shares after the first.
+    /// The packed input, and the results of the splits after the first.
     fn shared<'a>(&self, carver: &mut Carver<'a>) -> (&'a mut [u64], &'a mut [f32]) {
-        (carver.take(self.planes.len()), carver.take((self.shares() - 1) * self.result_len()))
+        (carver.take(self.packed.len()), carver.take((self.splits() - 1) * self.result_len()))
     }
 
-    fn room<'a>(&'a self, [rows, taps, strips]: [usize; 3], carver: &mut Carver<'a>) -> Room<'a> {
-        Room {
+    fn thread_scratch<'a>(
+        &'a self,
+        [rows, taps, strips]: [usize; 3],
+        carver: &mut Carver<'a>,
+    ) -> GradScratch<'a> {
+        GradScratch {
             tables: carver.take(1),
             terms: carver.take(1),
             signs: carver.take(rows),
             padding: carver.take(taps),
-            windows: Windows::new(&self.planes, carver),
-            sums: Sums {
+            windows: BlockWindows::new(&self.packed, carver),
+            sums: Accumulators {
                 lines: carver.take_zeros(strips * rows),
                 excess: carver.take_zeros(strips * taps),
                 inside: carver.take_zeros(taps),
@@ -197,35 +201,35 @@ impl WeightGrad {
         }
     }
 
-    /// Adds up a task's passes. `result` is where the sums will go, and is only prefetched.
+    /// Adds up a task's K blocks. `result` is where the sums will go, and is only prefetched.
     fn sum<'a>(
         &'a self,
-        task: &Task,
+        task: &GradTask,
         x: &[u64],
         dy: Floats,
         result: *const f32,
         scratch: &'a mut [u8],
-    ) -> Sums<'a> {
+    ) -> Accumulators<'a> {
         let (rows, taps, width) = (task.rows.len(), task.taps.len(), task.columns.len());
         let strips = width.div_ceil(LANES);
-        let Room { tables, terms, signs, padding, mut windows, sums } =
-            self.room([rows, taps, strips], &mut Carver::new(scratch));
+        let GradScratch { tables, terms, signs, padding, mut windows, sums } =
+            self.thread_scratch([rows, taps, strips], &mut Carver::new(scratch));
         let (tables, terms) = (&mut tables[0], &mut terms[0]);
 
-        let passes = block(task.share, self.share, self.passes());
-        for pass in passes.clone() {
-            let positions = block(pass, DEPTH, self.dims.output_rows());
+        let k_blocks = block(task.split, self.split, self.k_blocks());
+        for k_block in k_blocks.clone() {
+            let positions = block(k_block, KC, self.dims.output_rows());
             let depth = positions.len();
             windows.place(positions.clone());
             for (index, (tap, channel, rows)) in self.tap_rows(task).enumerate() {
-                padding[index] = windows.read(self.tile, x, tap, channel, &mut signs[rows]);
-                sums.inside[index] |= !padding[index] << (DEPTH - depth);
+                padding[index] = windows.read(self.kernels, x, tap, channel, &mut signs[rows]);
+                sums.inside[index] |= !padding[index] << (KC - depth);
             }
 
-            // Between runs of additions, ask for what follows this pass, a little at a time.
-            let is_last = pass + 1 == passes.end;
+            // Between runs of additions, ask for what follows this K block, a little at a time.
+            let is_last = k_block + 1 == k_blocks.end;
             let mut ahead =
-                if is_last { task.rows.clone() } else { positions.end..positions.end + DEPTH };
+                if is_last { task.rows.clone() } else { positions.end..positions.end + KC };
             let portion = ahead.len().div_ceil(strips * rows.div_ceil(RUN));
             let mut look_ahead = || {
                 for start in ahead.by_ref().take(portion).map(|row| self.start(task, row)) {
@@ -242,12 +246,12 @@ impl WeightGrad {
                 let columns = block(strip, LANES, width);
                 let (start, step) =
                     (self.start(task, positions.start) + columns.start, self.dims.out_channels);
-                dy.read_lines(self.tile, start, step, columns.len(), &mut terms[..depth]);
-                for sweep in self.tile.sweeps(depth) {
-                    self.tile.tabulate(terms, sweep, tables);
+                dy.read_lines(self.kernels, start, step, columns.len(), &mut terms[..depth]);
+                for sweep in self.kernels.sweeps(depth) {
+                    self.kernels.tabulate(terms, sweep, tables);
                     for (signs, lines) in signs.chunks(RUN).zip(lines.chunks_mut(RUN)) {
                         look_ahead();
-                        self.tile.accumulate(tables, sweep, signs, lines);
+                        self.kernels.accumulate(tables, sweep, signs, lines);
                     }
                 }
                 if self.dims.fill == Fill::Zero {
@@ -260,7 +264,7 @@ impl WeightGrad {
         sums
     }
 
-    fn remove_excess(&self, task: &Task, sums: &mut Sums) {
+    fn remove_excess(&self, task: &GradTask, sums: &mut Accumulators) {
         let strips = sums.lines.chunks_exact_mut(task.rows.len());
         for (lines, excess) in strips.zip(sums.excess.chunks_exact(task.taps.len())) {
             for (index, (_, _, rows)) in self.tap_rows(task).enumerate() {
@@ -278,7 +282,7 @@ impl WeightGrad {
 }
 
 /// Adds the terms whose bit is set.
-fn add_chosen(terms: &[Line; DEPTH], mut chosen: u64, sum: &mut Line) {
+fn add_chosen(terms: &[Line; KC], mut chosen: u64, sum: &mut Line) {
     let mut total = Line::zeroed();
     while chosen != 0 {
         let term = &terms[chosen.trailing_zeros() as usize];
@@ -288,15 +292,15 @@ fn add_chosen(terms: &[Line; DEPTH], mut chosen: u64, sum: &mut Line) {
     *sum = from_fn(|lane| sum[lane] + total[lane]);
 }
 
-impl Routine for WeightGrad {
+impl Routine for LutWeightGrad {
     fn name(&self) -> &'static str {
-        self.tile.name()
+        self.kernels.name()
     }
 
     fn scratch_bytes(&self) -> usize {
         let [rows, strips] = self.block;
         let taps = rows.div_ceil(self.inputs) + 1;
-        let own = Carver::measure(|carver| self.room([rows, taps, strips], carver));
+        let own = Carver::measure(|carver| self.thread_scratch([rows, taps, strips], carver));
         Carver::measure(|carver| self.shared(carver))
             .saturating_add(self.cpu.scratch_for_threads(own))
     }
@@ -311,28 +315,28 @@ impl Routine for WeightGrad {
         let (first, mut carver) = (cast_slice_mut::<u8, f32>(results[0]), Carver::new(scratch));
         let ((x, later), scratch) = (self.shared(&mut carver), carver.rest());
         self.cpu.in_pool(|| {
-            self.planes.lay_out(self.cpu, cast_slice(operands[0]), x);
-            let shares = [Disjoint::new(first), Disjoint::new(later)];
+            self.packed.pack(self.cpu, cast_slice(operands[0]), x);
+            let splits = [Disjoint::new(first), Disjoint::new(later)];
             self.cpu.for_each(self.task_counts().iter().product(), scratch, &|index, scratch| {
                 let task = self.task(index);
                 let (result, origin) =
-                    (&shares[task.share.min(1)], task.share.saturating_sub(1) * len);
+                    (&splits[task.split.min(1)], task.split.saturating_sub(1) * len);
                 let mut sums = self.sum(&task, x, dy, result.start().wrapping_add(origin), scratch);
                 if self.dims.fill == Fill::Zero {
                     self.remove_excess(&task, &mut sums);
                 }
                 for (index, row) in task.rows.clone().enumerate() {
                     let start = origin + self.start(&task, row);
-                    // SAFETY: the tasks of one share have their own rows, or their own columns.
+                    // SAFETY: the tasks of one split have their own rows, or their own columns.
                     let target = unsafe { result.part(start..start + task.columns.len()) };
-                    self.tile.copy_row(
+                    self.kernels.copy_row(
                         sums.lines[index..].as_flattened(),
                         task.rows.len() * LANES,
                         target,
                     );
                 }
             });
-            reduce_splits(self.cpu, MERGE_BLOCK, first, later);
+            reduce_splits(self.cpu, REDUCED_SUMS, first, later);
         });
         Ok(())
     }

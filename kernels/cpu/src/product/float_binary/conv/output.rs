@@ -8,11 +8,11 @@ use crate::map::{BoundEpilogue, Epilogue};
 use crate::parallel::Disjoint;
 use crate::prefetch::prefetch;
 use crate::product::Sums;
-use crate::product::float_binary::tile::{LANES, Line, Tile};
+use crate::product::float_binary::microkernel::{LANES, Line, LutKernels};
 
 #[expect(clippy::large_enum_variant, reason = "there is one, on the stack: runs do not allocate")]
-pub(super) enum Sink<'a> {
-    /// Patches have short rows, which an epilogue that only stores would be slow to take.
+pub(super) enum Destination<'a> {
+    /// Tiles have short rows, which an epilogue that only stores would be slow to take.
     Plain {
         result: Disjoint<'a, f32>,
         width: usize,
@@ -20,7 +20,7 @@ pub(super) enum Sink<'a> {
     Fused(BoundEpilogue<'a>),
 }
 
-impl<'a> Sink<'a> {
+impl<'a> Destination<'a> {
     pub fn new(
         epilogue: Option<&'a Epilogue>,
         width: usize,
@@ -46,7 +46,7 @@ impl<'a> Sink<'a> {
     /// The calls of one run cover disjoint tiles.
     pub unsafe fn write(
         &self,
-        tile: Tile,
+        kernels: LutKernels,
         rows: Range<usize>,
         columns: Range<usize>,
         sums: &[Line],
@@ -66,7 +66,7 @@ impl<'a> Sink<'a> {
                     let start = row * width + columns.start;
                     // SAFETY: the caller's promise.
                     let target = unsafe { result.part(start..start + joined * columns.len()) };
-                    tile.copy_row(sums, LANES, target);
+                    kernels.copy_row(sums, LANES, target);
                 }
             }
         }

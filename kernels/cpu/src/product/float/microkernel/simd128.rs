@@ -9,7 +9,7 @@ kernels!("simd128", v128, wide: [2], flat: 8);
 
 impl Vector for v128 {
     const LANES: usize = 4;
-    const PANEL: usize = 2;
+    const NR_VECTORS: usize = 2;
     const SQUARE: usize = 4;
 
     #[inline(always)]

@@ -1,4 +1,5 @@
-//! The innermost loops: written once over [`Vector`], and compiled for each instruction set.
+//! The microkernels and packing routines: written once over [`Vector`], and compiled for each
+//! instruction set.
 
 #[cfg(target_arch = "x86_64")]
 mod avx2;
@@ -15,14 +16,15 @@ mod tables;
 use bitgrad_ir::WORD_BITS;
 
 use crate::Cpu;
-pub(super) use tables::{Sweep, Tables};
+pub(super) use tables::{TableSweep, Tables};
 
 /// The floats that one lookup adds: a cache line.
 pub(super) const LANES: usize = 16;
 
-/// The terms that one pass adds to each sum: a bit of a `u64` for each.
-pub(super) const DEPTH: usize = 64;
+/// The terms of one block along K: a bit of a `u64` for each.
+pub(super) const KC: usize = 64;
 
+/// One row of a register tile, or one entry of a table: NR floats.
 pub(super) type Line = [f32; LANES];
 
 /// A [`Line`] in registers.
@@ -42,29 +44,29 @@ trait Vector: Copy {
 /// One instruction set's loops.
 struct Loops {
     name: &'static str,
-    tabulate: unsafe fn(&[Line; DEPTH], Sweep, &mut Tables),
-    accumulate: unsafe fn(&Tables, Sweep, &[u64], &mut [Line]),
+    tabulate: unsafe fn(&[Line; KC], TableSweep, &mut Tables),
+    accumulate: unsafe fn(&Tables, TableSweep, &[u64], &mut [Line]),
     rows_to_lanes: unsafe fn(&[&[Line]; LANES], &mut [Line]),
     lanes_to_rows: unsafe fn(&[Line], &mut [Line], usize),
     splice_signs: unsafe fn([&[u64]; 2], u32, u64, &mut [u64]),
     copy: unsafe fn(&[f32], usize, &mut [Line]),
-    transpose_signs: unsafe fn(&[u32; DEPTH], &mut [u64; WORD_BITS]),
+    transpose_signs: unsafe fn(&[u32; KC], &mut [u64; WORD_BITS]),
 }
 
 /// Defines `LOOPS` for a [`Vector`]. Twice `rows` of them must fit the registers.
 macro_rules! loops {
     ($name:literal, $vector:ty, rows = $rows:literal $(, $features:literal)?) => {
         pub(super) static LOOPS: super::Loops = {
-            use super::{DEPTH, Sweep, Tables};
+            use super::{KC, TableSweep, Tables};
 
             $(#[target_feature(enable = $features)])?
-            fn tabulate(terms: &[Line; DEPTH], sweep: Sweep, tables: &mut Tables) {
+            fn tabulate(terms: &[Line; KC], sweep: TableSweep, tables: &mut Tables) {
                 // SAFETY: this function has the vector's instruction set.
                 unsafe { super::tables::tabulate::<$vector>(terms, sweep, tables) }
             }
 
             $(#[target_feature(enable = $features)])?
-            fn accumulate(tables: &Tables, sweep: Sweep, signs: &[u64], sums: &mut [Line]) {
+            fn accumulate(tables: &Tables, sweep: TableSweep, signs: &[u64], sums: &mut [Line]) {
                 // SAFETY: this function has the vector's instruction set.
                 unsafe { super::tables::accumulate::<$vector, $rows>(tables, sweep, signs, sums) }
             }
@@ -87,7 +89,7 @@ macro_rules! loops {
             }
 
             $(#[target_feature(enable = $features)])?
-            fn transpose_signs(rows: &[u32; DEPTH], columns: &mut [u64; bitgrad_ir::WORD_BITS]) {
+            fn transpose_signs(rows: &[u32; KC], columns: &mut [u64; bitgrad_ir::WORD_BITS]) {
                 super::signs::transpose(rows, columns);
             }
 
@@ -114,12 +116,12 @@ use loops;
 
 /// The loops of an instruction set that is present.
 #[derive(Clone, Copy)]
-pub(super) struct Tile {
+pub(super) struct LutKernels {
     loops: &'static Loops,
     tables_fit_cache: bool,
 }
 
-impl Tile {
+impl LutKernels {
     pub fn new(cpu: Cpu) -> Self {
         #[cfg(target_arch = "x86_64")]
         let fit = || cache::first_level_bytes() > size_of::<Tables>();
@@ -136,9 +138,9 @@ impl Tile {
         Self { loops, tables_fit_cache }
     }
 
-    /// The sweeps that add up a pass of `depth` terms. The other terms must be zero.
-    pub fn sweeps(self, depth: usize) -> impl Iterator<Item = Sweep> {
-        Sweep::all(depth, self.tables_fit_cache).iter().copied()
+    /// The sweeps that add up a K block of `depth` terms. The other terms must be zero.
+    pub fn sweeps(self, depth: usize) -> impl Iterator<Item = TableSweep> {
+        TableSweep::all(depth, self.tables_fit_cache).iter().copied()
     }
 
     pub fn name(self) -> &'static str {
@@ -146,13 +148,13 @@ impl Tile {
     }
 
     /// Builds one sweep's tables.
-    pub fn tabulate(self, terms: &[Line; DEPTH], sweep: Sweep, tables: &mut Tables) {
+    pub fn tabulate(self, terms: &[Line; KC], sweep: TableSweep, tables: &mut Tables) {
         // SAFETY: the `Cpu` given to `new` proves the instruction set.
         unsafe { (self.loops.tabulate)(terms, sweep, tables) }
     }
 
     /// Adds the tabulated terms to `sums[i]`, each negated where `signs[i]` has its bit.
-    pub fn accumulate(self, tables: &Tables, sweep: Sweep, signs: &[u64], sums: &mut [Line]) {
+    pub fn accumulate(self, tables: &Tables, sweep: TableSweep, signs: &[u64], sums: &mut [Line]) {
         // SAFETY: the `Cpu` given to `new` proves the instruction set.
         unsafe { (self.loops.accumulate)(tables, sweep, signs, sums) }
     }
@@ -175,7 +177,7 @@ impl Tile {
         unsafe { (self.loops.copy)(source, step, target) }
     }
 
-    /// As [`Tile::copy`], where the last line may be partial.
+    /// As [`LutKernels::copy`], where the last line may be partial.
     pub fn copy_row(self, source: &[f32], step: usize, target: &mut [f32]) {
         let (whole, rest) = target.as_chunks_mut();
         self.copy(source, step, whole);
@@ -192,7 +194,7 @@ impl Tile {
     }
 
     /// Bit `row` of `columns[column]` becomes bit `column` of `rows[row]`.
-    pub fn transpose_signs(self, rows: &[u32; DEPTH], columns: &mut [u64; WORD_BITS]) {
+    pub fn transpose_signs(self, rows: &[u32; KC], columns: &mut [u64; WORD_BITS]) {
         // SAFETY: the `Cpu` given to `new` proves the instruction set.
         unsafe { (self.loops.transpose_signs)(rows, columns) }
     }

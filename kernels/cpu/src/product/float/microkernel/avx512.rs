@@ -11,7 +11,7 @@ kernels!(
 
 impl Vector for __m512 {
     const LANES: usize = 16;
-    const PANEL: usize = 4;
+    const NR_VECTORS: usize = 4;
     const SQUARE: usize = __m256::SQUARE;
 
     #[inline(always)]

@@ -6,7 +6,7 @@ use crate::Result;
 use crate::case::{Case, FOUR_SHAPES, Operand, same_conv};
 
 #[derive(Clone, Copy)]
-enum Product {
+enum Pass {
     Forward,
     InputGrad,
     WeightGrad,
@@ -14,22 +14,22 @@ enum Product {
 
 pub fn cases() -> Result<Vec<Case>> {
     let mut cases = Vec::new();
-    for (group, product, batch) in [
-        ("signed input gradient", Product::InputGrad, 16),
-        ("signed weight gradient", Product::WeightGrad, 16),
-        ("signed forward", Product::Forward, 1),
+    for (group, pass, batch) in [
+        ("float-binary input gradient", Pass::InputGrad, 16),
+        ("float-binary weight gradient", Pass::WeightGrad, 16),
+        ("float-binary forward", Pass::Forward, 1),
     ] {
         for (side, channels) in FOUR_SHAPES {
             let input = [batch, side, side, channels];
-            cases.push(case(group, product, same_conv(3, Fill::PlusOne)?, &input, channels)?);
+            cases.push(case(group, pass, same_conv(3, Fill::PlusOne)?, &input, channels)?);
         }
     }
 
-    for (group, product) in [
-        ("signed f16 input gradient", Product::InputGrad),
-        ("signed f16 weight gradient", Product::WeightGrad),
+    for (group, pass) in [
+        ("float-binary f16 input gradient", Pass::InputGrad),
+        ("float-binary f16 weight gradient", Pass::WeightGrad),
     ] {
-        let mut half = case(group, product, same_conv(3, Fill::PlusOne)?, &[16, 56, 56, 64], 64)?;
+        let mut half = case(group, pass, same_conv(3, Fill::PlusOne)?, &[16, 56, 56, 64], 64)?;
         for operand in half.operands.iter_mut().filter(|operand| operand.ty.dtype.is_float()) {
             operand.ty.dtype = DType::F16;
         }
@@ -48,12 +48,12 @@ pub fn cases() -> Result<Vec<Case>> {
         (same, &[128, 14, 14, 64], 64),
         (same, &[128, 7, 7, 128], 128),
     ];
-    for (group, product) in [
-        ("signed layers, input gradient", Product::InputGrad),
-        ("signed layers, weight gradient", Product::WeightGrad),
+    for (group, pass) in [
+        ("float-binary layers, input gradient", Pass::InputGrad),
+        ("float-binary layers, weight gradient", Pass::WeightGrad),
     ] {
         for (conv, input, outputs) in layers {
-            cases.push(case(group, product, conv, input, outputs)?);
+            cases.push(case(group, pass, conv, input, outputs)?);
         }
     }
     Ok(cases)
@@ -61,7 +61,7 @@ pub fn cases() -> Result<Vec<Case>> {
 
 fn case(
     group: &'static str,
-    product: Product,
+    pass: Pass,
     conv: Conv,
     input: &[usize],
     outputs: usize,
@@ -71,13 +71,13 @@ fn case(
     let weights = Operand::variable(DType::Bit, &conv.weights(input.columns(), outputs)?)?;
     let output = conv.output(&input, &weights.ty.shape)?;
     let dy = Operand::variable(DType::F32, &output)?;
-    let (op, operands) = match product {
-        Product::Forward => (
+    let (op, operands) = match pass {
+        Pass::Forward => (
             Op::Conv { conv: Conv { fill: Fill::Zero, ..conv }, epilogue: None },
             vec![Operand::variable(DType::F32, &input)?, Operand { constant: true, ..weights }],
         ),
-        Product::InputGrad => (Op::ConvInputGrad { conv, input }, vec![dy, weights]),
-        Product::WeightGrad => (Op::ConvWeightGrad(conv), vec![x, dy]),
+        Pass::InputGrad => (Op::ConvInputGrad { conv, input }, vec![dy, weights]),
+        Pass::WeightGrad => (Op::ConvWeightGrad(conv), vec![x, dy]),
     };
     let sizes: Vec<String> = input.iter().map(usize::to_string).collect();
     let (shape, macs) =

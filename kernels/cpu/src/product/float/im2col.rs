@@ -1,4 +1,4 @@
-//! The left factor: the windows over one region, addressed by two tables of offsets.
+//! The left factor, by implicit im2col: the windows over one region, as two tables of offsets.
 //!
 //! Windows that stay inside an `F32` operand are read where they lie. Otherwise the cells under the
 //! region are staged once, widened and with their padding; they are not repeated for each tap.
@@ -8,11 +8,11 @@ use core::ops::Range;
 
 use bitgrad_ir::{AxisMap, DType};
 
-use super::geometry::{AXES, Grid, PerAxis, Region};
-use super::isa::MAX_LANES;
+use super::macrokernel::LaneAxis;
 use super::matrix::Matrix;
-use super::product::Gemm;
-use super::tile::Lanes;
+use super::microkernel::MAX_LANES;
+use super::problem::GemmProblem;
+use super::windows::{AXES, Grid, PerAxis, Region};
 use crate::scratch::Carver;
 
 /// Staging costs little beside the products with more columns than this.
@@ -23,75 +23,75 @@ const FEW_FLOATS: usize = 8192;
 const LINE: usize = 16;
 
 /// The element for a position and a term is `values[positions[p] + terms[t]]`.
-pub(super) struct Patches<'a> {
+pub(super) struct Im2colView<'a> {
     pub values: &'a [f32],
     pub positions: &'a [usize],
     pub terms: &'a [usize],
 }
 
-/// Which patches are wanted.
+/// Which block of the im2col matrix is wanted.
 #[derive(Clone)]
-pub(super) struct Part<'a> {
+pub(super) struct LeftBlock<'a> {
     pub maps: &'a [AxisMap; AXES],
     pub region: Region,
     /// Within a group.
     pub channels: Range<usize>,
-    /// One of [`Gemm::runs`].
+    /// One of [`GemmProblem::runs`].
     pub columns: Range<usize>,
 }
 
-impl Part<'_> {
+impl LeftBlock<'_> {
     /// The box of terms, for a grid made by [`Grid::with_channels`].
-    pub fn term_counts(&self, product: &Gemm) -> PerAxis {
+    pub fn term_counts(&self, gemm: &GemmProblem) -> PerAxis {
         let [_, depth, height, width] = self.maps.map(|map| map.taps);
-        [depth, height, width, self.cell(product).0]
+        [depth, height, width, self.cell(gemm).0]
     }
 
     /// The terms of a tap, and the floats from one to the next.
-    fn cell(&self, product: &Gemm) -> (usize, usize) {
-        let (channels, lanes) = (self.channels.len(), product.machine.lanes());
-        match product.lanes {
-            Lanes::Columns => (channels, 1),
-            Lanes::Groups => (channels, self.columns.len().next_multiple_of(lanes)),
-            Lanes::Terms => (channels.div_ceil(lanes), lanes),
+    fn cell(&self, gemm: &GemmProblem) -> (usize, usize) {
+        let (channels, lanes) = (self.channels.len(), gemm.kernels.lanes());
+        match gemm.lanes {
+            LaneAxis::Columns => (channels, 1),
+            LaneAxis::Groups => (channels, self.columns.len().next_multiple_of(lanes)),
+            LaneAxis::Terms => (channels.div_ceil(lanes), lanes),
         }
     }
 
-    /// The columns of the operand that the patches hold.
-    fn source<'x>(&self, product: &Gemm, x: Matrix<'x>) -> Matrix<'x> {
+    /// The columns of the operand that the block holds.
+    fn source<'x>(&self, gemm: &GemmProblem, x: Matrix<'x>) -> Matrix<'x> {
         let Self { channels, columns, .. } = self;
-        let start = |column: usize| column / product.group_columns * product.group_channels;
+        let start = |column: usize| column / gemm.group_columns * gemm.group_channels;
         x.columns(start(columns.start) + channels.start..start(columns.end - 1) + channels.end)
     }
 
     /// The region; or, where staging would take much of the time, its inside and its borders.
-    pub fn pieces(&self, product: &Gemm) -> impl Iterator<Item = Region> + use<> {
-        let pays = (product.lanes == Lanes::Groups || self.columns.len() <= FEW_COLUMNS)
-            && Stage::floats(product, self) >= FEW_FLOATS
-            && self.lies_in_vectors(product);
+    pub fn pieces(&self, gemm: &GemmProblem) -> impl Iterator<Item = Region> + use<> {
+        let pays = (gemm.lanes == LaneAxis::Groups || self.columns.len() <= FEW_COLUMNS)
+            && Im2col::floats(gemm, self) >= FEW_FLOATS
+            && self.lies_in_vectors(gemm);
         let inside = if pays { self.region.inside(self.maps) } else { self.region };
         self.region.around(if inside.len() > 0 { inside } else { self.region })
     }
 
     /// Whether tiles could read the operand's cells as they are.
-    fn lies_in_vectors(&self, product: &Gemm) -> bool {
-        let lanes = product.machine.lanes();
-        product.operands[0].dtype == DType::F32
-            && match product.lanes {
-                Lanes::Columns => true,
-                Lanes::Groups => product.is_depthwise() && self.columns.len().is_multiple_of(lanes),
-                Lanes::Terms => self.channels.len().is_multiple_of(lanes),
+    fn lies_in_vectors(&self, gemm: &GemmProblem) -> bool {
+        let lanes = gemm.kernels.lanes();
+        gemm.operands[0].dtype == DType::F32
+            && match gemm.lanes {
+                LaneAxis::Columns => true,
+                LaneAxis::Groups => gemm.is_depthwise() && self.columns.len().is_multiple_of(lanes),
+                LaneAxis::Terms => self.channels.len().is_multiple_of(lanes),
             }
     }
 
     /// Whether tiles can read cells that are `step` apart where they lie, and do so no slower.
-    fn can_stay(&self, product: &Gemm, step: usize) -> bool {
+    fn can_stay(&self, gemm: &GemmProblem, step: usize) -> bool {
         // Distant cells fall into few cache sets, which hurts once several panels read them.
-        let collides = product.over_positions
-            && product.lanes == Lanes::Columns
+        let collides = gemm.left_transposed
+            && gemm.lanes == LaneAxis::Columns
             && step > 4 * LINE
-            && self.columns.len() > product.machine.panel();
-        !collides && self.lies_in_vectors(product) && self.region.inside(self.maps) == self.region
+            && self.columns.len() > gemm.kernels.nr();
+        !collides && self.lies_in_vectors(gemm) && self.region.inside(self.maps) == self.region
     }
 }
 
@@ -123,8 +123,8 @@ impl Staging {
     }
 }
 
-/// One thread's room for patches.
-pub(super) struct Stage<'a> {
+/// One thread's scratch for the offset tables, and for a staged copy of the cells.
+pub(super) struct Im2col<'a> {
     values: &'a mut [f32],
     positions: &'a mut [usize],
     terms: &'a mut [usize],
@@ -133,40 +133,44 @@ pub(super) struct Stage<'a> {
     widened: &'a mut [f32],
 }
 
-impl<'a> Stage<'a> {
+impl<'a> Im2col<'a> {
     /// The floats that staging a region of this shape takes.
-    pub fn floats(product: &Gemm, part: &Part) -> usize {
-        let always_stays = !product.geometry.may_pad
-            && !product.over_positions
-            && product.lanes != Lanes::Groups
-            && Part { channels: 0..product.group_channels, ..part.clone() }
-                .lies_in_vectors(product);
+    pub fn floats(gemm: &GemmProblem, part: &LeftBlock) -> usize {
+        let always_stays = !gemm.windows.may_pad
+            && !gemm.left_transposed
+            && gemm.lanes != LaneAxis::Groups
+            && LeftBlock { channels: 0..gemm.group_channels, ..part.clone() }.lies_in_vectors(gemm);
         if always_stays {
             return 0;
         }
         let cells = |a: usize| Staging::new(&part.maps[a], part.region.counts[a]).cells();
-        let (terms, step) = part.cell(product);
-        let cell = terms * step + if product.over_positions { LINE } else { 0 };
+        let (terms, step) = part.cell(gemm);
+        let cell = terms * step + if gemm.left_transposed { LINE } else { 0 };
         (0..AXES).map(cells).fold(cell, usize::saturating_mul)
     }
 
     /// For any part that is no larger than this one.
-    pub fn new(product: &Gemm, largest: &Part, carver: &mut Carver<'a>) -> Self {
-        let spreads = product.lanes == Lanes::Groups && !product.is_depthwise();
+    pub fn new(gemm: &GemmProblem, largest: &LeftBlock, carver: &mut Carver<'a>) -> Self {
+        let spreads = gemm.lanes == LaneAxis::Groups && !gemm.is_depthwise();
         let lanes = if spreads { largest.columns.len() } else { 0 };
         Self {
-            values: carver.take(Self::floats(product, largest).saturating_add(MAX_LANES)),
+            values: carver.take(Self::floats(gemm, largest).saturating_add(MAX_LANES)),
             positions: carver.take(largest.region.len()),
-            terms: carver.take(largest.term_counts(product).iter().product()),
+            terms: carver.take(largest.term_counts(gemm).iter().product()),
             lane_channels: carver.take(lanes),
-            widened: carver.take(lanes * product.group_channels + MAX_LANES),
+            widened: carver.take(lanes * gemm.group_channels + MAX_LANES),
         }
     }
 
-    pub fn gather<'s>(&'s mut self, product: &Gemm, x: Matrix<'s>, part: &Part) -> Patches<'s> {
-        let Part { maps, region, .. } = part;
-        let (x, (terms, term_step)) = (part.source(product, x), part.cell(product));
-        let in_place = x.in_place().filter(|&(_, step)| part.can_stay(product, step));
+    pub fn gather<'s>(
+        &'s mut self,
+        gemm: &GemmProblem,
+        x: Matrix<'s>,
+        part: &LeftBlock,
+    ) -> Im2colView<'s> {
+        let LeftBlock { maps, region, .. } = part;
+        let (x, (terms, term_step)) = (part.source(gemm, x), part.cell(gemm));
+        let in_place = x.in_place().filter(|&(_, step)| part.can_stay(gemm, step));
         let (values, positions, taps) = if let Some((values, step)) = in_place {
             let cells = Grid::row_major(maps.map(|map| map.input)).scaled(step);
             let corner = from_fn(|a| maps[a].position(region.start[a], 0).unsigned_abs());
@@ -175,37 +179,37 @@ impl<'a> Stage<'a> {
             (values, cells.by(steps(|map| map.stride)), cells.by(steps(|map| map.dilation)))
         } else {
             let mut cell = terms * term_step;
-            if product.over_positions && term_step == 1 && cell.is_multiple_of(2 * LINE) {
+            if gemm.left_transposed && term_step == 1 && cell.is_multiple_of(2 * LINE) {
                 // Tiles step from cell to cell: an odd number of lines spreads over all cache sets.
                 cell += LINE;
             }
             let axes = from_fn(|a| Staging::new(&maps[a], region.counts[a]));
-            self.stage(product, x, part, &axes, cell);
+            self.stage(gemm, x, part, &axes, cell);
             let cells = Grid::row_major(axes.map(|axis| axis.cells())).scaled(cell);
             let [strides, dilations] =
                 [axes.map(|axis| axis.stride), axes.map(|axis| axis.dilation)];
             (&*self.values, cells.by(strides), cells.by(dilations))
         };
-        Patches {
+        Im2colView {
             values,
             positions: positions.list(region.counts, self.positions),
-            terms: taps.with_channels(term_step).list(part.term_counts(product), self.terms),
+            terms: taps.with_channels(term_step).list(part.term_counts(gemm), self.terms),
         }
     }
 
     /// Writes in ascending order, because a copy may run over into the next cell.
     fn stage(
         &mut self,
-        product: &Gemm,
+        gemm: &GemmProblem,
         x: Matrix,
-        part: &Part,
+        part: &LeftBlock,
         axes: &[Staging; AXES],
         cell: usize,
     ) {
-        let Part { maps, region, columns, .. } = part;
-        let first_group = columns.start / product.group_columns;
+        let LeftBlock { maps, region, columns, .. } = part;
+        let first_group = columns.start / gemm.group_columns;
         for (channel, column) in self.lane_channels.iter_mut().zip(columns.clone()) {
-            *channel = (column / product.group_columns - first_group) * product.group_channels;
+            *channel = (column / gemm.group_columns - first_group) * gemm.group_channels;
         }
         // The row of each staged cell along an outer axis, within the row `outer` of those before.
         let rows = |a: usize, outer: Option<usize>| {
@@ -229,31 +233,31 @@ impl<'a> Stage<'a> {
                     len.min(if step == 1 { distance } else { distance.div_ceil(step) })
                 };
                 let (low, high) = line.map_or((0, 0), |_| (count_below(0), count_below(map.input)));
-                self.values[start..][..low * cell].fill(product.fill);
+                self.values[start..][..low * cell].fill(gemm.fill);
                 if let Some(line) = line.filter(|_| low < high) {
                     let row = line * map.input + (first + (low * step) as isize).unsigned_abs();
                     let (cells, at) = (x.rows_by(row, step, high - low), start + low * cell);
                     if self.lane_channels.is_empty() {
-                        cells.copy(product.machine, &mut self.values[at..], cell);
+                        cells.copy(gemm.kernels, &mut self.values[at..], cell);
                     } else {
-                        self.spread(product, cells, part, at..start + high * cell);
+                        self.spread(gemm, cells, part, at..start + high * cell);
                     }
                 }
-                self.values[start..][high * cell..len * cell].fill(product.fill);
+                self.values[start..][high * cell..len * cell].fill(gemm.fill);
                 start += len * cell;
             }
         });
     }
 
     /// Stages each channel of a group in the lanes of all that group's columns.
-    fn spread(&mut self, product: &Gemm, x: Matrix, part: &Part, to: Range<usize>) {
-        let (channels, lanes) = part.cell(product);
+    fn spread(&mut self, gemm: &GemmProblem, x: Matrix, part: &LeftBlock, to: Range<usize>) {
+        let (channels, lanes) = part.cell(gemm);
         let lane_channels = &self.lane_channels[..part.columns.len()];
         let (last, in_place) = (lane_channels[lane_channels.len() - 1], x.in_place());
         for (row, to) in self.values[to].chunks_exact_mut(channels * lanes).enumerate() {
             let from = match in_place {
                 Some((values, step)) => &values[row * step..],
-                None => x.rows(row..row + 1).floats(product.machine, self.widened).0,
+                None => x.rows(row..row + 1).floats(gemm.kernels, self.widened).0,
             };
             for channel in 0..channels {
                 let (from, to) =

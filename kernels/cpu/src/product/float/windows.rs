@@ -1,4 +1,5 @@
-//! Where windows fall. The batch counts as a fourth axis, in front, with one tap.
+//! Windows as grids of offsets, and positions as regions. The batch counts as a fourth axis, in
+//! front, with one tap.
 
 use core::array::from_fn;
 
@@ -33,7 +34,7 @@ impl Subconv {
 
 /// The windows over the left operand.
 #[derive(Clone, Copy)]
-pub(super) struct Geometry {
+pub(super) struct Windows {
     axes: [Phases; AXES],
     /// The size of the whole window.
     taps: PerAxis,
@@ -42,11 +43,10 @@ pub(super) struct Geometry {
     pub may_pad: bool,
 }
 
-impl Geometry {
-    pub fn new(product: &Product) -> Self {
-        let (ConvDims { batch, axes, .. }, [depth, height, width]) =
-            (product.dims, product.phases());
-        let backward = product.kind == ProductKind::InputGrad;
+impl Windows {
+    pub fn new(gemm: &Product) -> Self {
+        let (ConvDims { batch, axes, .. }, [depth, height, width]) = (gemm.dims, gemm.phases());
+        let backward = gemm.kind == ProductKind::InputGrad;
         let overhangs = |axis: &Axis| backward && (axis.size > 1 || axis.stride > 1);
         Self {
             axes: [Phases::forward(AxisMap::new(Axis::UNIT, batch, batch)), depth, height, width],

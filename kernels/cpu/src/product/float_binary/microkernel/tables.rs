@@ -1,10 +1,10 @@
-//! Builds a pass's tables of sums, and adds their entries up.
+//! Builds a K block's tables of sums, and adds their entries up.
 //!
 //! Every function here requires the instruction set of its `V`.
 
 use core::array::from_fn;
 
-use super::{DEPTH, LANES, Line, Vector};
+use super::{KC, LANES, Line, Vector};
 
 /// The signs that pick an entry of each table, from the lowest bit up.
 const WIDTHS: [usize; 11] = [6, 6, 6, 6, 6, 6, 6, 6, 6, 5, 5];
@@ -17,14 +17,14 @@ pub(in crate::product::float_binary) type Tables = [[Line; 32]; first_entry(WIDT
 
 /// The tables that one visit of the sums uses. `Both` gives the same bits as `Front`, then `Back`.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(in crate::product::float_binary) enum Sweep {
+pub(in crate::product::float_binary) enum TableSweep {
     Front,
     Back,
     Both,
 }
 
-impl Sweep {
-    /// The sweeps of a pass of `depth` terms.
+impl TableSweep {
+    /// The sweeps of a K block of `depth` terms.
     pub(super) fn all(depth: usize, tables_fit_cache: bool) -> &'static [Self] {
         if depth <= const { first_term(FRONT) } {
             &[Self::Front]
@@ -44,16 +44,20 @@ const fn first_entry(table: usize) -> usize {
     if table == 0 { 0 } else { first_entry(table - 1) + (1 << WIDTHS[table - 1]) }
 }
 
-const _: () = assert!(first_term(WIDTHS.len()) == DEPTH);
+const _: () = assert!(first_term(WIDTHS.len()) == KC);
 
 #[inline(always)]
-pub(super) unsafe fn tabulate<V: Vector>(terms: &[Line; DEPTH], sweep: Sweep, tables: &mut Tables) {
+pub(super) unsafe fn tabulate<V: Vector>(
+    terms: &[Line; KC],
+    sweep: TableSweep,
+    tables: &mut Tables,
+) {
     let (mut terms, mut entries) = (&terms[..], tables.as_flattened_mut());
     for (index, width) in WIDTHS.into_iter().enumerate() {
         let (own, table);
         (own, terms) = terms.split_at(width);
         (table, entries) = entries.split_at_mut(1 << width);
-        if sweep == if index < FRONT { Sweep::Back } else { Sweep::Front } {
+        if sweep == if index < FRONT { TableSweep::Back } else { TableSweep::Front } {
             continue;
         }
         // SAFETY: the caller's promise.
@@ -86,7 +90,7 @@ unsafe fn signed_sums<V: Vector>(a: &Line, b: &Line) -> [V; 4] {
 #[inline(always)]
 pub(super) unsafe fn accumulate<V: Vector, const ROWS: usize>(
     tables: &Tables,
-    sweep: Sweep,
+    sweep: TableSweep,
     signs: &[u64],
     sums: &mut [Line],
 ) {
@@ -107,7 +111,7 @@ pub(super) unsafe fn accumulate<V: Vector, const ROWS: usize>(
 #[inline(always)]
 unsafe fn add_rows<V: Vector, const N: usize>(
     tables: &Tables,
-    sweep: Sweep,
+    sweep: TableSweep,
     signs: [u64; N],
     sums: &mut [Line; N],
 ) {
@@ -125,10 +129,10 @@ unsafe fn add_rows<V: Vector, const N: usize>(
                 }
             }};
         }
-        if sweep != Sweep::Back {
+        if sweep != TableSweep::Back {
             add_half!(0 1 2 3 4 5);
         }
-        if sweep != Sweep::Front {
+        if sweep != TableSweep::Front {
             add_half!(6 7 8 9 10);
         }
         for (total, sum) in totals.into_iter().zip(sums) {

@@ -2,11 +2,11 @@
 
 use bitgrad_ir::WORD_BITS;
 
-use super::DEPTH;
+use super::KC;
 
 /// Bit `row` of `columns[column]` becomes bit `column` of `rows[row]`.
 #[inline(always)]
-pub(super) fn transpose(rows: &[u32; DEPTH], columns: &mut [u64; WORD_BITS]) {
+pub(super) fn transpose(rows: &[u32; KC], columns: &mut [u64; WORD_BITS]) {
     // The two halves of each word hold two square matrices, which are transposed side by side.
     let mut words: [u64; WORD_BITS] =
         core::array::from_fn(|row| u64::from(rows[row]) | u64::from(rows[row + WORD_BITS]) << 32);
@@ -31,7 +31,7 @@ fn swap_corners<const HALF: usize>(words: &mut [u64; WORD_BITS], low_columns: u6
     }
 }
 
-/// See [`super::Tile::splice_signs`].
+/// See [`super::LutKernels::splice_signs`].
 #[inline(always)]
 pub(super) fn splice([low, high]: [&[u64]; 2], shift: u32, mask: u64, signs: &mut [u64]) {
     for ((signs, low), high) in signs.iter_mut().zip(low).zip(high) {

@@ -1,22 +1,23 @@
-//! The register tile, and the loops that cover one block of a product with it.
+//! The macrokernel, which covers one block of a GEMM with register tiles, and the generic
+//! microkernel that each instruction set compiles.
 
 use core::ops::Range;
 
-use super::isa::{Machine, Vector};
+use super::microkernel::{Microkernels, Vector};
 use crate::parallel::Disjoint;
 use crate::prefetch::prefetch;
 
 /// The rows of the usual tile, and of the one that finishes a block. Together they cover any even
 /// number of rows exactly.
-pub(super) const TALL: usize = 6;
-pub(super) const SHORT: usize = 4;
+pub(super) const MR: usize = 6;
+pub(super) const MR_EDGE: usize = 4;
 /// The rows of a tile that is one vector wide: enough sums to hide the latency of an addition, and
 /// all taps of a 3x3 window.
-pub(super) const NARROW: usize = 9;
+pub(super) const MR_NARROW: usize = 9;
 
 /// What the lanes of a vector hold.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Lanes {
+pub(super) enum LaneAxis {
     /// Neighbouring columns, which share each element of the left factor.
     Columns,
     /// Neighbouring columns of narrow groups, as in a depthwise convolution: column `j` reads the
@@ -35,9 +36,9 @@ pub(super) struct Left<'a> {
     pub steps: &'a [usize],
 }
 
-/// The right factor, in panels of [`Machine::panel`] columns. Its element `(k, j)` is
+/// The right factor, in panels of [`Microkernels::nr`] columns. Its element `(k, j)` is
 /// `values[k * row_step + j / panel * panel_step + j % panel]`, up to the end of the last vector.
-/// With [`Lanes::Terms`] each column is a panel, and each element a vector.
+/// With [`LaneAxis::Terms`] each column is a panel, and each element a vector.
 #[derive(Clone, Copy)]
 pub(super) struct Right<'a> {
     pub values: &'a [f32],
@@ -46,15 +47,15 @@ pub(super) struct Right<'a> {
 }
 
 /// Sums that several tasks may write, each its own.
-pub(super) type Sums<'a> = Disjoint<'a, f32>;
+pub(super) type SharedSums<'a> = Disjoint<'a, f32>;
 
-/// One product of cache-sized factors. Every tile adds the terms of a sum in the order of the
+/// One GEMM of cache-sized blocks. Every tile adds the terms of a sum in the order of the
 /// steps, starting from zero, so the choice of tile never shows in a result.
-pub(super) struct Block<'a> {
-    pub lanes: Lanes,
+pub(super) struct Macrokernel<'a> {
+    pub lanes: LaneAxis,
     pub left: Left<'a>,
     pub right: Right<'a>,
-    pub sums: Sums<'a>,
+    pub sums: SharedSums<'a>,
     /// Where each row starts in `sums`, the largest offset last.
     pub sum_rows: &'a [usize],
     pub columns: usize,
@@ -62,49 +63,49 @@ pub(super) struct Block<'a> {
     pub accumulate: bool,
 }
 
-/// [`cover`], for one shape of tile.
-pub(super) type Cover = unsafe fn(&Block, Range<usize>, Range<usize>);
+/// [`microkernel`], for one shape of tile.
+pub(super) type Microkernel = unsafe fn(&Macrokernel, Range<usize>, Range<usize>);
 
-/// The tiles of one width.
-pub(super) struct Strip {
+/// The register tiles of one width.
+pub(super) struct TileShape {
     pub vectors: usize,
-    /// The strip is passed over for blocks of more rows.
+    /// The shape is passed over for blocks of more rows.
     pub max_rows: usize,
-    pub cover: Cover,
-    /// Where `cover` has [`TALL`] rows, its twin of [`SHORT`] rows.
-    pub short: Option<Cover>,
+    pub microkernel: Microkernel,
+    /// Where `microkernel` has [`MR`] rows, its twin of [`MR_EDGE`] rows.
+    pub short: Option<Microkernel>,
 }
 
-impl Block<'_> {
+impl Macrokernel<'_> {
     /// Panics if an element lies outside its slice.
     ///
     /// # Safety
     /// The offset tables end with their largest entries. No other thread uses the same sums.
-    pub unsafe fn run(&self, machine: Machine) {
+    pub unsafe fn run(&self, kernels: Microkernels) {
         let rows = self.sum_rows.len();
         let (per_vector, panel) = match self.lanes {
-            Lanes::Terms => (1, 1),
-            Lanes::Columns | Lanes::Groups => (machine.lanes(), machine.panel()),
+            LaneAxis::Terms => (1, 1),
+            LaneAxis::Columns | LaneAxis::Groups => (kernels.lanes(), kernels.nr()),
         };
         let width = self.columns.next_multiple_of(per_vector);
-        self.check_bounds(width, panel, machine.lanes() / per_vector);
-        let short_rows = match rows % TALL {
-            rest @ 1..=2 if rows > TALL => rest + TALL,
-            rest @ 1..=SHORT => rest,
+        self.check_bounds(width, panel, kernels.lanes() / per_vector);
+        let short_rows = match rows % MR {
+            rest @ 1..=2 if rows > MR => rest + MR,
+            rest @ 1..=MR_EDGE => rest,
             _ => 0,
         };
         let mut start = 0;
-        for strip in machine.strips(self.lanes) {
-            let tile = strip.vectors * per_vector;
-            if start + tile > width || rows > strip.max_rows {
+        for shape in kernels.shapes(self.lanes) {
+            let tile = shape.vectors * per_vector;
+            if start + tile > width || rows > shape.max_rows {
                 continue;
             }
             let end = width - (width - start) % tile;
-            let split = if strip.short.is_some() { rows - short_rows } else { rows };
-            // SAFETY: the machine is present, and the bounds were checked above.
+            let split = if shape.short.is_some() { rows - short_rows } else { rows };
+            // SAFETY: the instruction set is present, and the bounds were checked above.
             unsafe {
-                (strip.cover)(self, 0..split, start..end);
-                if let Some(short) = strip.short {
+                (shape.microkernel)(self, 0..split, start..end);
+                if let Some(short) = shape.short {
                     short(self, split..rows, start..end);
                 }
             }
@@ -117,7 +118,7 @@ impl Block<'_> {
         let Self { left, right, sums, sum_rows, columns, .. } = self;
         let (row, step, column) = (sum_rows.len() - 1, left.steps.len() - 1, width - 1);
         assert!(left.rows.len() == sum_rows.len() && sum_rows[row] + columns <= sums.len());
-        let reach = if self.lanes == Lanes::Groups { width } else { element };
+        let reach = if self.lanes == LaneAxis::Groups { width } else { element };
         assert!(left.rows[row] + left.steps[step] + reach <= left.values.len());
         let corner = step * right.row_step + column / panel * right.panel_step + column % panel;
         assert!(right.panel_step >= panel && corner + element <= right.values.len());
@@ -131,14 +132,19 @@ impl Block<'_> {
 /// other thread uses its sums. `columns` holds whole tiles, none of which starts inside a panel and
 /// leaves it, and ends within the block's last vector.
 #[inline(always)]
-pub(super) unsafe fn cover<V: Vector, const ROWS: usize, const VECTORS: usize, const LANES: u8>(
-    block: &Block,
+pub(super) unsafe fn microkernel<
+    V: Vector,
+    const ROWS: usize,
+    const VECTORS: usize,
+    const LANES: u8,
+>(
+    block: &Macrokernel,
     rows: Range<usize>,
     columns: Range<usize>,
 ) {
-    let Block { left, right, .. } = block;
-    let [of_groups, of_terms] = [LANES == Lanes::Groups as u8, LANES == Lanes::Terms as u8];
-    let (per_vector, panel) = if of_terms { (1, 1) } else { (V::LANES, V::PANEL * V::LANES) };
+    let Macrokernel { left, right, .. } = block;
+    let [of_groups, of_terms] = [LANES == LaneAxis::Groups as u8, LANES == LaneAxis::Terms as u8];
+    let (per_vector, panel) = if of_terms { (1, 1) } else { (V::LANES, V::NR_VECTORS * V::LANES) };
     let right_offset = |column: usize| column / panel * right.panel_step + column % panel;
     let vectors: [usize; VECTORS] = core::array::from_fn(|v| right_offset(v * per_vector));
     let mut row = rows.start;
@@ -197,10 +203,10 @@ pub(super) unsafe fn cover<V: Vector, const ROWS: usize, const VECTORS: usize, c
 }
 
 /// # Safety
-/// As for [`cover`].
+/// As for [`microkernel`].
 #[inline(always)]
 unsafe fn store_totals<V: Vector, const ROWS: usize, const VECTORS: usize>(
-    block: &Block,
+    block: &Macrokernel,
     sums: &[[V; VECTORS]; ROWS],
     rows: &[usize],
     column: usize,
@@ -219,10 +225,10 @@ unsafe fn store_totals<V: Vector, const ROWS: usize, const VECTORS: usize>(
 }
 
 /// # Safety
-/// As for [`cover`].
+/// As for [`microkernel`].
 #[inline(always)]
 unsafe fn store<V: Vector, const ROWS: usize, const VECTORS: usize>(
-    block: &Block,
+    block: &Macrokernel,
     sums: &[[V; VECTORS]; ROWS],
     rows: &[usize],
     column: usize,

@@ -9,7 +9,7 @@ kernels!("neon", float32x4_t, wide: [4, 2], flat: 8);
 
 impl Vector for float32x4_t {
     const LANES: usize = 4;
-    const PANEL: usize = 4;
+    const NR_VECTORS: usize = 4;
     const SQUARE: usize = 4;
 
     #[inline(always)]

@@ -14,7 +14,7 @@ fn first_lanes(count: usize) -> __m256i {
 
 impl Vector for __m256 {
     const LANES: usize = 8;
-    const PANEL: usize = 2;
+    const NR_VECTORS: usize = 2;
     const SQUARE: usize = 8;
 
     #[inline(always)]

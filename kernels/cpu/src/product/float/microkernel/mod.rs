@@ -1,29 +1,30 @@
-//! What an instruction set supplies: a [`Vector`], and the shapes of tile that fit its registers.
+//! The microkernel of each instruction set. A port supplies a [`Vector`] and the shapes of register
+//! tile that fit, and `kernels!` compiles the generic loops for them.
 
 use half::f16;
 
+use super::macrokernel::{LaneAxis, TileShape};
 use super::matrix::{Matrix, Placement};
-use super::tile::{Lanes, Strip};
 use crate::Cpu;
 
 /// Compiles the generic loops for one [`Vector`], as `KERNELS`. A tile that is `wide` vectors wide
-/// has `TALL` or `SHORT` rows, and the `flat` one has a single row.
+/// has `MR` or `MR_EDGE` rows, and the `flat` one has a single row.
 macro_rules! kernels {
     (
         $(#[$feature:meta])? $name:literal, $vector:ty,
         wide: [$($wide:literal),+], flat: $flat:literal
     ) => {
         use $crate::product::float::matrix::{self, Matrix, Placement};
-        use $crate::product::float::tile::{self, Block, Lanes, NARROW, SHORT, Strip, TALL};
+        use $crate::product::float::macrokernel::{self, Macrokernel, LaneAxis, MR_NARROW, MR_EDGE, TileShape, MR};
 
         $(#[$feature])?
-        unsafe fn cover<const ROWS: usize, const VECTORS: usize, const LANES: u8>(
-            block: &Block,
+        unsafe fn microkernel<const ROWS: usize, const VECTORS: usize, const LANES: u8>(
+            block: &Macrokernel,
             rows: core::ops::Range<usize>,
             columns: core::ops::Range<usize>,
         ) {
             // SAFETY: the caller keeps the same contract.
-            unsafe { tile::cover::<$vector, ROWS, VECTORS, LANES>(block, rows, columns) }
+            unsafe { macrokernel::microkernel::<$vector, ROWS, VECTORS, LANES>(block, rows, columns) }
         }
 
         $(#[$feature])?
@@ -38,38 +39,38 @@ macro_rules! kernels {
             unsafe { matrix::transpose::<$vector>(from, step, shape, to) }
         }
 
-        const fn strip<const ROWS: usize, const VECTORS: usize, const LANES: u8>() -> Strip {
-            let cover = cover::<ROWS, VECTORS, LANES>;
-            Strip { vectors: VECTORS, max_rows: usize::MAX, cover, short: None }
+        const fn shape<const ROWS: usize, const VECTORS: usize, const LANES: u8>() -> TileShape {
+            let microkernel = microkernel::<ROWS, VECTORS, LANES>;
+            TileShape { vectors: VECTORS, max_rows: usize::MAX, microkernel, short: None }
         }
 
-        const fn wide<const VECTORS: usize, const LANES: u8>() -> Strip {
-            Strip { short: Some(cover::<SHORT, VECTORS, LANES>), ..strip::<TALL, VECTORS, LANES>() }
+        const fn wide<const VECTORS: usize, const LANES: u8>() -> TileShape {
+            TileShape { short: Some(microkernel::<MR_EDGE, VECTORS, LANES>), ..shape::<MR, VECTORS, LANES>() }
         }
 
-        const COLUMNS: u8 = Lanes::Columns as u8;
-        const GROUPS: u8 = Lanes::Groups as u8;
-        const TERMS: u8 = Lanes::Terms as u8;
+        const COLUMNS: u8 = LaneAxis::Columns as u8;
+        const GROUPS: u8 = LaneAxis::Groups as u8;
+        const TERMS: u8 = LaneAxis::Terms as u8;
 
-        pub(super) static KERNELS: super::Kernels = super::Kernels {
+        pub(super) static KERNELS: super::Port = super::Port {
             names: [
                 concat!($name, " float"),
                 concat!($name, " float depthwise"),
                 concat!($name, " float dot"),
             ],
             lanes: <$vector as Vector>::LANES,
-            panel: <$vector as Vector>::LANES * <$vector as Vector>::PANEL,
-            strips: [
+            nr: <$vector as Vector>::LANES * <$vector as Vector>::NR_VECTORS,
+            shapes: [
                 &[
-                    Strip { max_rows: 2, ..strip::<1, $flat, COLUMNS>() },
+                    TileShape { max_rows: 2, ..shape::<1, $flat, COLUMNS>() },
                     $(wide::<$wide, COLUMNS>(),)+
-                    strip::<NARROW, 1, COLUMNS>(),
+                    shape::<MR_NARROW, 1, COLUMNS>(),
                 ],
-                &[wide::<2, GROUPS>(), strip::<NARROW, 1, GROUPS>()],
+                &[wide::<2, GROUPS>(), shape::<MR_NARROW, 1, GROUPS>()],
                 &[
-                    Strip { max_rows: 1, ..strip::<1, 8, TERMS>() },
-                    strip::<SHORT, 3, TERMS>(),
-                    strip::<NARROW, 1, TERMS>(),
+                    TileShape { max_rows: 1, ..shape::<1, 8, TERMS>() },
+                    shape::<MR_EDGE, 3, TERMS>(),
+                    shape::<MR_NARROW, 1, TERMS>(),
                 ],
             ],
             widen,
@@ -97,8 +98,8 @@ pub(super) const MAX_LANES: usize = 16;
 /// names lie within one allocation. No pointer needs more than its element's alignment.
 pub(super) trait Vector: Copy {
     const LANES: usize;
-    /// The vectors in one row of a packed panel: the width of the widest full-height tile.
-    const PANEL: usize;
+    /// NR, in vectors: one row of a packed panel, and the width of the widest tile of MR rows.
+    const NR_VECTORS: usize;
     /// The side of the square that [`Vector::transpose`] moves.
     const SQUARE: usize;
 
@@ -150,22 +151,22 @@ pub(super) trait Vector: Copy {
     }
 }
 
-/// All that is compiled once per instruction set. The arrays are indexed by [`Lanes`].
-struct Kernels {
+/// All that is compiled once per instruction set. The arrays are indexed by [`LaneAxis`].
+struct Port {
     names: [&'static str; 3],
     lanes: usize,
-    panel: usize,
+    nr: usize,
     /// Widest first, down to a single vector.
-    strips: [&'static [Strip]; 3],
+    shapes: [&'static [TileShape]; 3],
     widen: unsafe fn(&Matrix, &mut [f32], Placement),
     transpose: unsafe fn(&[f32], usize, [usize; 2], &mut [f32]),
 }
 
-/// The kernels of an instruction set that this processor has.
+/// The microkernels and packing routines of an instruction set that this processor has.
 #[derive(Clone, Copy)]
-pub(super) struct Machine(&'static Kernels);
+pub(super) struct Microkernels(&'static Port);
 
-impl Machine {
+impl Microkernels {
     pub fn new(cpu: Cpu) -> Self {
         Self(match cpu.isa() {
             #[cfg(target_arch = "x86_64")]
@@ -180,7 +181,7 @@ impl Machine {
         })
     }
 
-    pub fn name(self, lanes: Lanes) -> &'static str {
+    pub fn name(self, lanes: LaneAxis) -> &'static str {
         self.0.names[lanes as usize]
     }
 
@@ -189,12 +190,12 @@ impl Machine {
     }
 
     /// The columns in a panel of the right factor.
-    pub fn panel(self) -> usize {
-        self.0.panel
+    pub fn nr(self) -> usize {
+        self.0.nr
     }
 
-    pub fn strips(self, lanes: Lanes) -> &'static [Strip] {
-        self.0.strips[lanes as usize]
+    pub fn shapes(self, lanes: LaneAxis) -> &'static [TileShape] {
+        self.0.shapes[lanes as usize]
     }
 
     /// See [`super::matrix::widen`].

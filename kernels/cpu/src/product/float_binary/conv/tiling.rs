@@ -1,6 +1,6 @@
-//! Cuts a convolution's result into equal patches, one for each lane.
+//! Cuts a convolution's result into equal spatial tiles, one for each lane.
 //!
-//! Since lanes hold separate patches, a tap moves whole lines, whatever the stride or dilation.
+//! Since lanes hold separate tiles, a tap moves whole lines, whatever the stride or dilation.
 
 use alloc::vec::Vec;
 use core::array::from_fn;
@@ -8,12 +8,12 @@ use core::ops::Range;
 
 use bitgrad_ir::{Axis, Phases, Product, WORD_BITS};
 
-use crate::product::float_binary::tile::{DEPTH, LANES};
+use crate::product::float_binary::microkernel::{KC, LANES};
 use crate::product::float_binary::{MAX_LINES, finishing_time};
 use crate::product::tasks::{block, unravel};
 
-/// Costs, in units of adding one pass to one line: staging and tabulating a pass; starting a run of
-/// additions; clearing and writing a line; starting a task.
+/// Costs, in units of adding one K block to one line: staging and tabulating a K block; starting a
+/// run of additions; clearing and writing a line; starting a task.
 const TABULATE_COST: usize = 110;
 const TAP_COST: usize = 2;
 const WRITE_COST: usize = 1;
@@ -36,7 +36,7 @@ impl Direction {
 }
 
 /// Along one axis, a source position adds to a target position through a tap. Positions count from
-/// the patch's origins.
+/// the tile's origins.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Link {
     pub source: isize,
@@ -46,24 +46,24 @@ pub(super) struct Link {
 
 /// One axis, as seen from the result.
 #[derive(Clone, Copy)]
-pub(super) struct Span {
+pub(super) struct AxisTiling {
     pub axis: Axis,
     phases: Phases,
     direction: Direction,
     sources: usize,
     targets: usize,
-    /// The targets of one patch.
+    /// The targets of one tile.
     pub size: usize,
 }
 
-impl Span {
-    fn patches(&self) -> usize {
+impl AxisTiling {
+    fn tiles(&self) -> usize {
         self.targets.div_ceil(self.size)
     }
 
-    /// With the next smaller patches that cover it evenly.
+    /// With the next smaller tiles that cover it evenly.
     fn split(self) -> Option<Self> {
-        // Patches have the same links only if they start on multiples of the period.
+        // Tiles have the same links only if they start on multiples of the period.
         let (period, periods) = (self.phases.period(), self.phases.most_positions());
         let most = self.size.div_ceil(period) - 1;
         (most > 0).then(|| Self { size: periods.div_ceil(periods.div_ceil(most)) * period, ..self })
@@ -75,7 +75,7 @@ impl Span {
         self.axis.span().div_ceil(step).min(self.size)
     }
 
-    /// About how many sources reach a patch, and through how many links.
+    /// About how many sources reach a tile, and through how many links.
     fn reach(&self) -> (usize, usize) {
         let Axis { size: taps, stride, .. } = self.axis;
         let (sources, links) = match self.direction {
@@ -88,7 +88,7 @@ impl Span {
         (sources.min(links).min(self.sources), links)
     }
 
-    /// In the order of their sources, which fixes the order of additions whatever the patch size.
+    /// In the order of their sources, which fixes the order of additions whatever the tile size.
     fn links(&self) -> Vec<Link> {
         let (period, mut links) = (self.phases.period(), Vec::new());
         for target in 0..self.size {
@@ -104,37 +104,37 @@ impl Span {
     }
 }
 
-/// A division of the result into tasks: 16 patches by one block of channels.
+/// A division of the result into tasks: 16 tiles by one block of channels.
 #[derive(Clone, Copy)]
-pub(super) struct Patches {
+pub(super) struct Tiling {
     batch: usize,
-    pub spans: [Span; 3],
+    pub spans: [AxisTiling; 3],
     /// The target channels of one task, a multiple of 32.
     pub channels: usize,
 }
 
-impl Patches {
+impl Tiling {
     /// The division that is estimated to finish first. No result depends on it.
     pub fn new(product: &Product, direction: Direction, threads: usize) -> Self {
         let (dims, phases) = (&product.dims, product.phases());
         let spans = from_fn(|index| {
             let [sources, targets] = direction.order(dims.input[index], dims.output[index]);
             let (axis, phases) = (dims.axes[index], phases[index]);
-            Span { axis, phases, direction, sources, targets, size: targets }
+            AxisTiling { axis, phases, direction, sources, targets, size: targets }
         });
         let [sources, targets] = direction.order(dims.in_channels, dims.out_channels);
-        let (passes, targets) = ((sources / dims.groups).div_ceil(DEPTH), targets / dims.groups);
+        let (k_blocks, targets) = ((sources / dims.groups).div_ceil(KC), targets / dims.groups);
 
         let mut best = (u64::MAX, Self { batch: dims.batch, spans, channels: WORD_BITS });
         for spans in core::iter::successors(Some(spans), split_longest) {
             let area: usize = spans.iter().map(|span| span.size).product();
             let (reached, links) =
-                spans.iter().map(Span::reach).fold((1_u64, 1_u64), |all, own| {
+                spans.iter().map(AxisTiling::reach).fold((1_u64, 1_u64), |all, own| {
                     (all.0.saturating_mul(own.0 as u64), all.1.saturating_mul(own.1 as u64))
                 });
             let mut candidate = Self { batch: dims.batch, spans, channels: WORD_BITS };
             let open = candidate.open_rows() * spans[2].size;
-            // Huge strides can make even the smallest patches too large: those are taken anyway.
+            // Huge strides can make even the smallest tiles too large: those are taken anyway.
             if open * WORD_BITS > MAX_LINES {
                 best.1 = candidate;
                 continue;
@@ -144,10 +144,11 @@ impl Patches {
             for blocks in [1, 2, 4, 8, 16].map(|factor| factor * fewest_blocks) {
                 let channels = targets.div_ceil(blocks).next_multiple_of(WORD_BITS);
                 candidate.channels = channels;
-                let tasks = candidate.teams() * dims.groups * targets.div_ceil(channels);
+                let tasks = candidate.lane_groups() * dims.groups * targets.div_ceil(channels);
                 let width = channels.min(targets);
-                let pass = reached * TABULATE_COST as u64 + links * (width + TAP_COST) as u64;
-                let task = pass * passes as u64 + (area * width * WRITE_COST + TASK_COST) as u64;
+                let k_block = reached * TABULATE_COST as u64 + links * (width + TAP_COST) as u64;
+                let task =
+                    k_block * k_blocks as u64 + (area * width * WRITE_COST + TASK_COST) as u64;
                 let cost = finishing_time(tasks, task, threads);
                 if cost < best.0 {
                     best = (cost, candidate);
@@ -158,71 +159,71 @@ impl Patches {
     }
 
     fn len(&self) -> usize {
-        self.batch * self.spans.iter().map(Span::patches).product::<usize>()
+        self.batch * self.spans.iter().map(AxisTiling::tiles).product::<usize>()
     }
 
-    /// How many sets of 16 patches there are.
-    pub fn teams(&self) -> usize {
+    /// How many [`LaneGroup`]s there are.
+    pub fn lane_groups(&self) -> usize {
         self.len().div_ceil(LANES)
     }
 
-    /// The rows of a patch that need sums at once, as sources are visited in order.
+    /// The rows of a tile that need sums at once, as sources are visited in order.
     pub fn open_rows(&self) -> usize {
         let [depth, height, _] = &self.spans;
         if depth.axis.size == 1 { height.spread() } else { depth.spread() * height.size }
     }
 
     pub fn links(&self) -> [Vec<Link>; 3] {
-        self.spans.each_ref().map(Span::links)
+        self.spans.each_ref().map(AxisTiling::links)
     }
 
     /// Images vary fastest among the lanes, so that lanes meet the padding together.
-    pub fn team(&self, team: usize) -> Team<'_> {
-        let ([z, y, x], spans) = (self.spans.map(|span| span.patches()), &self.spans);
-        let indices = block(team, LANES, self.len());
-        let mut patches = [Patch::default(); LANES];
-        for (patch, index) in patches.iter_mut().zip(indices.clone()) {
+    pub fn lane_group(&self, lane_group: usize) -> LaneGroup<'_> {
+        let ([z, y, x], spans) = (self.spans.map(|span| span.tiles()), &self.spans);
+        let indices = block(lane_group, LANES, self.len());
+        let mut tiles = [OutputTile::default(); LANES];
+        for (tile, index) in tiles.iter_mut().zip(indices.clone()) {
             let [place @ .., image] = unravel(index, [z, y, x, self.batch]);
             let target = from_fn(|axis| place[axis] * spans[axis].size);
             let source = from_fn(|axis| match spans[axis].direction {
                 Direction::Forward => target[axis] * spans[axis].axis.stride,
                 Direction::Backward => target[axis] / spans[axis].axis.stride,
             });
-            *patch = Patch { image, source, target };
+            *tile = OutputTile { image, source, target };
         }
         let extent = from_fn(|axis| {
-            let origins = patches[..indices.len()].iter().map(|patch| patch.target[axis]);
+            let origins = tiles[..indices.len()].iter().map(|tile| tile.target[axis]);
             spans[axis].size.min(spans[axis].targets - origins.min().unwrap_or(0))
         });
-        Team { spans, patches, len: indices.len(), extent }
+        LaneGroup { spans, tiles, len: indices.len(), extent }
     }
 }
 
 /// An index into the operand for each lane, or [`OUTSIDE`].
 pub(super) type Indices = [usize; LANES];
 
-/// Stands for the padding, and for a lane without a patch.
+/// Stands for the padding, and for a lane without a tile.
 pub(super) const OUTSIDE: usize = usize::MAX;
 
-/// The origins of the patch in one lane.
+/// The origins of the tile in one lane.
 #[derive(Clone, Copy, Default)]
-struct Patch {
+struct OutputTile {
     image: usize,
     source: [usize; 3],
     target: [usize; 3],
 }
 
-/// Up to 16 patches that are computed together.
-pub(super) struct Team<'a> {
-    spans: &'a [Span; 3],
-    patches: [Patch; LANES],
+/// Up to 16 tiles that are computed together.
+pub(super) struct LaneGroup<'a> {
+    spans: &'a [AxisTiling; 3],
+    tiles: [OutputTile; LANES],
     len: usize,
-    /// Along each axis, the positions of a patch that lie inside the result in some lane.
+    /// Along each axis, the positions of a tile that lie inside the result in some lane.
     pub extent: [usize; 3],
 }
 
-impl Team<'_> {
-    /// Along one axis, the links of each source position that reaches a target of the team.
+impl LaneGroup<'_> {
+    /// Along one axis, the links of each source position that reaches a target of the lane group.
     pub fn sources<'a>(&self, axis: usize, links: &'a [Link]) -> impl Iterator<Item = &'a [Link]> {
         links.chunk_by(|a, b| a.source == b.source).filter_map(move |links| {
             let inside = links.iter().take_while(|link| link.target < self.extent[axis]).count();
@@ -232,7 +233,7 @@ impl Team<'_> {
 
     /// The image of each lane.
     pub fn images(&self) -> Indices {
-        from_fn(|lane| if lane < self.len { self.patches[lane].image } else { OUTSIDE })
+        from_fn(|lane| if lane < self.len { self.tiles[lane].image } else { OUTSIDE })
     }
 
     /// Extends row-major indices into the operand by a source position along the next axis.
@@ -240,26 +241,26 @@ impl Team<'_> {
     pub fn extend(&self, indices: &Indices, axis: usize, source: isize) -> Indices {
         let sources = self.spans[axis].sources;
         from_fn(|lane| {
-            let position = self.patches[lane].source[axis].wrapping_add_signed(source);
+            let position = self.tiles[lane].source[axis].wrapping_add_signed(source);
             let is_inside = indices[lane] != OUTSIDE && position < sources;
             if is_inside { indices[lane] * sources + position } else { OUTSIDE }
         })
     }
 
-    /// The lanes in which a row of the patches lies inside the result, and its rows there.
+    /// The lanes in which a row of the tiles lies inside the result, and its rows there.
     pub fn target_rows(&self, row: usize) -> impl Iterator<Item = (usize, Range<usize>)> {
         let [depth, height, width] = self.spans;
         let (z, y) = (row / height.size, row % height.size);
-        self.patches[..self.len].iter().enumerate().filter_map(move |(lane, patch)| {
-            let [z, y, x] = [patch.target[0] + z, patch.target[1] + y, patch.target[2]];
-            let start = ((patch.image * depth.targets + z) * height.targets + y) * width.targets;
+        self.tiles[..self.len].iter().enumerate().filter_map(move |(lane, tile)| {
+            let [z, y, x] = [tile.target[0] + z, tile.target[1] + y, tile.target[2]];
+            let start = ((tile.image * depth.targets + z) * height.targets + y) * width.targets;
             let rows = start + x..start + width.targets.min(x + width.size);
             (z < depth.targets && y < height.targets).then_some((lane, rows))
         })
     }
 }
 
-fn split_longest(spans: &[Span; 3]) -> Option<[Span; 3]> {
+fn split_longest(spans: &[AxisTiling; 3]) -> Option<[AxisTiling; 3]> {
     let splits = (0..3).filter_map(|axis| Some((axis, spans[axis].split()?)));
     let (axis, split) = splits.max_by_key(|&(axis, _)| spans[axis].size)?;
     let mut spans = *spans;

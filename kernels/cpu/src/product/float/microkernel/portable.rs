@@ -6,7 +6,7 @@ kernels!("portable", [f32; 4], wide: [2], flat: 8);
 
 impl Vector for [f32; 4] {
     const LANES: usize = 4;
-    const PANEL: usize = 2;
+    const NR_VECTORS: usize = 2;
     const SQUARE: usize = 4;
 
     #[inline(always)]
