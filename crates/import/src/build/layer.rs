@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bitgrad_autograd::{Cx, DType, Scope, Tensor};
 use bitgrad_layers::Layer as _;
-use bitgrad_layers::internal::{ProductKind, ProductSettings};
+use bitgrad_layers::internal::{LayerKind, ProductSettings};
 use bitgrad_layers::layers::{Dropout, PRelu};
 
 use super::program::Function;
@@ -21,7 +21,7 @@ pub(super) struct Built {
 /// Whether [`build`] needs the shape of its operand, which takes a trace to find.
 pub(super) fn needs_input_shape(op: &Op) -> bool {
     match op {
-        Op::Product(settings) => settings.shape.kind == ProductKind::Local,
+        Op::Product(settings) => settings.shape.kind == LayerKind::Local,
         Op::LayerNorm { .. } => op.weights().is_empty(),
         _ => false,
     }
@@ -105,7 +105,7 @@ fn completed<'a>(
         weight.value = Some(value.clone());
     }
     let shape = &mut settings.shape;
-    if shape.kind == ProductKind::Local {
+    if shape.kind == LayerKind::Local {
         shape.inputs = input_shape.last().copied().unwrap_or(0);
         shape.input_size = Some(input_shape.get(1..=shape.rank).unwrap_or_default().into());
     }

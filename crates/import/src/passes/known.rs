@@ -4,9 +4,10 @@
 //! elements: max pools, reshapes, concatenations.
 
 use bitgrad_autograd::internal::{Codes, Quantization};
-use bitgrad_layers::internal::{Effect, Requantize};
+use bitgrad_layers::internal::Effect;
 use bitgrad_layers::layers::Merge;
 
+use super::requantize::Requantize;
 use crate::graph::{Binary, Graph, Math, Movement, Op, Pooling, Reduction};
 
 /// For each value that is known to be quantized, the quantizer that gives its codes back.

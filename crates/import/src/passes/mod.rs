@@ -4,6 +4,7 @@ mod cut;
 mod known;
 mod padding;
 mod quantizers;
+mod requantize;
 
 pub(crate) use cut::cut_at;
 

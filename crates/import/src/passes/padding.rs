@@ -5,7 +5,7 @@
 
 use bitgrad_autograd::Padding;
 use bitgrad_ir::Axis;
-use bitgrad_layers::internal::{ProductKind, ProductSettings};
+use bitgrad_layers::internal::{LayerKind, ProductSettings};
 
 use super::known::quantized_values;
 use super::quantizers::quantizes_input;
@@ -63,7 +63,7 @@ fn can_pad(settings: &ProductSettings, borders: &[(usize, usize)]) -> bool {
     let shape = &settings.shape;
     let span = |(&size, &dilation)| Axis { size, dilation, ..Axis::UNIT }.span();
     let spans: Vec<_> = shape.size.iter().zip(shape.dilation.iter().cycle()).map(span).collect();
-    matches!(shape.kind, ProductKind::Conv | ProductKind::Depthwise)
+    matches!(shape.kind, LayerKind::Conv | LayerKind::Depthwise)
         && shape.padding == Padding::Valid
         && shape.explicit_padding.is_empty()
         && borders.len() == spans.len()

@@ -7,7 +7,6 @@ mod attached;
 pub(crate) mod effect;
 mod multi_bit;
 mod quantized;
-pub(crate) mod requantize;
 mod scaled;
 mod signs;
 mod surrogate;

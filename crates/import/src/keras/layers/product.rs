@@ -4,7 +4,7 @@
 use std::rc::Rc;
 
 use bitgrad_autograd::{Error, ErrorKind, Padding, Result};
-use bitgrad_layers::internal::{LayerShape, ProductKind, ProductSettings, WeightSettings};
+use bitgrad_layers::internal::{LayerKind, LayerShape, ProductSettings, WeightSettings};
 
 use super::rules::{regularizer, rules};
 use super::{activation, quantizer};
@@ -15,31 +15,31 @@ use crate::keras::tree::Part;
 /// Only the kernel's shape tells the input's channels, so it has one until [`fit_channels`].
 pub(super) fn layer(options: &mut Options, family: &str, rank: usize) -> Option<Rc<Part>> {
     let (kind, is_separable) = match (family.strip_prefix("Quant").unwrap_or(family), rank) {
-        ("Dense", 0) => (ProductKind::Dense, false),
-        ("Conv", 1..) => (ProductKind::Conv, false),
-        ("ConvTranspose", 2..) => (ProductKind::Transposed, false),
-        ("DepthwiseConv", 2) => (ProductKind::Depthwise, false),
-        ("SeparableConv", 1 | 2) => (ProductKind::Depthwise, true),
-        ("LocallyConnected", 1 | 2) => (ProductKind::Local, false),
+        ("Dense", 0) => (LayerKind::Dense, false),
+        ("Conv", 1..) => (LayerKind::Conv, false),
+        ("ConvTranspose", 2..) => (LayerKind::Transposed, false),
+        ("DepthwiseConv", 2) => (LayerKind::Depthwise, false),
+        ("SeparableConv", 1 | 2) => (LayerKind::Depthwise, true),
+        ("LocallyConnected", 1 | 2) => (LayerKind::Local, false),
         _ => return None,
     };
     let mut settings = ProductSettings::new(LayerShape::new(kind, rank, 1, 1, Vec::new()), None);
-    let first = if kind == ProductKind::Depthwise { "depthwise" } else { "kernel" };
+    let first = if kind == LayerKind::Depthwise { "depthwise" } else { "kernel" };
     read_kernel(options, first, &mut settings.kernel);
     if is_separable {
         read_kernel(options, "pointwise", &mut settings.pointwise);
     }
     read_rules(options, "bias", &mut settings.bias);
     match kind {
-        ProductKind::Dense => settings.shape.outputs = options.require("units"),
-        ProductKind::Depthwise => {
+        LayerKind::Dense => settings.shape.outputs = options.require("units"),
+        LayerKind::Depthwise => {
             settings.pointwise_outputs = is_separable.then(|| options.require("filters"));
         }
         _ => settings.shape.outputs = options.require("filters"),
     }
     settings.input_quantizer = options.object("input_quantizer", quantizer::of_activations);
     settings.has_bias = options.flag("use_bias", true);
-    if kind != ProductKind::Dense {
+    if kind != LayerKind::Dense {
         read_window(options, &mut settings.shape);
     }
 
@@ -65,7 +65,7 @@ fn read_window(options: &mut Options, shape: &mut LayerShape) {
     options.channels_last();
     shape.size = options.require_list("kernel_size");
     shape.stride = options.list("strides").unwrap_or(vec![1]);
-    if shape.kind == ProductKind::Local {
+    if shape.kind == LayerKind::Local {
         options.only("padding", "valid");
         options.only("implementation", 1);
         return;
@@ -75,14 +75,14 @@ fn read_window(options: &mut Options, shape: &mut LayerShape) {
     shape.padding = options.choice("padding", &paddings);
     shape.dilation = options.list("dilation_rate").unwrap_or(vec![1]);
     match shape.kind {
-        ProductKind::Transposed => shape.output_padding = options.list("output_padding"),
+        LayerKind::Transposed => shape.output_padding = options.list("output_padding"),
         _ => shape.pad_value = options.get("pad_values").unwrap_or(0.0),
     }
     match shape.kind {
-        ProductKind::Conv => shape.groups = options.get("groups").unwrap_or(1),
+        LayerKind::Conv => shape.groups = options.get("groups").unwrap_or(1),
         _ => options.only("groups", 1),
     }
-    if shape.kind == ProductKind::Depthwise {
+    if shape.kind == LayerKind::Depthwise {
         shape.outputs = options.get("depth_multiplier").unwrap_or(1);
         // Keras saves these, but has no such kernel to apply them to.
         options.take("kernel_regularizer");
@@ -93,15 +93,15 @@ fn read_window(options: &mut Options, shape: &mut LayerShape) {
 /// Gives a layer that [`layer`] has read the input channels that its first kernel has.
 pub(crate) fn fit_channels(shape: &mut LayerShape, kernel: &[usize]) -> Result<()> {
     let inputs = match (shape.kind, kernel) {
-        (ProductKind::Local, _) => return Ok(()),
-        (ProductKind::Transposed, [.., inputs]) => Some(*inputs),
+        (LayerKind::Local, _) => return Ok(()),
+        (LayerKind::Transposed, [.., inputs]) => Some(*inputs),
         (_, [.., inputs, _]) => inputs.checked_mul(shape.groups),
         _ => None,
     };
     shape.inputs = inputs.ok_or_else(|| {
         Error::new(ErrorKind::Shape, format!("{kernel:?} is not the shape of a kernel"))
     })?;
-    if shape.kind == ProductKind::Depthwise {
+    if shape.kind == LayerKind::Depthwise {
         (shape.groups, shape.outputs) = (shape.inputs, shape.inputs.saturating_mul(shape.outputs));
     }
     Ok(())

@@ -2,8 +2,8 @@
 
 mod builder;
 mod options;
-mod settings;
-mod shape;
+pub(crate) mod settings;
+pub(crate) mod shape;
 mod stage;
 mod sums;
 mod types;
@@ -12,8 +12,6 @@ use bitgrad_autograd::internal::Codes;
 use bitgrad_autograd::{Cx, DType, Error, ErrorKind, Regularizer, Tensor, Var, internal};
 
 pub use builder::LayerBuilder;
-pub use settings::ProductSettings;
-pub use shape::{LayerShape, ProductKind};
 pub use stage::ProductNote;
 use stage::Stage;
 pub use types::*;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bitgrad_autograd::{Initializer, Regularizer, Scope};
 
 use super::ProductLayer;
-use super::shape::{LayerShape, ProductKind};
+use super::shape::{LayerKind, LayerShape};
 use super::stage::Stage;
 use crate::layers::Activation;
 use crate::layers::weight::WeightSettings;
@@ -68,7 +68,7 @@ impl ProductSettings {
 
     /// The names of the variables for `kernel`, `pointwise` and `bias`, where the layer has them.
     pub fn weight_names(&self) -> [Option<&'static str>; 3] {
-        let is_depthwise = self.shape.kind == ProductKind::Depthwise;
+        let is_depthwise = self.shape.kind == LayerKind::Depthwise;
         [
             Some(if is_depthwise { "depthwise_kernel" } else { "kernel" }),
             self.pointwise_outputs.map(|_| "pointwise_kernel"),
@@ -88,7 +88,7 @@ impl ProductSettings {
         let mut pointwise = None;
         if let Some((name, outputs)) = pointwise_name.zip(self.pointwise_outputs) {
             let LayerShape { rank, outputs: inputs, .. } = first.shape;
-            let shape = LayerShape::new(ProductKind::Conv, rank, inputs, outputs, vec![1]);
+            let shape = LayerShape::new(LayerKind::Conv, rank, inputs, outputs, vec![1]);
             pointwise = Some(stage(&mut scope, name, shape, &self.pointwise, trainable));
         }
         let mut bias = None;
@@ -121,7 +121,7 @@ fn stage(
         Err(error) => {
             // No step will run now, so any valid shape can stand in.
             scope.fail(error);
-            LayerShape::new(ProductKind::Dense, 0, 1, 1, Vec::new())
+            LayerShape::new(LayerKind::Dense, 0, 1, 1, Vec::new())
         }
     };
     let sizes = shape.kernel_shape();

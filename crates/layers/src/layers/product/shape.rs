@@ -4,7 +4,7 @@ use bitgrad_autograd::{Error, ErrorKind, Padding, PerAxis, Result, Tensor};
 
 /// How a layer's weights meet its input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ProductKind {
+pub enum LayerKind {
     /// Along the last axis.
     Dense,
     /// A convolution.
@@ -22,7 +22,7 @@ pub enum ProductKind {
 #[derive(Clone, Debug)]
 pub struct LayerShape {
     /// Which product it is.
-    pub kind: ProductKind,
+    pub kind: LayerKind,
     /// The number of spatial axes.
     pub rank: usize,
     /// The input's channels.
@@ -56,7 +56,7 @@ fn product(sizes: &[usize]) -> usize {
 impl LayerShape {
     /// With one group, or one for each channel if it is depthwise, and no stride or padding.
     pub fn new(
-        kind: ProductKind,
+        kind: LayerKind,
         rank: usize,
         inputs: usize,
         outputs: usize,
@@ -67,7 +67,7 @@ impl LayerShape {
             rank,
             inputs,
             outputs,
-            groups: if kind == ProductKind::Depthwise { inputs } else { 1 },
+            groups: if kind == LayerKind::Depthwise { inputs } else { 1 },
             size,
             stride: vec![1],
             dilation: vec![1],
@@ -106,7 +106,7 @@ impl LayerShape {
                 "{inputs} input and {outputs} output channels do not split into {groups} groups"
             ));
         }
-        if self.kind == ProductKind::Transposed && self.padding == Padding::Causal {
+        if self.kind == LayerKind::Transposed && self.padding == Padding::Causal {
             return refuse("a transposed convolution has no causal padding".into());
         }
         if let Some(extra) = &self.output_padding
@@ -130,10 +130,10 @@ impl LayerShape {
     pub(super) fn kernel_shape(&self) -> Vec<usize> {
         let Self { inputs, outputs, .. } = *self;
         let channels = match self.kind {
-            ProductKind::Dense | ProductKind::Conv => [inputs / self.groups, outputs],
-            ProductKind::Depthwise => [inputs, outputs / inputs],
-            ProductKind::Transposed => [outputs, inputs],
-            ProductKind::Local => return vec![product(&self.positions()), self.depth(), outputs],
+            LayerKind::Dense | LayerKind::Conv => [inputs / self.groups, outputs],
+            LayerKind::Depthwise => [inputs, outputs / inputs],
+            LayerKind::Transposed => [outputs, inputs],
+            LayerKind::Local => return vec![product(&self.positions()), self.depth(), outputs],
         };
         [&self.size[..], &channels].concat()
     }
@@ -152,7 +152,7 @@ impl LayerShape {
         let spatial = shape.get(1..shape.len().saturating_sub(1));
         let fits = spatial.is_some_and(|spatial| {
             let sizes_fit = self.input_size.as_ref().is_none_or(|input| input == spatial);
-            self.kind == ProductKind::Dense || (spatial.len() == self.rank && sizes_fit)
+            self.kind == LayerKind::Dense || (spatial.len() == self.rank && sizes_fit)
         });
         if fits && shape.last() == Some(&self.inputs) {
             return Ok(());
@@ -178,7 +178,7 @@ impl LayerShape {
     /// Multiply-accumulates, without those of a transposed convolution's inserted zeros.
     pub(super) fn macs(&self, input: &[usize]) -> u64 {
         let (elements, each) = match self.kind {
-            ProductKind::Transposed => {
+            LayerKind::Transposed => {
                 (product(input), product(&self.size).saturating_mul(self.outputs))
             }
             _ => (product(&self.output_shape(input)), self.depth()),
@@ -191,10 +191,10 @@ impl LayerShape {
         let mut shape = self.kernel_shape();
         let rank = shape.len();
         let kept: &[usize] = match self.kind {
-            ProductKind::Dense | ProductKind::Conv => &[rank - 1],
-            ProductKind::Depthwise => &[rank - 2, rank - 1],
-            ProductKind::Transposed => &[rank - 2],
-            ProductKind::Local => &[0, 2],
+            LayerKind::Dense | LayerKind::Conv => &[rank - 1],
+            LayerKind::Depthwise => &[rank - 2, rank - 1],
+            LayerKind::Transposed => &[rank - 2],
+            LayerKind::Local => &[0, 2],
         };
         (0..rank).filter(|axis| !kept.contains(axis)).for_each(|summed| shape[summed] = 1);
         let mut sizes = scale.shape().iter().rev().zip(shape.iter().rev());
@@ -207,7 +207,7 @@ impl LayerShape {
         if scale.size() == 1 {
             return Some(scale.reshape([]));
         }
-        let separate = self.kind != ProductKind::Dense && self.groups == self.inputs;
+        let separate = self.kind != LayerKind::Dense && self.groups == self.inputs;
         (separate && is_per_channel(scale))
             .then(|| scale.reshape([self.inputs]).repeat(0, self.outputs / self.inputs))
     }
@@ -222,7 +222,7 @@ impl LayerShape {
             let stride = self.stride[axis];
             let span = (self.size[axis] - 1).saturating_mul(self.dilation[axis]).saturating_add(1);
             let is_valid = self.padding == Padding::Valid;
-            if self.kind != ProductKind::Transposed {
+            if self.kind != LayerKind::Transposed {
                 let (before, after) = self.explicit_padding.get(axis).copied().unwrap_or_default();
                 let len = len.saturating_add(before).saturating_add(after);
                 return len.saturating_sub(if is_valid { span - 1 } else { 0 }).div_ceil(stride);

@@ -3,7 +3,7 @@
 use bitgrad_autograd::internal::{Codes, Quantization};
 use bitgrad_autograd::{Cx, DType, Tensor, Var, internal};
 
-use super::shape::{LayerShape, ProductKind, is_per_channel};
+use super::shape::{LayerKind, LayerShape, is_per_channel};
 use super::sums::Operands;
 use crate::floats::wide;
 use crate::quantizers::{Attached, Quantized};
@@ -87,7 +87,7 @@ impl Stage {
         if let Some(scale) = w.tensor_scale.take() {
             match self.shape.kernel_scale_of_output(&scale) {
                 Some(of_output) => w.tensor_scale = Some(of_output),
-                None if self.shape.kind == ProductKind::Transposed && is_per_channel(&scale) => {
+                None if self.shape.kind == LayerKind::Transposed && is_per_channel(&scale) => {
                     x = x.scaled(flat(&scale));
                 }
                 None => w = multiplied_in(&w.scaled(scale)),

@@ -3,7 +3,7 @@
 use bitgrad_autograd::internal::with_margins;
 use bitgrad_autograd::{ConvOptions, DType, Tensor};
 
-use super::shape::{LayerShape, ProductKind};
+use super::shape::{LayerKind, LayerShape};
 use crate::floats::wide;
 
 /// One product, with its operands in the layouts that the engine takes.
@@ -21,12 +21,12 @@ impl<'a> Operands<'a> {
     pub fn new(shape: &'a LayerShape, x: &Tensor, kernel: &Tensor, weight_offset: f64) -> Self {
         let LayerShape { inputs, outputs, groups, .. } = *shape;
         let (input, weights, groups) = match shape.kind {
-            ProductKind::Conv | ProductKind::Transposed => (x.clone(), kernel.clone(), groups),
-            ProductKind::Dense => (x.reshape([x.size() / inputs, inputs]), kernel.clone(), 1),
-            ProductKind::Depthwise => {
+            LayerKind::Conv | LayerKind::Transposed => (x.clone(), kernel.clone(), groups),
+            LayerKind::Dense => (x.reshape([x.size() / inputs, inputs]), kernel.clone(), 1),
+            LayerKind::Depthwise => {
                 (x.clone(), kernel.reshape([&shape.size[..], &[1, outputs]].concat()), groups)
             }
-            ProductKind::Local => {
+            LayerKind::Local => {
                 (im2col(shape, x), kernel.transpose(0, 1).flatten(1), kernel.dim(0))
             }
         };
@@ -63,7 +63,7 @@ impl<'a> Operands<'a> {
         if offset == 0.0 {
             return sums;
         }
-        let weight_totals = if self.shape.kind == ProductKind::Transposed {
+        let weight_totals = if self.shape.kind == LayerKind::Transposed {
             // Its outputs differ in which taps reach them.
             self.multiply(&self.constant_input(1.0, input.dtype()), weights, 0.0)
         } else {
@@ -74,18 +74,18 @@ impl<'a> Operands<'a> {
 
     /// Ones, with a single output channel for each group.
     fn unit_weights(&self) -> Tensor {
-        let outputs = if self.shape.kind == ProductKind::Transposed { -2 } else { -1 };
+        let outputs = if self.shape.kind == LayerKind::Transposed { -2 } else { -1 };
         self.weights.detach().slice(outputs, ..self.groups).full_like(1.0)
     }
 
     fn multiply(&self, input: &Tensor, weights: &Tensor, pad: f64) -> Tensor {
         let LayerShape { kind, rank, stride, dilation, padding, explicit_padding, .. } = self.shape;
         let plain = ConvOptions::default().groups(self.groups);
-        if matches!(kind, ProductKind::Dense | ProductKind::Local) {
+        if matches!(kind, LayerKind::Dense | LayerKind::Local) {
             return input.conv(weights, &plain);
         }
         let options = plain.strides(&stride[..]).dilation_rate(&dilation[..]).padding(*padding);
-        if *kind == ProductKind::Transposed {
+        if *kind == LayerKind::Transposed {
             input.conv_transpose(weights, &self.output_shape[1..=*rank], &options)
         } else {
             input.conv(weights, &with_margins(options, explicit_padding).pad_values(pad as f32))

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bitgrad_autograd::{Cx, PerAxis, Scope, Tensor, Var};
 
 use super::options::can;
-use super::shape::{LayerShape, ProductKind};
+use super::shape::{LayerKind, LayerShape};
 use super::{LayerBuilder, ProductLayer};
 use crate::Layer;
 
@@ -13,17 +13,17 @@ use crate::Layer;
 macro_rules! constructors {
     (Dense, $rank:literal) => {
         constructors!(|scope, inputs: usize, outputs: usize| {
-            LayerBuilder::new(scope, LayerShape::new(ProductKind::Dense, $rank, inputs, outputs, Vec::new()))
+            LayerBuilder::new(scope, LayerShape::new(LayerKind::Dense, $rank, inputs, outputs, Vec::new()))
         });
     };
     (Depthwise, $rank:literal) => {
         constructors!(|scope, inputs: usize, kernel_size: impl PerAxis| {
-            LayerBuilder::new(scope, LayerShape::new(ProductKind::Depthwise, $rank, inputs, inputs, kernel_size.values()))
+            LayerBuilder::new(scope, LayerShape::new(LayerKind::Depthwise, $rank, inputs, inputs, kernel_size.values()))
         });
     };
     (Separable, $rank:literal) => {
         constructors!(|scope, inputs: usize, outputs: usize, kernel_size: impl PerAxis| {
-            let shape = LayerShape::new(ProductKind::Depthwise, $rank, inputs, inputs, kernel_size.values());
+            let shape = LayerShape::new(LayerKind::Depthwise, $rank, inputs, inputs, kernel_size.values());
             let mut builder = LayerBuilder::new(scope, shape);
             builder.settings.pointwise_outputs = Some(outputs);
             builder
@@ -31,13 +31,13 @@ macro_rules! constructors {
     };
     (Local, $rank:literal) => {
         constructors!(|scope, input_size: impl PerAxis, inputs: usize, outputs: usize, kernel_size: impl PerAxis| {
-            let shape = LayerShape::new(ProductKind::Local, $rank, inputs, outputs, kernel_size.values());
+            let shape = LayerShape::new(LayerKind::Local, $rank, inputs, outputs, kernel_size.values());
             LayerBuilder::new(scope, LayerShape { input_size: Some(input_size.values()), ..shape })
         });
     };
     ($kind:ident, $rank:literal) => {
         constructors!(|scope, inputs: usize, outputs: usize, kernel_size: impl PerAxis| {
-            LayerBuilder::new(scope, LayerShape::new(ProductKind::$kind, $rank, inputs, outputs, kernel_size.values()))
+            LayerBuilder::new(scope, LayerShape::new(LayerKind::$kind, $rank, inputs, outputs, kernel_size.values()))
         });
     };
     (|$scope:ident, $($argument:ident: $type:ty),+| $builder:block) => {
