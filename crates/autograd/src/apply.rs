@@ -6,7 +6,7 @@ use bitgrad_ir::{Op, Pooling, Type};
 
 use crate::recompute::Recipe;
 use crate::session::Session;
-use crate::tensor::Content;
+use crate::tensor::{Bounds, Content};
 use crate::{Device, Error, Result, Tensor, rules};
 
 /// Checks, then runs or captures, then tapes one op. Returns its first result.
@@ -49,6 +49,7 @@ pub fn apply_all(op: &Op, operands: &[&Tensor]) -> Result<Vec<Tensor>> {
         _ => operands.iter().any(|operand| operand.per_rank),
     };
     results.iter_mut().for_each(|result| result.per_rank = per_rank);
+    results[0].bounds = Bounds::of_result(op, operands, &results[0]);
     results[0].one_bit = only_selects(op) && operands.iter().all(|operand| operand.one_bit);
 
     if let Some(session) = &session {

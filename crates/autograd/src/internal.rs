@@ -7,19 +7,20 @@ use std::sync::Arc;
 
 pub use bitgrad_collective::Group;
 use bitgrad_cpu::Buffer;
-pub use bitgrad_ir::Origin;
 use bitgrad_ir::{Graph, Op, Type, Value};
+pub use bitgrad_ir::{Origin, Requirement};
 
 pub use crate::apply::{apply, apply_all, fail};
 pub use crate::audit::{Flow, Mark};
 pub use crate::cx::{Finished, Use};
 pub use crate::file::{FileFormat, check_replaceable, write_atomically, write_atomically_with};
 pub use crate::grad::grad_of_many;
+pub use crate::norm::Norm;
 pub use crate::quantization::{Codes, Quantization};
 pub use crate::session::{Execution, Observer, Source, Trace};
 pub use crate::step::{Compiled, Executable, Memory};
 pub use crate::storage::Bytes;
-use crate::tensor::Content;
+use crate::tensor::{Bounds, Content};
 pub use crate::vars::is_under;
 use crate::{
     Axis, ConvOptions, Cx, Device, Metrics, Operand, Outcome, Ranks, Result, Step, Tensor,
@@ -62,7 +63,7 @@ pub fn resolve_axis(axis: impl Axis, rank: usize) -> Result<usize> {
 
 /// The tensor that an operand is, or else its number.
 pub fn tensor_or_number(operand: impl Operand) -> Result<Tensor, f64> {
-    operand.tensor_or_number()
+    operand.into_argument().tensor_or_number()
 }
 
 /// The graph passes that the step compiles with.
@@ -200,9 +201,24 @@ pub fn note(cx: &Cx, note: impl Any + Send + Sync) {
     }
 }
 
-/// The function that made a tensor's values probabilities: `softmax` or `sigmoid`.
-pub fn squashed_by(tensor: &Tensor) -> Option<&'static str> {
-    tensor.squashed_by
+/// The function that made a tensor's values probabilities, such as `softmax`, if they still are.
+pub fn final_activation(tensor: &Tensor) -> Option<&'static str> {
+    tensor.bounds.final_activation()
+}
+
+/// Says that a function, if there is one, has made these floats probabilities.
+pub fn mark_probabilities(mut tensor: Tensor, activation: Option<&'static str>) -> Tensor {
+    if let Some(activation) = activation.filter(|_| tensor.dtype().is_float()) {
+        tensor.bounds = Bounds::probabilities(activation);
+    }
+    tensor
+}
+
+/// Fails the step of `beside`, when it runs, if any of these conditions is true.
+#[track_caller]
+pub fn refuse(beside: &Tensor, violations: Tensor, requirement: Requirement) {
+    let session = beside.live_session().or(violations.live_session()).cloned();
+    violations.in_session(session).refuse(requirement);
 }
 
 /// Says whether floats are one-bit values. The mark survives casts, reshapes and max pools.

@@ -12,6 +12,7 @@ mod device;
 mod file;
 mod grad;
 pub mod internal;
+mod norm;
 mod quantization;
 mod random;
 mod ranks;

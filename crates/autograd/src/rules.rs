@@ -105,7 +105,7 @@ fn rule(op: &Op, position: usize, operands: &[&Tensor], results: &[Tensor]) -> O
                 is_max * (dy / ties)
             })
         }
-        Op::Reduce { kind: Reduction::ArgMax, .. } | Op::Random { .. } => None,
+        Op::Reduce { kind: Reduction::ArgMax, .. } | Op::Random { .. } | Op::Assert(_) => None,
         Op::Gather { axis, batch } => saving([operands[1]], move |dy, [indices]| {
             let positions = Positions::Listed { indices: indices.clone(), batch };
             Share::Sparse(Sparse { values: dy.clone(), axis, size: shape[axis], positions })
@@ -191,13 +191,14 @@ fn flat_positions(taps: &Tensor, window: Window, input: Shape) -> Tensor {
         let shape = [&[taps.shape()[axis]], &vec![1; last - axis][..]].concat();
         Tensor::arange(shape[0]).reshape(shape)
     };
-    let stride = |axis: usize| input[axis + 1..].iter().product::<usize>() as f64;
+    let number = |size: usize| i32::try_from(size).unwrap_or(i32::MAX);
+    let stride = |axis: usize| number(input[axis + 1..].iter().product());
     let mut taps = taps.cast(DType::I32);
     let mut positions = taps.full_like(0) + along(0) * stride(0) + along(last);
     for (spatial, axis) in window.axes().iter().enumerate().rev() {
-        let earlier = &taps / axis.size as f64;
-        let start = along(spatial + 1) * axis.stride as f64 - axis.before as f64;
-        positions = positions + (taps - &earlier * axis.size as f64 + start) * stride(spatial + 1);
+        let earlier = taps.floor_divide(number(axis.size));
+        let start = along(spatial + 1) * number(axis.stride) - number(axis.before);
+        positions = positions + (taps - &earlier * number(axis.size) + start) * stride(spatial + 1);
         taps = earlier;
     }
     positions

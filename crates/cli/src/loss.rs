@@ -3,7 +3,7 @@
 use bitgrad::keras::Imported;
 use bitgrad::losses::{binary_cross_entropy, cross_entropy, soft_cross_entropy};
 use bitgrad::{Cx, DType, Result, Step, Tensor};
-use bitgrad_autograd::internal::squashed_by;
+use bitgrad_autograd::internal::final_activation;
 
 use crate::model::Keras;
 use crate::options::misuse;
@@ -77,5 +77,5 @@ impl Head {
 }
 
 fn is_sigmoid(tensor: &Tensor) -> bool {
-    squashed_by(tensor) == Some("sigmoid")
+    final_activation(tensor) == Some("sigmoid")
 }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use bitgrad_autograd::{DType, Tensor, internal};
+use bitgrad_ir::Op;
 use bitgrad_runtime::internal::{Constant, DATA_ALIGNMENT, Encoding};
 
 use crate::lowered::{Id, Lowered};
@@ -60,6 +61,10 @@ pub(crate) fn provisions(lowered: &Lowered) -> Vec<Provision> {
     };
     lowered.outputs.iter().for_each(|&output| need(&mut provisions, output));
     for step in lowered.steps.iter().rev() {
+        // Nothing reads an assertion. One on constants has been run already.
+        if matches!(step.op, Op::Assert(_)) && values[step.results[0]].data.is_none() {
+            need(&mut provisions, step.results[0]);
+        }
         if step.results.iter().any(|&result| provisions[result] == Provision::Computed) {
             step.operands.iter().for_each(|&operand| need(&mut provisions, operand));
         }

@@ -74,7 +74,7 @@ pub(crate) fn follow(step: &Step, values: &[Known]) -> Option<Samples> {
             lies_along(step.operands[0], last - usize::from(transposed[0]))
                 || lies_along(step.operands[1], last - usize::from(!transposed[1]))
         }
-        Op::Map { .. } | Op::Reduce { .. } | Op::Permute(_) => false,
+        Op::Map { .. } | Op::Reduce { .. } | Op::Permute(_) | Op::Assert(_) => false,
         Op::ConvWeightGrad(_) | Op::Random { .. } | Op::AllReduce(_) => true,
     };
     (!mixes && carriers().all(|id| values[id].samples.laps == laps))

@@ -16,9 +16,9 @@ pub enum DType {
     BF16,
     /// Double precision. It runs on slow reference kernels, and is meant for checking gradients.
     F64,
-    /// Labels, indices and counters. Arithmetic wraps.
+    /// Labels, indices and counters. A result that does not fit is an error.
     I32,
-    /// Raw pixels. Cast them before doing arithmetic.
+    /// Raw pixels. Arithmetic widens them to `I32`, or to a float type.
     U8,
     /// True or false, one bit each. Casts to 1 or 0.
     Bool,

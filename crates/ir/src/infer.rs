@@ -75,6 +75,11 @@ impl Op {
                 require!(DType: x.dtype == DType::F32, "ranks add up f32, not {x}");
                 vec![x]
             }
+            Self::Assert(_) => {
+                let [x] = exactly(operands)?;
+                require!(DType: x.dtype == DType::Bool, "the condition is {}, not bool", x.dtype);
+                vec![x]
+            }
             Self::Random { shape, .. } => {
                 let [key] = exactly(operands)?;
                 require!(DType: key == Type::new(DType::I32, &[4])?, "a key is i32[4], not {key}");

@@ -33,7 +33,7 @@ pub use dtype::{DType, WORD_BITS};
 pub use error::{Error, ErrorKind, Result};
 pub use file_kind::FileKind;
 pub use graph::{Graph, Node, Value};
-pub use op::{MAX_OPERANDS, Op, Pooling, Reduction};
+pub use op::{MAX_F32_TERMS, MAX_OPERANDS, Op, Pooling, Reduction, Requirement};
 pub use origin::Origin;
 pub use peers::{Peers, Sum};
 pub use plan::{ALIGNMENT, Place, Plan};

@@ -3,6 +3,35 @@ use crate::{Conv, Peers, Program, Shape, Type, WORD_BITS, Window};
 /// The most operands, and the most results, that one op may have.
 pub const MAX_OPERANDS: usize = 32;
 
+/// The most terms that a pool, its gradient or a scatter adds up in `F32`, whose error grows with
+/// their number. An op whose shapes allow more adds in `F64`, and rounds once to `F32`.
+pub const MAX_F32_TERMS: usize = 256;
+
+/// What [`Op::Assert`] demands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Requirement {
+    /// No integer has wrapped.
+    NoOverflow,
+    /// No integer was divided by 0.
+    NonZeroDivisor,
+    /// The targets of a loss are probabilities.
+    Probability,
+}
+
+impl Requirement {
+    /// All of them, in the order of their codes in files and on GPUs.
+    pub const ALL: [Self; 3] = [Self::NoOverflow, Self::NonZeroDivisor, Self::Probability];
+
+    /// What the user is told when it is not met.
+    pub fn message(self) -> &'static str {
+        match self {
+            Self::NoOverflow => "an integer result overflows i32; cast to f64 or f32 first",
+            Self::NonZeroDivisor => "an integer is divided by 0",
+            Self::Probability => "a target is out of the range 0 to 1, so it is no probability",
+        }
+    }
+}
+
 /// How [`Op::Reduce`] combines elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Reduction {
@@ -22,7 +51,7 @@ pub enum Pooling {
     Max,
     /// `Max`, and as a second result the tap that won: `U8` up to 256 taps, `I32` beyond.
     MaxWithTap,
-    /// The cells, added in row-major order in at least `F32`, divided by their number.
+    /// The cells, added in row-major order as [`MAX_F32_TERMS`] says, divided by their number.
     Average,
 }
 
@@ -58,7 +87,7 @@ pub enum Op {
         batch: usize,
     },
     /// `(updates, indices)`: the adjoint of `Gather`, for `F32`, `F64` and `I32`. Adds into zeros,
-    /// in the order of the indices.
+    /// in the order of the indices, as [`MAX_F32_TERMS`] says.
     ScatterAdd {
         /// As in `Gather`.
         axis: usize,
@@ -104,7 +133,8 @@ pub enum Op {
     /// Pools floats over windows without dilation, each of which covers some of the input.
     Pool(Pooling, Window),
     /// `(dy, tap)`: sends each gradient to the tap that `MaxWithTap` recorded. `(dy)`: spreads it
-    /// as `Average` would. A cell adds its shares in row-major order of the windows.
+    /// as `Average` would. A cell adds its shares in row-major order of the windows, as
+    /// [`MAX_F32_TERMS`] says.
     PoolGrad {
         /// The forward window.
         window: Window,
@@ -123,6 +153,9 @@ pub enum Op {
     /// The sum of an `F32` operand over all ranks. Ranks match these up by their order, so no pass
     /// may drop or repeat one, or move it past another.
     AllReduce(Peers),
+    /// `(violations: Bool)`: a fault at run time if any is true. The result is the operand, and no
+    /// pass may drop the op because nothing reads it.
+    Assert(Requirement),
 }
 
 impl Op {
@@ -150,6 +183,7 @@ impl Op {
             Self::PoolGrad { .. } => "pool_grad",
             Self::Random { .. } => "random",
             Self::AllReduce(_) => "all_reduce",
+            Self::Assert(_) => "assert",
         }
     }
 
@@ -157,6 +191,20 @@ impl Op {
     pub fn is_product(&self) -> bool {
         use Op::{Conv, ConvInputGrad, ConvWeightGrad, Matmul};
         matches!(self, Matmul { .. } | Conv { .. } | ConvInputGrad { .. } | ConvWeightGrad(_))
+    }
+
+    /// Whether it is a pool, a pool's gradient or a scatter that may add more than
+    /// [`MAX_F32_TERMS`] terms into one element.
+    pub fn has_long_sums(&self, operands: &[Type]) -> bool {
+        let terms = match self {
+            Self::Pool(Pooling::Average, window) => window.taps(),
+            Self::PoolGrad { window, .. } => {
+                window.axes().iter().map(|axis| axis.size.div_ceil(axis.stride)).product()
+            }
+            Self::ScatterAdd { batch, .. } => operands[1].shape[*batch..].iter().product(),
+            _ => 0,
+        };
+        terms > MAX_F32_TERMS
     }
 
     /// Whether the result has its first operand's bytes, so that nothing needs to run.

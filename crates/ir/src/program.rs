@@ -30,7 +30,8 @@ pub enum Unary {
     Round,
 }
 
-/// A function of two values of one type, which is not `Bit`. Arithmetic takes floats and `I32`.
+/// A function of two values of one type, which is not `Bit`. Arithmetic takes floats and `I32`,
+/// which wraps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[expect(missing_docs, reason = "the names say it all")]
 pub enum Binary {
@@ -50,7 +51,8 @@ pub enum Binary {
 }
 
 impl Binary {
-    fn is_comparison(self) -> bool {
+    /// Whether it gives a `Bool`.
+    pub fn is_comparison(self) -> bool {
         matches!(self, Self::Eq | Self::Ne | Self::Lt | Self::Le)
     }
 }

@@ -4,12 +4,16 @@
 //! broadcast: `[n]` targets against `[n, 1]` predictions are an error. As with any op, a mistake
 //! fails the step, and panics outside one.
 //!
+//! A logit of minus infinity masks its class: the loss is that over the other classes, and smoothing
+//! spreads over those alone. A target that gives a masked class any probability has infinite loss.
+//!
 //! ```
 //! # use {bitgrad_autograd::*, bitgrad_layers::losses::*};
 //! let loss = cross_entropy(&Tensor::from([[100.0, 0.0, -100.0]]), &Tensor::from([2]));
 //! assert_eq!(loss.item::<f32>(), 200.0);
 //! ```
 
+use bitgrad_autograd::internal::{Requirement, refuse};
 use bitgrad_autograd::{Error, ErrorKind, Keep, Result, Tensor};
 
 use crate::targets::{check_classes, check_logits, label_column, mean_of, same_shape};
@@ -31,6 +35,7 @@ pub fn cross_entropy_smoothed(logits: &Tensor, labels: &Tensor, smoothing: f32) 
 }
 
 /// Softmax cross-entropy of logits with probabilities of the same shape, such as one-hot labels.
+/// A negative one, as among logits or ±1 labels, is an error.
 #[track_caller]
 pub fn soft_cross_entropy(logits: &Tensor, probabilities: &Tensor) -> Tensor {
     soft_cross_entropy_smoothed(logits, probabilities, 0.0)
@@ -45,7 +50,10 @@ pub fn soft_cross_entropy_smoothed(
 ) -> Tensor {
     mean_of("soft_cross_entropy", logits, probabilities, |logits| {
         let log_p = log_probabilities(logits)?;
-        smoothed(&(&log_p * same_shape(logits, probabilities)?).sum(Keep(-1)), &log_p, smoothing)
+        let targets = same_shape(logits, probabilities)?;
+        // Above 1, a target may carry its class's weight.
+        refuse(logits, targets.less(0.0), Requirement::Probability);
+        smoothed(&(unless_impossible(&log_p, &targets) * targets).sum(Keep(-1)), &log_p, smoothing)
     })
 }
 
@@ -55,12 +63,12 @@ pub fn binary_cross_entropy(logits: &Tensor, targets: &Tensor) -> Tensor {
     mean_of("binary_cross_entropy", logits, targets, |logits| {
         check_logits(logits)?;
         let targets = same_shape(logits, targets)?;
-        // Only an index can fail on its value. This one is 0 or 1 just for targets in range.
-        let class = targets
-            .less(0.0)
-            .select(targets.floor(), targets.ceil())
-            .cast(bitgrad_autograd::DType::I32);
-        Ok(logits.softplus() - logits * targets + Tensor::zeros([2]).gather(0, &class))
+        refuse(logits, targets.less(0.0) | targets.greater(1.0), Requirement::Probability);
+        // An infinite logit that is right costs nothing, where the formula would give NaN.
+        let is_settled = (logits.equal(f32::NEG_INFINITY) & targets.equal(0.0))
+            | (logits.equal(f32::INFINITY) & targets.equal(1.0));
+        let logits = is_settled.select(0.0, logits);
+        Ok(is_settled.select(0.0, logits.softplus() - logits * targets))
     })
 }
 
@@ -113,7 +121,9 @@ pub fn distillation(student: &Tensor, teacher: &Tensor, temperature: f32) -> Ten
         check_logits(student).and(check_logits(teacher))?;
         let log_q = log_probabilities(&(student / temperature))?;
         let log_p = log_probabilities(&(same_shape(student, teacher)?.detach() / temperature))?;
-        Ok((log_p.exp() * (&log_p - log_q)).sum(-1) * (temperature * temperature))
+        let p = log_p.exp();
+        let log_ratios = unless_impossible(&log_p, &p) - unless_impossible(&log_q, &p);
+        Ok((p * log_ratios).sum(-1) * (temperature * temperature))
     })
 }
 
@@ -121,11 +131,20 @@ fn log_probabilities(logits: &Tensor) -> Result<Tensor> {
     check_logits(logits).and(check_classes(logits)).map(|()| logits.log_softmax(-1))
 }
 
+/// Log-probabilities to be multiplied by `weights`, such that `0 log 0` is 0.
+fn unless_impossible(log_p: &Tensor, weights: &Tensor) -> Tensor {
+    (log_p.equal(f32::NEG_INFINITY) & weights.equal(0.0)).select(0.0, log_p)
+}
+
 /// Each row's loss, from its target's expected log-probability.
 fn smoothed(expected: &Tensor, log_p: &Tensor, smoothing: f32) -> Result<Tensor> {
     match smoothing {
         0.0 => Ok(-expected),
-        0.0..=1.0 => Ok(expected * (smoothing - 1.0) - log_p.mean(Keep(-1)) * smoothing),
+        0.0..=1.0 => {
+            let is_open = log_p.not_equal(f32::NEG_INFINITY);
+            let mean = is_open.select(log_p, 0.0).sum(Keep(-1)) / is_open.sum(Keep(-1));
+            Ok(expected * (smoothing - 1.0) - mean * smoothing)
+        }
         _ => Err(Error::new(
             ErrorKind::Usage,
             format!("smoothing must be in [0, 1], not {smoothing}"),

@@ -21,7 +21,7 @@ pub(crate) fn mean_of(
 
 /// Refuses probabilities, whose saturation would silently lose the gradient.
 pub(crate) fn check_logits(logits: &Tensor) -> Result<()> {
-    let Some(function) = internal::squashed_by(logits) else { return Ok(()) };
+    let Some(function) = internal::final_activation(logits) else { return Ok(()) };
     let message = format!(
         "expected logits, but got the output of a {function}; remove the {function} from the model, \
          and apply it only to predictions"

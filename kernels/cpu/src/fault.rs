@@ -1,7 +1,7 @@
 use alloc::string::String;
 use core::fmt;
 
-use bitgrad_ir::{Error, ErrorKind, TypeError};
+use bitgrad_ir::{Error, ErrorKind, Requirement, TypeError};
 
 /// Why an op could not run.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,6 +17,8 @@ pub enum Fault {
         /// The size of the axis.
         size: usize,
     },
+    /// An assertion failed.
+    Unmet(Requirement),
     /// Another rank has failed, left, or is doing something else.
     Peers(ErrorKind, String),
     /// The allocator refused.
@@ -40,6 +42,7 @@ impl fmt::Display for Fault {
             Self::IndexOutOfRange { index, size } => {
                 write!(f, "the label or index {index} is out of the range 0..{size}")
             }
+            Self::Unmet(requirement) => f.write_str(requirement.message()),
             Self::Peers(_, message) => f.write_str(message),
             Self::OutOfMemory { bytes } => write!(f, "could not allocate {bytes} bytes"),
         }
@@ -54,7 +57,9 @@ impl From<Fault> for Error {
         match fault {
             Fault::Type(error) => error.into(),
             Fault::BadBuffer => Self::new(ErrorKind::Device, fault),
-            Fault::IndexOutOfRange { .. } => Self::new(ErrorKind::OutOfRange, fault),
+            Fault::IndexOutOfRange { .. } | Fault::Unmet(_) => {
+                Self::new(ErrorKind::OutOfRange, fault)
+            }
             Fault::Peers(kind, message) => Self::new(kind, message),
             Fault::OutOfMemory { .. } => Self::new(ErrorKind::OutOfMemory, fault),
         }

@@ -147,8 +147,10 @@ impl Kernel {
 }
 
 fn choose(request: &Request) -> Result<Box<dyn Routine>, Fault> {
-    if let Op::AllReduce(peers) = request.op {
-        return Ok(Box::new(peers.clone()));
+    match request.op {
+        Op::AllReduce(peers) => return Ok(Box::new(peers.clone())),
+        Op::Assert(requirement) => return Ok(Box::new(*requirement)),
+        _ => {}
     }
     let has_empty = request.operands.iter().chain(request.results).any(|ty| ty.bytes() == 0);
     let has_f64_program = match request.op {

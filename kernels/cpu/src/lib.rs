@@ -13,6 +13,7 @@ extern crate alloc;
 extern crate std;
 
 mod all_reduce;
+mod assert;
 mod buffer;
 mod elements;
 mod executable;

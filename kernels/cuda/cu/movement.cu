@@ -169,7 +169,7 @@ struct MergePicks {
 };
 
 // Each element finds its own updates among the sorted picks, which keeps their order without atomics.
-template <class Array>
+template <class Array, class Sum>
 struct ScatterAdd {
   Array updates;
   AlongAxis along;
@@ -178,20 +178,20 @@ struct ScatterAdd {
 
   DEVICE typename Array::Value fetch(u32 outer) const {
     u32 within, index = along.split(outer, within), list = outer_per_batch.divide(outer), count = picks.count.value;
-    typename Array::Value sum = 0;
+    Sum sum = 0;
     for (u32 at = picks.search(list, 0, count, index); at < count && picks.index(list, at) == index; at++) {
-      sum = add(sum, updates[(outer * count + picks.pick(list, at)) * along.inner.value + within]);
+      sum = add(sum, Sum(updates[(outer * count + picks.pick(list, at)) * along.inner.value + within]));
     }
-    return sum;
+    return typename Array::Value(sum);
   }
 };
 
-// One block finds the first index out of range.
+// One block finds the first index out of range, and reports it under `code`.
 struct CheckIndices {
   struct Args {
     const u32* indices;
     u32* fault;
-    u32 count, size;
+    u32 count, size, code;
   };
 
   static DEVICE void run(const Args& args) {
@@ -206,7 +206,7 @@ struct CheckIndices {
       if (threadIdx.x < half) first = least(first, all[threadIdx.x + half]);
     }
     if (threadIdx.x == 0) {
-      args.fault[0] = first != NONE;
+      args.fault[0] = first != NONE ? args.code : 0;
       args.fault[1] = first != NONE ? args.indices[first] : 0;
       args.fault[2] = args.size;
     }

@@ -1,7 +1,8 @@
 // Pooling and its gradient. A thread takes one run of channels. `Tap` is the type that records
-// which tap won; a template's `TAPS` says whether there is such a record.
+// which tap won; a template's `TAPS` says whether there is such a record. `Sum` is what the
+// terms are added in.
 
-template <class T, class Tap, bool AVERAGE, bool TAPS, bool WHOLE>
+template <class T, class Sum, class Tap, bool AVERAGE, bool TAPS, bool WHOLE>
 struct Pool {
   typedef typename T::Value X;
 
@@ -18,6 +19,7 @@ struct Pool {
     if (!args.runs.locate(row, column)) return;
     Position output = args.window.output_position(row);
     X pooled[RUN] = {};
+    Sum sums[RUN] = {};
     typename Tap::Value winners[RUN] = {};
     u32 count = 0;
 #pragma unroll 1
@@ -29,7 +31,7 @@ struct Pool {
 #pragma unroll
       for (u32 j = 0; j < RUN; j++) {
         if (AVERAGE) {
-          pooled[j] += cells[j];
+          sums[j] += cells[j];
         } else if (count == 0 || beats(cells[j], pooled[j])) {
           pooled[j] = cells[j];
           winners[j] = typename Tap::Value(tap);
@@ -39,14 +41,14 @@ struct Pool {
     }
     if (AVERAGE) {
 #pragma unroll
-      for (u32 j = 0; j < RUN; j++) pooled[j] /= X(count);
+      for (u32 j = 0; j < RUN; j++) pooled[j] = X(sums[j] / Sum(count));
     }
     store_run<T, WHOLE>(args.pooled, row, column, args.channels, pooled);
     if (TAPS) store_run<Tap, WHOLE>(args.taps, row, column, args.channels, winners);
   }
 };
 
-template <class T, class Tap, bool TAPS, bool WHOLE>
+template <class T, class Sum, class Tap, bool TAPS, bool WHOLE>
 struct PoolGrad {
   typedef typename T::Value X;
 
@@ -62,7 +64,7 @@ struct PoolGrad {
     u32 row, column;
     if (!args.runs.locate(row, column)) return;
     Position input = args.window.input_position(row);
-    X sums[RUN] = {};
+    Sum sums[RUN] = {};
     // The last tap belongs to the first window.
 #pragma unroll 1
     for (u32 tap = args.window.taps; tap-- > 0;) {
@@ -83,6 +85,9 @@ struct PoolGrad {
         for (u32 j = 0; j < RUN; j++) sums[j] += shares[j] / count;
       }
     }
-    store_run<T, WHOLE>(args.dx, row, column, args.channels, sums);
+    X dx[RUN];
+#pragma unroll
+    for (u32 j = 0; j < RUN; j++) dx[j] = X(sums[j]);
+    store_run<T, WHOLE>(args.dx, row, column, args.channels, dx);
   }
 };

@@ -44,7 +44,7 @@ pub enum Slot {
     Result(usize),
     /// One of [`Routine::temporaries`]. It may hold anything.
     Temporary(usize),
-    /// Three words for the host: whether an index was out of range, the index, and the range.
+    /// Three words for the host: the fault's code or 0, and for an index, itself and its range.
     Fault,
 }
 

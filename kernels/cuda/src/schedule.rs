@@ -1,6 +1,6 @@
 //! Launches whose buffers are offsets from a few base addresses, which each run supplies.
 
-use bitgrad_ir::{ALIGNMENT, Error, ErrorKind, Result};
+use bitgrad_ir::{ALIGNMENT, Error, ErrorKind, Requirement, Result};
 
 use crate::driver::{Address, Call, Extent, Function};
 use crate::launch::Argument;
@@ -8,6 +8,10 @@ use crate::{Gpu, Launch, Memory, Slot};
 
 /// `Slot::Fault` is three words.
 pub(crate) const FAULT_BYTES: usize = 12;
+
+/// The codes of faults: an index out of range, and then each of `Requirement::ALL`.
+pub(crate) const BAD_INDEX: usize = 1;
+pub(crate) const FIRST_REQUIREMENT: usize = 2;
 
 /// Host inputs up to this size travel together.
 const SMALL_BYTES: usize = 1024;
@@ -187,10 +191,14 @@ impl Bindings {
             }
         }
         Ok(faults.find_map(|(number, fault)| {
-            let [failed, index, size] =
+            let [code, index, size] =
                 [0, 1, 2].map(|word| i32::from_le_bytes(fault.as_chunks().0[word]));
-            let message = || format!("the label or index {index} is out of the range 0..{size}");
-            (failed != 0).then(|| (number, Error::new(ErrorKind::OutOfRange, message())))
+            let message = match code as usize {
+                0 => return None,
+                BAD_INDEX => format!("the label or index {index} is out of the range 0..{size}"),
+                code => Requirement::ALL[code - FIRST_REQUIREMENT].message().into(),
+            };
+            Some((number, Error::new(ErrorKind::OutOfRange, message)))
         }))
     }
 }

@@ -100,6 +100,17 @@ fn a_failed_step_says_why_and_changes_nothing() {
 }
 
 #[test]
+fn an_integer_that_overflows_or_is_divided_by_zero_fails_the_step() {
+    let (vars, step) = (Vars::new(gpu(), 0), Step::eval(|_, [a, b]| [a.floor_divide(b).sum(..)]));
+    for mut step in [step.clone(), step.eager(true)] {
+        let mut run = |b: [i32; 2]| step.run(&vars, &[[i32::MAX, 2].into(), b.into()]);
+        assert!(run([1, 1]).unwrap_err().to_string().contains("overflows i32"));
+        assert!(run([2, 0]).unwrap_err().to_string().contains("divided by 0"));
+        assert_eq!(run([1, -1]).unwrap()[0].item::<i32>(), i32::MAX - 2);
+    }
+}
+
+#[test]
 fn an_overflow_skips_the_step_and_halves_the_scale() {
     let mut vars = Vars::new(gpu(), 0);
     let w = vars.scope("net").var("w", [2]).initializer(Initializer::Ones).param();

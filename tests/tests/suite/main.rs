@@ -15,18 +15,24 @@ mod good_guest;
 mod half_gradients;
 mod held_out;
 mod hidden_nan;
+mod integer_overflow;
 #[cfg(unix)]
 mod interrupted_saves;
 mod keras;
 mod known_faults;
 mod linear_costs;
+mod long_sums;
 mod manual;
+mod masked_logits;
+mod norms;
 mod optimizer_traces;
 mod optimizers;
 mod parity_checks;
 mod parity_coverage;
 mod parity_tables;
+mod probabilities;
 mod programs;
+mod promotion;
 #[cfg(unix)]
 mod replaced_files;
 mod replays;

@@ -238,7 +238,7 @@ fn binary_targets_outside_zero_to_one_are_refused() {
     assert!(step.run(&vars, &[[0.0, 0.5, 1.0].into()]).is_ok());
     assert_error(
         step.run(&vars, &[[1.0, -1.0, 1.0].into()]),
-        &["-1 is out of the range", "binary_cross_entropy"],
+        &["out of the range 0 to 1", "binary_cross_entropy"],
     );
     assert_error(step.run(&vars, &[[1.0, 1.5, 1.0].into()]), &["out of the range"]);
 }

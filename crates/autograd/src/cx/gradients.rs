@@ -3,6 +3,7 @@
 use bitgrad_ir::{Shape, Type};
 
 use crate::grad::check_scalar;
+use crate::norm::Norm;
 use crate::{Cx, DType, Error, ErrorKind, Result, Role, Tensor, Var};
 
 /// One gradient for each of a set of parameters: unscaled, and `f32` in every precision.
@@ -30,8 +31,7 @@ impl Gradients {
 
     /// The Euclidean norm of all of them together.
     pub fn global_norm(&self) -> Tensor {
-        let squares = self.iter().map(|(_, gradient)| gradient.square().sum(..));
-        squares.reduce(|total, square| total + square).unwrap_or_else(|| 0.0.into()).sqrt()
+        Norm::of_all(self.iter().map(|(_, gradient)| gradient)).value()
     }
 }
 

@@ -84,7 +84,9 @@ impl Cx {
     #[track_caller]
     pub fn tick(&self, counter: &Var) {
         let Some(Touched { ticks, .. }) = self.touch(counter) else { return };
-        self.write(counter, &(self.read(counter) + 1));
+        // Schedules read a counter as `u32`, so it needs no check for overflow.
+        let count = self.read(counter);
+        self.write(counter, &count.wrapping(bitgrad_ir::Binary::Add, &count.scalar_like(1.0)));
         self.change(counter, |touched| {
             touched.ticks = ticks.filter(|_| self.gate.is_none()).map(|ticks| ticks + 1)
         });

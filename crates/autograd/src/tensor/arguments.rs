@@ -2,11 +2,12 @@
 
 use std::ops::RangeFull;
 
+use super::promotion::{holds, rounded};
 use crate::{DType, Error, ErrorKind, Result, Tensor};
 
 /// What the crate asks of each kind of argument. Users can neither implement nor import these.
 pub(crate) mod sealed {
-    use crate::{Result, Tensor};
+    use crate::Result;
 
     pub trait Axis: Copy {
         fn resolve(self, rank: usize) -> Result<usize>;
@@ -20,7 +21,7 @@ pub(crate) mod sealed {
     pub trait PerAxis {}
 
     pub trait Operand {
-        fn tensor_or_number(self) -> Result<Tensor, f64>;
+        fn into_argument(self) -> super::Argument;
     }
 
     pub trait Element: bytemuck::Pod {}
@@ -161,54 +162,76 @@ impl PerAxis for Vec<usize> {
     }
 }
 
-/// A tensor, or a plain number that takes the dtype of the tensor beside it.
+/// A tensor, or a plain number. [`Tensor`] says which dtype the result has.
 pub trait Operand: sealed::Operand {}
+
+/// What an [`Operand`] is.
+#[derive(Debug)]
+pub enum Argument {
+    Tensor(Tensor),
+    Number { value: f64, is_float: bool },
+}
+
+impl Argument {
+    pub(crate) fn tensor_or_number(self) -> Result<Tensor, f64> {
+        match self {
+            Self::Tensor(tensor) => Ok(tensor),
+            Self::Number { value, .. } => Err(value),
+        }
+    }
+}
 
 impl Operand for Tensor {}
 impl sealed::Operand for Tensor {
-    fn tensor_or_number(self) -> Result<Tensor, f64> {
-        Ok(self)
+    fn into_argument(self) -> Argument {
+        Argument::Tensor(self)
     }
 }
 
 impl Operand for &Tensor {}
 impl sealed::Operand for &Tensor {
-    fn tensor_or_number(self) -> Result<Tensor, f64> {
-        Ok(self.clone())
+    fn into_argument(self) -> Argument {
+        Argument::Tensor(self.clone())
     }
 }
 
 macro_rules! number_operands {
-    ($($number:ty),+) => {$(
+    ($($number:ty: $is_float:literal),+) => {$(
         impl Operand for $number {}
         impl sealed::Operand for $number {
-            fn tensor_or_number(self) -> Result<Tensor, f64> {
-                Err(self.into())
+            fn into_argument(self) -> Argument {
+                Argument::Number { value: self.into(), is_float: $is_float }
             }
         }
     )+};
 }
-number_operands!(f32, f64, i32);
+number_operands!(f32: true, f64: true, i32: false);
 
 impl Tensor {
-    /// `operand` as a tensor: a number becomes a scalar of `dtype`, which must be able to hold it.
+    /// An argument of an op on this tensor, in the dtype that promotion has chosen.
     #[track_caller]
-    pub(crate) fn operand(&self, operand: Result<Tensor, f64>, dtype: DType) -> Self {
-        let number = match operand {
+    pub(super) fn promoted(&self, argument: Argument, dtype: DType) -> Self {
+        match argument {
+            Argument::Tensor(tensor) => tensor.unless_bits(dtype),
+            Argument::Number { value, .. } => Self::scalar(value, dtype).running_on(self.device),
+        }
+    }
+
+    /// An argument as one of this tensor's elements. A number must be within the dtype's range.
+    #[track_caller]
+    pub(super) fn element(&self, argument: Argument) -> Self {
+        let dtype = self.dtype();
+        let number = match argument.tensor_or_number() {
             Ok(tensor) => return tensor,
             Err(number) => number,
         };
-        let fits = match dtype {
-            DType::F32 | DType::F16 | DType::BF16 | DType::F64 => true,
-            DType::I32 => f64::from(number as i32) == number,
-            DType::U8 => f64::from(number as u8) == number,
-            DType::Bool => number == 0.0 || number == 1.0,
-            DType::Bit => number.abs() == 1.0,
-            _ => false,
+        let fits = match dtype.is_float() {
+            true => rounded(dtype, number).is_finite() == number.is_finite(),
+            false => holds(dtype, number),
         };
         if !fits {
             let message = format!(
-                "{number} is not a value of {dtype}; cast the tensor to a float type first"
+                "{number} is not a value of {dtype}; cast the tensor to a type that has it"
             );
             return crate::apply::fail(&[self], Error::new(ErrorKind::DType, message));
         }

@@ -2,6 +2,8 @@
 
 use bitgrad_ir::{Binary, Instruction, Op, Program, Shape, Unary};
 
+use super::arguments::Argument;
+use super::{Bounds, promotion};
 use crate::apply::{apply, fail};
 use crate::{DType, Error, ErrorKind, Operand, Tensor};
 
@@ -18,34 +20,7 @@ fn map(instruction: Instruction, operands: &[&Tensor]) -> Tensor {
         );
         return fail(operands, Error::new(ErrorKind::Shape, message));
     };
-    apply_promoted(Op::Map { shape, program: Program::single(instruction) }, operands)
-}
-
-/// Applies an op after widening floats of different types to one that holds them all. That lets
-/// one text serve every precision, with `f32` parameters beside half-precision activations.
-#[track_caller]
-pub(super) fn apply_promoted(op: Op, operands: &[&Tensor]) -> Tensor {
-    let common = common_float(operands);
-    let mut promoted = Vec::with_capacity(operands.len());
-    for &operand in operands {
-        promoted.push(if operand.dtype().is_float() {
-            operand.cast(common)
-        } else {
-            operand.clone()
-        });
-    }
-    apply(op, &promoted.iter().collect::<Vec<_>>())
-}
-
-/// The float type that holds those of all these tensors; `F32` if none is a float.
-pub(super) fn common_float(tensors: &[&Tensor]) -> DType {
-    let floats = tensors.iter().map(|tensor| tensor.dtype()).filter(|dtype| dtype.is_float());
-    let wider = |a, b| match (a, b) {
-        _ if a == b => a,
-        (DType::F64, _) | (_, DType::F64) => DType::F64,
-        _ => DType::F32,
-    };
-    floats.reduce(wider).unwrap_or(DType::F32)
+    apply(Op::Map { shape, program: Program::single(instruction) }, operands)
 }
 
 macro_rules! unary {
@@ -115,8 +90,7 @@ impl Tensor {
         if dtype == self.dtype() {
             return self.clone();
         }
-        let Self { squashed_by, one_bit, .. } = *self;
-        Self { squashed_by, one_bit, ..map(Instruction::Cast(dtype, 0), &[self]) }
+        Self { one_bit: self.one_bit, ..map(Instruction::Cast(dtype, 0), &[self]) }
     }
 
     /// `if_true` where this [`DType::Bool`] tensor is true, and `if_false` elsewhere.
@@ -124,11 +98,11 @@ impl Tensor {
     #[must_use]
     #[track_caller]
     pub fn select(&self, if_true: impl Operand, if_false: impl Operand) -> Self {
-        let (if_true, if_false) = (if_true.tensor_or_number(), if_false.tensor_or_number());
-        let dtype = if_true.as_ref().or(if_false.as_ref()).map_or(DType::F32, Self::dtype);
+        let (a, b) = (if_true.into_argument(), if_false.into_argument());
+        let dtype = promotion::of_choice(&a, &b);
         map(
             Instruction::Select(0, 1, 2),
-            &[self, &self.operand(if_true, dtype), &self.operand(if_false, dtype)],
+            &[self, &self.promoted(a, dtype), &self.promoted(b, dtype)],
         )
     }
 
@@ -146,10 +120,17 @@ impl Tensor {
         self * self
     }
 
-    /// Each element to a power. A fractional power of a negative number is NaN.
+    /// Each element to a power. A fractional power of a negative number is NaN. Powers of
+    /// integers are `f32`.
     #[must_use]
     #[track_caller]
     pub fn pow(&self, exponent: f32) -> Self {
+        // In half precision, a step on the way could overflow or lose digits.
+        self.narrowed(self.fractional().float_power(exponent))
+    }
+
+    #[track_caller]
+    fn float_power(&self, exponent: f32) -> Self {
         match exponent {
             // The slope at 0 is 0, which the logarithm's infinite one would turn into NaN.
             1.0.. if exponent.fract() != 0.0 => {
@@ -159,9 +140,9 @@ impl Tensor {
             _ if exponent.fract() != 0.0 => (self.log() * exponent).exp(),
             0.0 => self.full_like(1.0),
             1.0 => self.clone(),
-            ..0.0 => 1.0 / self.pow(-exponent),
-            _ if exponent % 2.0 == 0.0 => self.pow(exponent / 2.0).square(),
-            _ => self.pow(exponent - 1.0) * self,
+            ..0.0 => 1.0 / self.float_power(-exponent),
+            _ if exponent % 2.0 == 0.0 => self.float_power(exponent / 2.0).square(),
+            _ => self.float_power(exponent - 1.0) * self,
         }
     }
 
@@ -184,7 +165,8 @@ impl Tensor {
     #[track_caller]
     pub fn sigmoid(&self) -> Self {
         let (negative, decay) = self.decay();
-        Self { squashed_by: Some("sigmoid"), ..negative.select(&decay, 1.0) / (&decay + 1.0) }
+        let shares = negative.select(&decay, 1.0) / (&decay + 1.0);
+        Self { bounds: Bounds::probabilities("sigmoid"), ..shares }
     }
 
     /// `log(1 + exp(x))`.
@@ -215,23 +197,39 @@ impl Tensor {
 
     #[track_caller]
     pub(crate) fn unary(&self, function: Unary) -> Self {
-        map(Instruction::Unary(function, 0), &[self])
+        let result = map(Instruction::Unary(function, 0), &[self]);
+        if result.may_have_wrapped() {
+            result.check_against(&self.cast(DType::F32).unary(function));
+        }
+        result
     }
 
     #[track_caller]
     pub(crate) fn binary(&self, function: Binary, other: impl Operand) -> Self {
-        map(
-            Instruction::Binary(function, 0, 1),
-            &[self, &self.operand(other.tensor_or_number(), self.dtype())],
-        )
+        self.combine(function, Argument::Tensor(self.clone()), other.into_argument())
     }
 
     #[track_caller]
     pub(crate) fn swapped(&self, function: Binary, other: impl Operand) -> Self {
-        map(
-            Instruction::Binary(function, 0, 1),
-            &[&self.operand(other.tensor_or_number(), self.dtype()), self],
-        )
+        self.combine(function, other.into_argument(), Argument::Tensor(self.clone()))
+    }
+
+    /// `function(a, b)`, where one of the two is this tensor.
+    #[track_caller]
+    fn combine(&self, function: Binary, a: Argument, b: Argument) -> Self {
+        let (dtype, rounded_to) = promotion::of_function(function, &a, &b);
+        let (a, b) = (self.promoted(a, dtype), self.promoted(b, dtype));
+        let result = a.wrapping(function, &b);
+        if result.may_have_wrapped() {
+            result.check_against(&a.cast(DType::F32).wrapping(function, &b.cast(DType::F32)));
+        }
+        result.cast(rounded_to.unwrap_or(result.dtype()))
+    }
+
+    /// The instruction as it is: on operands of one dtype, and with integers that wrap.
+    #[track_caller]
+    pub(crate) fn wrapping(&self, function: Binary, other: &Self) -> Self {
+        map(Instruction::Binary(function, 0, 1), &[self, other])
     }
 
     /// In a type that sums can accumulate in.

@@ -6,8 +6,8 @@ use bitgrad_cpu::Buffer;
 use bitgrad_ir::{Shape, Type};
 use half::{bf16, f16};
 
-use super::Content;
-use super::arguments::sealed;
+use super::arguments::{Argument, sealed};
+use super::{Bounds, Content};
 use crate::apply::fail;
 use crate::storage::Bytes;
 use crate::{DType, Device, Error, ErrorKind, Operand, Result, Tensor};
@@ -66,14 +66,15 @@ impl Tensor {
     #[track_caller]
     pub fn arange(len: usize) -> Self {
         let end = i32::try_from(len).expect("a range fits an i32");
-        Self::from_elements(&(0..end).collect::<Vec<_>>(), &[len])
+        let range = Self::from_elements(&(0..end).collect::<Vec<_>>(), &[len]);
+        Self { bounds: Bounds::between(0.0, end.into()), ..range }
     }
 
     /// One value everywhere, with this tensor's shape and dtype.
     #[must_use]
     #[track_caller]
     pub fn full_like(&self, value: impl Operand) -> Self {
-        let value = self.operand(value.tensor_or_number(), self.dtype());
+        let value = self.element(value.into_argument());
         value.in_session(self.live_session().cloned()).broadcast_to(self.shape())
     }
 
@@ -131,12 +132,13 @@ impl Tensor {
             other => unreachable!("no kernel knows {other}"),
         };
         let buffer = Buffer::copy_of(bytes).expect("there is memory for a scalar");
-        Self::from_buffer(Type { dtype, shape: Shape::SCALAR }, buffer)
+        let scalar = Self::from_buffer(Type { dtype, shape: Shape::SCALAR }, buffer);
+        Self { bounds: Bounds::between(value, value), ..scalar }
     }
 
     #[track_caller]
     pub(crate) fn scalar_like(&self, value: f64) -> Self {
-        self.operand(Err(value), self.dtype())
+        self.element(Argument::Number { value, is_float: true })
     }
 
     #[track_caller]

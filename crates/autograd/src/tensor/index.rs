@@ -54,7 +54,8 @@ impl Tensor {
     #[track_caller]
     pub fn flip(&self, axis: impl Axis) -> Self {
         let len = self.dim(axis);
-        self.gather(axis, &(-Self::arange(len) + (len as f64 - 1.0)))
+        let positions = Self::arange(len);
+        self.gather(axis, &(len as i32 - 1 - positions))
     }
 
     /// The positions `indices` along an axis, whose place in the shape the indices' axes take.
@@ -85,13 +86,15 @@ impl Tensor {
     }
 
     /// The adjoint of [`gather`](Self::gather): adds this tensor's slices into zeros of `size`
-    /// along an axis, at `indices`.
+    /// along an axis, at `indices`. Integers add up as in [`sum`](Self::sum).
     #[must_use]
     #[track_caller]
     pub fn scatter_add(&self, axis: impl Axis, indices: &Self, size: usize) -> Self {
         let axis = or_fail!(self, "scatter_add", axis.resolve(self.rank()));
-        let sums = apply(Op::ScatterAdd { axis, batch: 0, size }, &[&self.widened(), indices]);
-        if self.dtype().is_float() { sums.cast(self.dtype()) } else { sums }
+        let (op, terms) = (Op::ScatterAdd { axis, batch: 0, size }, self.widened());
+        let sums = apply(op.clone(), &[&terms, indices]);
+        sums.check_sum(&terms, |terms| apply(op.clone(), &[terms, indices]));
+        self.narrowed(sums)
     }
 
     /// For `i32` labels: a new last axis of `classes`, with an `f32` 1 at each label.

@@ -1,6 +1,6 @@
 use bitgrad_ir::{Conv, Op};
 
-use super::elementwise::{apply_promoted, common_float};
+use super::promotion::{apply_promoted, common_float};
 use crate::apply::fail;
 use crate::{Error, ErrorKind, Tensor};
 

@@ -13,11 +13,14 @@ macro_rules! or_fail {
 }
 
 mod arguments;
+mod bounds;
 mod elementwise;
 mod host;
 mod index;
+mod integer;
 mod matmul;
 mod operators;
+mod promotion;
 mod reduce;
 mod shape;
 mod window;
@@ -27,6 +30,7 @@ use std::sync::Arc;
 use bitgrad_ir::{Type, Value};
 
 pub use arguments::{Axes, Axis, Keep, Operand, PerAxis};
+pub(crate) use bounds::Bounds;
 pub use host::Element;
 pub use window::{ConvOptions, Padding};
 
@@ -39,8 +43,13 @@ use crate::{DType, Device};
 /// An immutable, contiguous array. Images are channels-last. Cloning one shares its data.
 ///
 /// Broadcasting must give the shape of one of an op's operands: `[n]` against `[n, 1]` is an error,
-/// not an `[n, n]` result. Floats of different types are widened, and any other mix of dtypes
-/// takes a [`cast`](Self::cast). A plain number takes the dtype of the tensor beside it.
+/// not an `[n, n]` result.
+///
+/// Operands of different dtypes are widened to one. A float, be it a tensor or a plain number, makes
+/// floats of the integers beside it, and `/` always gives floats: see
+/// [`floor_divide`](Self::floor_divide). Other arithmetic on integers, bytes and booleans gives
+/// `i32`, and a result that does not fit is an error. Beside half precision, a plain number is not
+/// rounded before arithmetic, and one outside the range of `f16` makes any other op `f32`.
 ///
 /// Inside a [`Step`](crate::Step), a misused op fails the step, whose `run` returns the error.
 /// Outside one it panics, as indexing a slice does.
@@ -57,8 +66,7 @@ pub struct Tensor {
     pub(crate) content: Content,
     pub(crate) device: Device,
     pub(crate) slot: Option<Slot>,
-    /// The function that made these values probabilities, for losses to refuse by name.
-    pub(crate) squashed_by: Option<&'static str>,
+    pub(crate) bounds: Bounds,
     /// Whether these floats are one-bit values, for binary products to refuse.
     pub(crate) one_bit: bool,
     pub(crate) recipe: Option<Recipe>,
@@ -151,7 +159,7 @@ impl Tensor {
             content,
             device,
             slot: None,
-            squashed_by: None,
+            bounds: Bounds::UNKNOWN,
             one_bit: false,
             recipe: None,
             per_rank: false,
@@ -178,7 +186,7 @@ impl Tensor {
     /// [`bare`](Self::bare), if it has values.
     pub(crate) fn stored(&self) -> crate::Result<Self> {
         self.storage()
-            .map(|_| Self { squashed_by: None, one_bit: false, ..self.bare() })
+            .map(|_| Self { bounds: Bounds::UNKNOWN, one_bit: false, ..self.bare() })
             .ok_or_else(crate::session::stray_tensor)
     }
 

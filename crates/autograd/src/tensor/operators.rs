@@ -34,7 +34,11 @@ macro_rules! arithmetic {
             }
         }
 
-        impl $operator<$receiver> for f32 {
+        arithmetic!(f32, $receiver: $operator $method);
+        arithmetic!(i32, $receiver: $operator $method);
+    )+};
+    ($number:ty, $receiver:ty: $operator:ident $method:ident) => {
+        impl $operator<$receiver> for $number {
             type Output = Tensor;
 
             #[track_caller]
@@ -42,7 +46,7 @@ macro_rules! arithmetic {
                 tensor.swapped(Binary::$operator, self)
             }
         }
-    )+};
+    };
 }
 
 macro_rules! logic {
@@ -52,7 +56,8 @@ macro_rules! logic {
 
             #[track_caller]
             fn $method(self, other: R) -> Tensor {
-                self.as_condition().binary(Binary::$function, other)
+                let own = self.as_condition();
+                own.binary(Binary::$function, own.element(other.into_argument()).as_condition())
             }
         }
     )+};

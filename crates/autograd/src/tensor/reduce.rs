@@ -2,11 +2,16 @@
 
 use bitgrad_ir::{Op, Program, Reduction, Shape};
 
+use super::Bounds;
 use crate::apply::apply;
+use crate::norm::Norm;
 use crate::{Axes, Axis, DType, Keep, Tensor};
 
 impl Tensor {
     /// The sum along `axes`. Booleans and bytes sum to `i32`, and bits to `f32`.
+    ///
+    /// A sum of integers is an error if it does not fit `i32`, or if the magnitudes of its terms add
+    /// up to more than 2^46.
     #[must_use]
     #[track_caller]
     pub fn sum(&self, axes: impl Axes) -> Self {
@@ -29,6 +34,16 @@ impl Tensor {
         let listed = or_fail!(self, "variance", axes.list(self.rank()));
         let x = self.fractional();
         self.narrowed((&x - x.mean(Keep(listed))).square().mean(axes))
+    }
+
+    /// The Euclidean norm along `axes`, however large or small the squares. Its slope at 0 is 0.
+    #[must_use]
+    #[track_caller]
+    pub fn norm<A: Axes>(&self, axes: A) -> Self {
+        let listed = or_fail!(self, "norm", axes.list(self.rank()));
+        let x = self.fractional();
+        let kept = Norm::summed_by(|term| term(&x).sum(Keep(&listed[..]))).value();
+        self.narrowed(kept.reshape(self.reduced_shape(&listed, A::KEEP)))
     }
 
     /// The largest element along `axes`. Tied elements share the gradient equally.
@@ -74,7 +89,8 @@ impl Tensor {
     #[track_caller]
     pub fn softmax(&self, axis: impl Axis) -> Self {
         let weights = self.below_peak(axis).exp();
-        Self { squashed_by: Some("softmax"), ..self.narrowed(&weights / weights.sum(Keep([axis]))) }
+        let shares = self.narrowed(&weights / weights.sum(Keep([axis])));
+        Self { bounds: Bounds::probabilities("softmax"), ..shares }
     }
 
     /// The logarithm of [`softmax`](Self::softmax), accurate however small the probabilities.
@@ -82,7 +98,8 @@ impl Tensor {
     #[track_caller]
     pub fn log_softmax(&self, axis: impl Axis) -> Self {
         let shifted = self.below_peak(axis);
-        self.narrowed(&shifted - shifted.exp().sum(Keep([axis])).log())
+        let logarithms = self.narrowed(&shifted - shifted.exp().sum(Keep([axis])).log());
+        Self { bounds: Bounds::log_probabilities("softmax"), ..logarithms }
     }
 
     /// The adjoint of broadcasting from `shape`.
@@ -110,7 +127,7 @@ impl Tensor {
 
     /// `result` in this tensor's float type, if it has one.
     #[track_caller]
-    fn narrowed(&self, result: Self) -> Self {
+    pub(super) fn narrowed(&self, result: Self) -> Self {
         if self.dtype().is_float() { result.cast(self.dtype()) } else { result }
     }
 
@@ -118,7 +135,7 @@ impl Tensor {
     #[track_caller]
     fn reversed(&self) -> Self {
         let x = self.widened();
-        if x.dtype().is_float() { -x } else { -1.0 - x }
+        if x.dtype().is_float() { -x } else { -1 - x }
     }
 
     #[track_caller]
@@ -126,10 +143,7 @@ impl Tensor {
         let (shape, rank) = (self.ty.shape, self.rank());
         let mut axes = or_fail!(self, "reduce", axes.list(rank));
         axes.sort_unstable();
-        let size_after = |axis: usize| {
-            if axes.contains(&axis) { A::KEEP.then_some(1) } else { Some(shape[axis]) }
-        };
-        let result_shape: Vec<usize> = (0..rank).filter_map(size_after).collect();
+        let result_shape = self.reduced_shape(&axes, A::KEEP);
 
         // Sums over all leading axes, as in BatchNorm and in bias gradients, fuse with their maps.
         let leading = rank > 1 && (0..rank - 1).all(|axis| axes.contains(&axis));
@@ -138,10 +152,29 @@ impl Tensor {
             let sums = if axes.len() == rank { columns.reduce(kind, ..) } else { columns };
             return sums.reshape(result_shape);
         }
+        let mut result = self.reduce_runs(kind, &axes);
+        if kind == Reduction::Sum {
+            // Those of the last run would take for granted that no earlier one has wrapped.
+            result.bounds = Bounds::of(self).times((self.size() / result.size().max(1)) as f64);
+            result.check_sum(self, |terms| terms.reduce_runs(kind, &axes));
+        }
+        result.reshape(result_shape)
+    }
+
+    /// Leaves the sorted `axes` with size 1.
+    #[track_caller]
+    fn reduce_runs(&self, kind: Reduction, axes: &[usize]) -> Self {
         let mut result = self.clone();
         for run in axes.chunk_by(|a, b| a + 1 == *b) {
             result = apply(Op::Reduce { kind, start: run[0], end: run[0] + run.len() }, &[&result]);
         }
-        result.reshape(result_shape)
+        result
+    }
+
+    fn reduced_shape(&self, axes: &[usize], keep: bool) -> Vec<usize> {
+        let size_after = |(axis, &size): (usize, &usize)| {
+            if axes.contains(&axis) { keep.then_some(1) } else { Some(size) }
+        };
+        self.shape().iter().enumerate().filter_map(size_after).collect()
     }
 }

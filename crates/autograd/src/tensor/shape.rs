@@ -4,7 +4,7 @@ use std::borrow::Borrow;
 
 use bitgrad_ir::{MAX_OPERANDS, Op, Program, Shape};
 
-use super::elementwise::apply_promoted;
+use super::promotion::apply_promoted;
 use crate::apply::{apply, fail};
 use crate::{Axes, Axis, Error, ErrorKind, Operand, Tensor};
 
@@ -17,7 +17,7 @@ impl Tensor {
         if shape == self.ty.shape {
             return self.clone();
         }
-        Self { squashed_by: self.squashed_by, ..apply(Op::Reshape(shape), &[self]) }
+        apply(Op::Reshape(shape), &[self])
     }
 
     /// Merges `from` and all later axes into one. `flatten(1)` keeps the batch axis.
@@ -107,7 +107,7 @@ impl Tensor {
             return self.clone();
         }
         let size = self.shape()[axis].saturating_add(before).saturating_add(after);
-        let value = self.operand(value.tensor_or_number(), self.dtype());
+        let value = self.element(value.into_argument());
         apply(Op::Pad { axis, start: before, step: 1, size }, &[self, &value])
     }
 

@@ -2,7 +2,7 @@
 
 use bitgrad_ir::{Axis, Conv, Fill, Op, Pooling, Shape, Window};
 
-use super::elementwise::apply_promoted;
+use super::promotion::apply_promoted;
 use crate::apply::apply;
 use crate::{DType, Error, ErrorKind, PerAxis, Result, Tensor, custom_vjp};
 

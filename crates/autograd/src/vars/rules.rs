@@ -30,7 +30,7 @@ impl Constraint {
     /// Shrinks each slice along `axes` to a Euclidean norm of at most `limit`, as Keras does.
     pub fn max_norm(limit: f32, axes: impl Axes + Clone + Send + Sync + 'static) -> Self {
         Self::new(move |w| {
-            let norm = w.square().sum(Keep(axes.clone())).sqrt();
+            let norm = w.norm(Keep(axes.clone()));
             w * (norm.minimum(limit) / (norm + 1e-7))
         })
     }

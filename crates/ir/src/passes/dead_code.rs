@@ -17,8 +17,10 @@ pub fn remove_dead_code(graph: &mut Graph) {
             *kind = Pooling::Max;
             node.results.pop();
         }
-        let can_fault =
-            matches!(node.op, Op::Gather { .. } | Op::ScatterAdd { .. } | Op::AllReduce(_));
+        let can_fault = matches!(
+            node.op,
+            Op::Gather { .. } | Op::ScatterAdd { .. } | Op::Assert(_) | Op::AllReduce(_)
+        );
         let keep = can_fault || node.results.iter().any(|result| needed[result.index()]);
         if keep {
             node.operands.iter().for_each(|operand| needed[operand.index()] = true);

@@ -1,4 +1,4 @@
-use bitgrad_autograd::{Cx, Tensor};
+use bitgrad_autograd::{Cx, Tensor, internal};
 
 use crate::Layer;
 use crate::floats::{floats, wide};
@@ -28,7 +28,7 @@ pub enum Activation {
     Mish,
     /// `1 / (1 + exp(-x))`. Losses that take logits refuse its result.
     Sigmoid,
-    /// Keras 2's: `0.2 x + 0.5`, clamped to `[0, 1]`.
+    /// Keras 2's: `0.2 x + 0.5`, clamped to `[0, 1]`. Losses that take logits refuse its result.
     HardSigmoid,
     /// Probabilities along the last axis. Losses that take logits refuse its result.
     Softmax,
@@ -62,7 +62,9 @@ impl Layer for Activation {
             Self::Swish => x * x.sigmoid(),
             Self::Mish => x * x.softplus().tanh(),
             Self::Sigmoid => x.sigmoid(),
-            Self::HardSigmoid => (x * 0.2 + 0.5).clamp(0.0, 1.0),
+            Self::HardSigmoid => {
+                internal::mark_probabilities((x * 0.2 + 0.5).clamp(0.0, 1.0), Some("hard sigmoid"))
+            }
             Self::Softmax => x.softmax(-1),
             Self::Softplus => x.softplus(),
             Self::Softsign => x / (x.abs() + 1.0),

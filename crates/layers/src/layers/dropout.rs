@@ -38,6 +38,9 @@ impl Layer for Dropout {
         if let (true, [_, spatial @ .., _]) = (self.whole_channels, &mut shape[..]) {
             spatial.fill(1);
         }
-        cx.random_uniform(shape).greater_equal(self.rate).select(x * (1.0 / (1.0 - self.rate)), 0.0)
+        let is_kept = cx.random_uniform(shape).greater_equal(self.rate);
+        let dropped = is_kept.select(&x * (1.0 / (1.0 - self.rate)), 0.0);
+        // Scaled past 1, probabilities are no more logits than they are in eval mode.
+        internal::mark_probabilities(dropped, internal::final_activation(&x))
     }
 }

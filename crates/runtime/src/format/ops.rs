@@ -4,8 +4,8 @@ use alloc::vec;
 use alloc::vec::Vec;
 
 use bitgrad_ir::{
-    Axis, Binary, Conv, Fill, Instruction, Op, Pooling, Program, Reduction, Shape, Type, Unary,
-    Window,
+    Axis, Binary, Conv, Fill, Instruction, Op, Pooling, Program, Reduction, Requirement, Shape,
+    Type, Unary, Window,
 };
 
 use super::wire::{DTYPES, code_of, from_code, unknown};
@@ -31,6 +31,7 @@ const CONV: usize = 15;
 const CONV_TRANSPOSE: usize = 16;
 const POOL: usize = 17;
 const POOL_GRAD: usize = 18;
+const ASSERT: usize = 19;
 
 const UNARIES: [Unary; 8] = {
     use Unary::*;
@@ -75,6 +76,7 @@ pub fn encode(op: &Op) -> Option<(usize, Vec<usize>)> {
         Op::PoolGrad { window, input } => {
             (POOL_GRAD, [window_attributes(&window), input.to_vec()].concat())
         }
+        Op::Assert(requirement) => (ASSERT, vec![code_of(&Requirement::ALL, requirement)]),
         Op::Conv { epilogue: Some(_), .. }
         | Op::ConvWeightGrad(_)
         | Op::Random { .. }
@@ -130,7 +132,8 @@ pub(crate) fn decode(tag: usize, attributes: &[usize], operands: &[Type]) -> Res
             let (window, input) = read_window(attributes)?;
             Op::PoolGrad { window, input: Shape::new(input)? }
         }
-        (..=POOL_GRAD, _) => return Err(misfit()),
+        (ASSERT, &[code]) => Op::Assert(from_code(&Requirement::ALL, code, "requirement")?),
+        (..=ASSERT, _) => return Err(misfit()),
         _ => return Err(unknown("op", tag)),
     })
 }

@@ -34,7 +34,8 @@ impl<O: Optimizer> Optimizer for Accumulated<O> {
     }
 
     fn apply(&self, cx: &Cx, gradients: &Matched) {
-        let held = cx.read(&self.held) + 1;
+        // The limit proves that the count cannot overflow, which saves each step a check.
+        let held = cx.read(&self.held).minimum(self.steps - 1) + 1;
         let due = held.greater_equal(self.steps);
         cx.write(&self.held, &due.select(0, &held));
         let means = gradients.iter().zip(self.sums.iter()).map(|((param, gradient), slot)| {

@@ -1,3 +1,4 @@
+use bitgrad_autograd::internal::Norm;
 use bitgrad_autograd::{Cx, Gradients, Var};
 
 use super::hyperparameter::{Hyperparameter, POSITIVE};
@@ -32,12 +33,10 @@ impl<O: Optimizer> Clipped<O> {
                 &self.limit.checked(cx, "the clipping limit", POSITIVE).now(cx, self.state());
             match self.clip {
                 Clip::GlobalNorm => {
-                    let factor = limit / gradients.global_norm().maximum(limit);
-                    gradients.map(|_, g| g * &factor)
+                    let clip = Norm::of_all(gradients.iter().map(|(_, g)| g)).clip_to(limit);
+                    gradients.map(|_, g| clip(g))
                 }
-                Clip::Norm => {
-                    gradients.map(|_, g| g * (limit / g.square().sum(..).sqrt().maximum(limit)))
-                }
+                Clip::Norm => gradients.map(|_, g| Norm::of_all([g]).clip_to(limit)(g)),
                 Clip::Value => gradients.map(|_, g| g.clamp(-limit, limit)),
             }
         })

@@ -26,6 +26,7 @@ pub(super) fn choose(request: &Request) -> Choice {
     Ok(Some(Box::new(Indexed {
         cpu: request.cpu,
         adds,
+        adds_in_f64: result.dtype == DType::F32 && request.op.has_long_sums(request.operands),
         result,
         picks_bits: is_last && table.is_packed(),
         slabs: table.shape[..axis].iter().product(),
@@ -41,6 +42,7 @@ pub(super) fn choose(request: &Request) -> Choice {
 struct Indexed {
     cpu: Cpu,
     adds: bool,
+    adds_in_f64: bool,
     result: Type,
     /// Whether a slice is one bit, so that the result's rows are packed anew.
     picks_bits: bool,
@@ -101,6 +103,49 @@ impl Indexed {
             sums.iter_mut().zip(update).for_each(|(sum, &term)| *sum = add(*sum, term));
         }
     }
+
+    /// The bytes of `f64` sums for as many slices as one slab's indices can name.
+    fn sum_bytes(&self) -> usize {
+        self.size.min(self.picks).saturating_mul(self.slice).saturating_mul(size_of::<f64>())
+    }
+
+    /// Only the slices that are named get sums, so a large embedding table is not doubled.
+    fn scatter_in_f64(
+        &self,
+        updates: &[f32],
+        indices: &[i32],
+        table: &mut [f32],
+        scratch: &mut [u8],
+    ) {
+        const UNUSED: u32 = u32::MAX;
+        let Self { slice, picks, .. } = *self;
+        let (sums, places) = scratch.split_at_mut(self.sum_bytes());
+        let (sums, places): (&mut [f64], &mut [u32]) =
+            (cast_slice_mut(sums), cast_slice_mut(places));
+        table.fill(0.0);
+        for slab in 0..self.slabs {
+            sums.fill(0.0);
+            places.fill(UNUSED);
+            let mut used = 0;
+            let own = &indices[slab / self.slabs_per_batch * picks..][..picks];
+            for (pick, &index) in own.iter().enumerate() {
+                let place = &mut places[index as usize];
+                if *place == UNUSED {
+                    (*place, used) = (used, used + 1);
+                }
+                let update = &updates[(slab * picks + pick) * slice..][..slice];
+                let sums = sums[*place as usize * slice..].iter_mut();
+                sums.zip(update).for_each(|(sum, &term)| *sum += f64::from(term));
+            }
+            for (index, &place) in places.iter().enumerate().filter(|(_, place)| **place != UNUSED)
+            {
+                let totals = table[slab * self.slab + index * slice..][..slice].iter_mut();
+                totals
+                    .zip(&sums[place as usize * slice..])
+                    .for_each(|(total, &sum)| *total = sum as f32);
+            }
+        }
+    }
 }
 
 impl Routine for Indexed {
@@ -108,11 +153,19 @@ impl Routine for Indexed {
         "portable indexed"
     }
 
+    fn scratch_bytes(&self) -> usize {
+        if self.adds_in_f64 {
+            self.sum_bytes().saturating_add(self.size * size_of::<u32>())
+        } else {
+            0
+        }
+    }
+
     fn run(
         &self,
         operands: &[&[u8]],
         results: &mut [&mut [u8]],
-        _: &mut [u8],
+        scratch: &mut [u8],
     ) -> Result<(), Fault> {
         let (indices, size): (&[i32], _) = (cast_slice(operands[1]), self.size);
         let is_outside = |index: &&i32| !usize::try_from(**index).is_ok_and(|index| index < size);
@@ -120,6 +173,12 @@ impl Routine for Indexed {
             return Err(Fault::IndexOutOfRange { index, size });
         }
         match (self.adds, self.result.dtype) {
+            _ if self.adds_in_f64 => self.scatter_in_f64(
+                cast_slice(operands[0]),
+                indices,
+                cast_slice_mut(results[0]),
+                scratch,
+            ),
             (true, DType::F32) => self.scatter(operands[0], indices, results[0], |a: f32, b| a + b),
             (true, _) => self.scatter(operands[0], indices, results[0], i32::wrapping_add),
             // SAFETY: the caller checked the buffers, and the indices were checked above.

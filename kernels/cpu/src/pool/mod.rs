@@ -72,6 +72,7 @@ pub(crate) fn choose(request: &Request) -> Choice {
     Ok(Some(Box::new(Pool {
         cpu: request.cpu,
         kind,
+        has_long_sums: request.op.has_long_sums(request.operands),
         dtype,
         tap_dtype: taps.map_or(DType::U8, |taps| taps.dtype),
         down,
@@ -91,6 +92,7 @@ fn bytes(dtype: DType) -> usize {
 struct Pool {
     cpu: Cpu,
     kind: Kind,
+    has_long_sums: bool,
     dtype: DType,
     tap_dtype: DType,
     /// For each line of the result's images, and for each position along a line.

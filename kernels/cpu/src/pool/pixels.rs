@@ -5,6 +5,7 @@ use core::ops::Range;
 use bitgrad_ir::DType;
 use bytemuck::{Pod, bytes_of, bytes_of_mut, pod_read_unaligned};
 
+use super::sources::Source;
 use super::{Kind, Pool};
 use crate::simd::{LANES, Lanes, Vectorized};
 
@@ -58,6 +59,22 @@ impl Vectorized for Pixels<'_> {
         }
         let lowest = V::splat(f32::NEG_INFINITY.to_bits());
         match pool.kind {
+            kind if pool.has_long_sums => each_vector!(|_, sources| {
+                let mut sums = [0.0; LANES];
+                each_source!(source in sources => {
+                    let terms: V = match kind {
+                        Kind::MaxGrad => share_of_max(pool, operands, source),
+                        Kind::AverageGrad => share_of_average(pool, operand, source),
+                        _ => load(pool, operand, source.index),
+                    };
+                    for (sum, term) in sums.iter_mut().zip(terms.to_array()) {
+                        *sum += f64::from(f32::from_bits(term));
+                    }
+                });
+                let count =
+                    if kind == Kind::Average { sources.1.len() * sources.2.len() } else { 1 };
+                V::from_array(divided(&sums, count))
+            }),
             Kind::Max => each_vector!(|_, cells| {
                 let mut best = lowest;
                 each_source!(cell in cells => best = load::<V>(pool, operand, cell.index).max(best));
@@ -90,26 +107,37 @@ impl Vectorized for Pixels<'_> {
             }),
             Kind::MaxGrad => each_vector!(|_, windows| {
                 let mut sum = V::splat(0);
-                each_source!(window in windows => {
-                    let winner = match has_byte_taps {
-                        true => V::from_bytes(read(operands[1], window.index)),
-                        false => V::from_array(read(operands[1], window.index)),
-                    };
-                    let has_won = winner.same_bits(V::splat(window.tap));
-                    sum = sum.add(has_won.and(load(pool, operand, window.index)));
-                });
+                each_source!(window in windows => sum = sum.add(share_of_max(pool, operands, window)));
                 sum
             }),
             Kind::AverageGrad => each_vector!(|_, windows| {
                 let mut sum = V::splat(0);
-                each_source!(window in windows => {
-                    let cells = V::splat((window.cells as f32).to_bits());
-                    sum = sum.add(load::<V>(pool, operand, window.index).div(cells));
-                });
+                each_source!(window in windows => sum = sum.add(share_of_average(pool, operand, window)));
                 sum
             }),
         }
     }
+}
+
+/// What a cell gets of a window's gradient: all of it where it was the maximum.
+#[inline(always)]
+fn share_of_max<V: Lanes>(pool: &Pool, operands: &[&[u8]], window: Source) -> V {
+    let winner = match pool.tap_dtype {
+        DType::U8 => V::from_bytes(read(operands[1], window.index)),
+        _ => V::from_array(read(operands[1], window.index)),
+    };
+    winner.same_bits(V::splat(window.tap)).and(load(pool, operands[0], window.index))
+}
+
+#[inline(always)]
+fn share_of_average<V: Lanes>(pool: &Pool, dy: &[u8], window: Source) -> V {
+    load::<V>(pool, dy, window.index).div(V::splat((window.cells as f32).to_bits()))
+}
+
+/// Ends a long sum, so one copy serves every instruction set.
+#[inline(never)]
+fn divided(sums: &[f64; LANES], count: usize) -> [u32; LANES] {
+    sums.map(|sum| ((sum / count as f64) as f32).to_bits())
 }
 
 /// The elements from `index` on. Lanes beyond a pixel's channels are computed, and then dropped.

@@ -53,15 +53,21 @@ impl Routine for Reference {
         let operands = operands.collect::<Result<Vec<_>, _>>()?;
         let mut arrays =
             self.results.iter().map(|&ty| Array::zeros(ty)).collect::<Result<Vec<_>, _>>()?;
-        compute(&self.op, &operands, &mut arrays)?;
+        compute(&self.op, self.op.has_long_sums(&self.operands), &operands, &mut arrays)?;
         arrays.iter().zip(results).for_each(|(array, bytes)| array.encode(bytes));
         Ok(())
     }
 }
 
 /// The results start as zeros.
-fn compute(op: &Op, operands: &[Array], results: &mut [Array]) -> Result<(), Fault> {
+fn compute(op: &Op, is_long: bool, operands: &[Array], results: &mut [Array]) -> Result<(), Fault> {
     let result = &mut results[0];
+    // What a pool or a scatter adds in.
+    let accumulator = match result.ty.dtype {
+        DType::I32 => DType::I32,
+        dtype if is_long || dtype == DType::F64 => DType::F64,
+        _ => DType::F32,
+    };
     match *op {
         Op::Map { shape, ref program } => {
             elementwise::map(shape, program, &operands.iter().collect::<Vec<_>>(), results)?;
@@ -69,13 +75,13 @@ fn compute(op: &Op, operands: &[Array], results: &mut [Array]) -> Result<(), Fau
         Op::Reduce { kind, start, end } => {
             elementwise::reduce(kind, start..end, &operands[0], result)
         }
-        Op::AllReduce(_) => unreachable!("the peers are its only implementation"),
+        Op::AllReduce(_) | Op::Assert(_) => unreachable!("it has only one implementation"),
         Op::Random { stream, .. } => elementwise::random(stream, &operands[0], result),
         Op::Gather { axis, batch } => {
             movement::gather(axis, batch, &operands[0], &operands[1], result)?
         }
         Op::ScatterAdd { axis, batch, .. } => {
-            movement::scatter_add(axis, batch, &operands[0], &operands[1], result)?
+            movement::scatter_add(axis, batch, accumulator, &operands[0], &operands[1], result)?
         }
         Op::Reshape(_) => result.values.copy_from_slice(&operands[0].values),
         Op::Permute(ref order) => movement::permute(order, &operands[0], result),
@@ -114,9 +120,9 @@ fn compute(op: &Op, operands: &[Array], results: &mut [Array]) -> Result<(), Fau
         Op::ConvWeightGrad(ref conv) => {
             products::weight_grad(conv, &operands[0], &operands[1], result)
         }
-        Op::Pool(kind, ref window) => pool::pool(kind, window, &operands[0], results),
+        Op::Pool(kind, ref window) => pool::pool(kind, window, accumulator, &operands[0], results),
         Op::PoolGrad { ref window, .. } => {
-            pool::pool_grad(window, &operands[0], operands.get(1), result)
+            pool::pool_grad(window, accumulator, &operands[0], operands.get(1), result)
         }
     }
     Ok(())

@@ -1,6 +1,6 @@
 //! Ops that move elements about.
 
-use bitgrad_ir::{Binary, MAX_RANK, Shape};
+use bitgrad_ir::{Binary, DType, MAX_RANK, Shape};
 
 use super::{Array, positions};
 use crate::{Fault, scalar};
@@ -22,6 +22,7 @@ pub(super) fn gather(
 pub(super) fn scatter_add(
     axis: usize,
     batch: usize,
+    accumulator: DType,
     updates: &Array,
     indices: &Array,
     result: &mut Array,
@@ -29,7 +30,7 @@ pub(super) fn scatter_add(
     let targets = picks(axis, batch, result.ty.shape, indices)?;
     for (index, &update) in updates.values.iter().enumerate() {
         let sum = &mut result.values[targets(index)];
-        *sum = scalar::binary(Binary::Add, updates.ty.dtype, *sum, update);
+        *sum = scalar::binary(Binary::Add, accumulator, *sum, update);
     }
     Ok(())
 }

@@ -4,15 +4,22 @@ use bitgrad_ir::{Binary, DType, Pooling, Shape, Window};
 
 use super::products::sources;
 use super::{Array, first_maximum, positions};
-use crate::scalar::binary;
+use crate::scalar::{binary, cast};
 
-pub(super) fn pool(kind: Pooling, window: &Window, x: &Array, results: &mut [Array]) {
-    let wide = accumulator(x.ty.dtype);
+pub(super) fn pool(
+    kind: Pooling,
+    window: &Window,
+    accumulator: DType,
+    x: &Array,
+    results: &mut [Array],
+) {
+    let wide = widened(x.ty.dtype);
     for (index, position) in positions(results[0].ty.shape).enumerate() {
         let cells =
             || cells(window, &x.ty.shape, &position).map(|(tap, cell)| (tap, x.values[cell]));
         if kind == Pooling::Average {
-            let sum = cells().fold(0.0, |sum, (_, cell)| binary(Binary::Add, wide, sum, cell));
+            let sum =
+                cells().fold(0.0, |sum, (_, cell)| binary(Binary::Add, accumulator, sum, cell));
             results[0].values[index] = binary(Binary::Div, wide, sum, cells().count() as f64);
         } else {
             let (tap, maximum) = first_maximum(cells());
@@ -23,22 +30,29 @@ pub(super) fn pool(kind: Pooling, window: &Window, x: &Array, results: &mut [Arr
     }
 }
 
-pub(super) fn pool_grad(window: &Window, dy: &Array, taps: Option<&Array>, dx: &mut Array) {
-    let (wide, input) = (accumulator(dy.ty.dtype), dx.ty.shape);
+pub(super) fn pool_grad(
+    window: &Window,
+    accumulator: DType,
+    dy: &Array,
+    taps: Option<&Array>,
+    dx: &mut Array,
+) {
+    let (wide, input) = (widened(dy.ty.dtype), dx.ty.shape);
     for (index, position) in positions(dy.ty.shape).enumerate() {
         let count = cells(window, &input, &position).count();
         for (tap, cell) in cells(window, &input, &position) {
             let share = match taps {
-                None => binary(Binary::Div, wide, dy.values[index], count as f64),
+                None => binary(Binary::Div, wide, dy.values[index], cast(wide, count as f64)),
                 Some(taps) if taps.values[index] == tap as f64 => dy.values[index],
                 Some(_) => continue,
             };
-            dx.values[cell] = binary(Binary::Add, wide, dx.values[cell], share);
+            dx.values[cell] = binary(Binary::Add, accumulator, dx.values[cell], share);
         }
     }
+    dx.values.iter_mut().for_each(|sum| *sum = cast(wide, *sum));
 }
 
-fn accumulator(dtype: DType) -> DType {
+fn widened(dtype: DType) -> DType {
     if dtype == DType::F64 { DType::F64 } else { DType::F32 }
 }
 

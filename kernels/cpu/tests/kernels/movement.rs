@@ -88,3 +88,14 @@ fn the_first_index_out_of_range_is_named() {
         }
     }
 }
+
+#[test]
+fn long_scatters_match_the_reference() {
+    let rng = &mut Rng::new(4);
+    for (batch, size, inner) in [(0, 2, 5), (1, 3, 1), (1, 1000, 3)] {
+        let indices =
+            Data::from_fn(I32, &[2, 300][1 - batch..], || rng.between(0, size - 1) as f64);
+        let operands = [Data::random(rng, F32, &[2, 2, 300, inner]), indices];
+        check(&Op::ScatterAdd { axis: 2, batch, size }, &operands, "indexed", 0.0);
+    }
+}

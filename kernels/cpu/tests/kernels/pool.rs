@@ -48,4 +48,5 @@ fn images_of_many_tasks_and_windows_of_many_taps_match_the_reference() {
     for size in [16, 17] {
         check_all_kinds(rng, &[Axis { size, ..Axis::UNIT }; 2], &[1, 18, 17, 33], F32);
     }
+    check_all_kinds(rng, &[Axis { size: 257, ..Axis::UNIT }], &[1, 270, 3], F16);
 }

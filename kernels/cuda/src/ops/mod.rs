@@ -7,7 +7,7 @@ mod products;
 mod program;
 mod reduce;
 
-use bitgrad_ir::{Error, ErrorKind, Op, Result, Type, WORD_BITS};
+use bitgrad_ir::{DType, Error, ErrorKind, Op, Result, Type, WORD_BITS};
 
 use crate::{Launch, Routine, Slot, Source};
 
@@ -21,6 +21,17 @@ pub(crate) struct Request<'a> {
     pub op: &'a Op,
     pub operands: &'a [Type],
     pub results: &'a [Type],
+}
+
+impl Request<'_> {
+    /// The C++ type that a pool or a scatter adds in.
+    fn accumulator(&self) -> &'static str {
+        match self.results[0].dtype {
+            DType::I32 => "int",
+            dtype if dtype == DType::F64 || self.op.has_long_sums(self.operands) => "double",
+            _ => "float",
+        }
+    }
 }
 
 /// The launches that compute `op` on a GPU of this compute capability, as in `sm_90`.
@@ -43,6 +54,7 @@ pub fn plan(architecture: u32, op: &Op, operands: &[Type]) -> Result<Routine> {
         }
         Op::Pool(kind, ref window) => pool::pool(kind, window, request),
         Op::PoolGrad { ref window, .. } => pool::pool_grad(window, request),
+        Op::Assert(requirement) => movement::assert(requirement, request),
         // It launches no kernel of ours.
         Op::AllReduce(_) => Routine::default(),
         Op::Random { shape, stream } => random(shape.elements(), stream),

@@ -1,9 +1,10 @@
 //! Ops that move elements about, in the largest units that stay together.
 
-use bitgrad_ir::{DType, MAX_OPERANDS, MAX_RANK, Type, WORD_BITS};
+use bitgrad_ir::{DType, MAX_OPERANDS, MAX_RANK, Requirement, Type, WORD_BITS};
 
 use super::Request;
 use crate::launch::THREADS;
+use crate::schedule::{BAD_INDEX, FIRST_REQUIREMENT};
 use crate::{Launch, Routine, Slot, Source};
 
 const MOVEMENT: &str = include_str!("../../cu/movement.cu");
@@ -41,9 +42,14 @@ impl Unit {
 
     /// A launch that fills the result by `rule`, whose fields the caller adds.
     fn launch(&self, name: &'static str, rule: &str, request: &Request) -> Launch {
+        self.launch_with(name, &format!("{rule}<{}>", self.array), request)
+    }
+
+    /// [`launch`](Self::launch), for a rule with its template arguments.
+    fn launch_with(&self, name: &'static str, rule: &str, request: &Request) -> Launch {
         let (result, array) = (request.results[0], self.array);
         let (units, columns) = (result.bytes() / self.bytes, result.shape.columns());
-        let source = Source::new(name, &[MOVEMENT], &format!("Move<{array}, {rule}<{array}>>"));
+        let source = Source::new(name, &[MOVEMENT], &format!("Move<{array}, {rule}>"));
         Launch::for_threads(source, units)
             .writes(Slot::Result(0))
             .numbers([units, columns])
@@ -161,7 +167,8 @@ pub(super) fn scatter_add(axis: usize, batch: usize, request: &Request) -> Routi
         routine.push(with_picks(merge.writes(merged).numbers([total, 1 << pass]), order));
         order = Some(merged);
     }
-    let launch = array(unit.launch("scatter_add", "ScatterAdd", request), request, 0).divisors([
+    let rule = format!("ScatterAdd<{numbers}, {}>", request.accumulator());
+    let launch = array(unit.launch_with("scatter_add", &rule, request), request, 0).divisors([
         result.shape[axis],
         behind(result, axis),
         result.shape[batch..axis].iter().product(),
@@ -176,12 +183,21 @@ fn picks(batch: usize, request: &Request) -> usize {
 }
 
 fn checked(mut routine: Routine, size: usize, request: &Request) -> Routine {
-    routine.push(
-        Launch::for_threads(Source::new("check_indices", &[MOVEMENT], "CheckIndices"), THREADS)
-            .shared(THREADS * size_of::<u32>())
-            .reads(Slot::Operand(1))
-            .writes(Slot::Fault)
-            .numbers([request.operands[1].shape.elements(), size]),
-    );
+    routine.push(check_words(1, request.operands[1].shape.elements(), size, BAD_INDEX));
     routine
+}
+
+pub(super) fn assert(requirement: Requirement, request: &Request) -> Routine {
+    let (mut routine, words) = (reshape(request), request.operands[0].bytes() / size_of::<u32>());
+    routine.push(check_words(0, words, 1, FIRST_REQUIREMENT + requirement as usize));
+    routine
+}
+
+/// Reports the fault `code` unless each of an operand's words is below `limit`.
+fn check_words(operand: usize, words: usize, limit: usize, code: usize) -> Launch {
+    Launch::for_threads(Source::new("check_indices", &[MOVEMENT], "CheckIndices"), THREADS)
+        .shared(THREADS * size_of::<u32>())
+        .reads(Slot::Operand(operand))
+        .writes(Slot::Fault)
+        .numbers([words, limit, code])
 }

@@ -12,8 +12,9 @@ pub(super) fn pool(kind: Pooling, window: &Window, request: &Request) -> Routine
     let (x, pooled, taps) = (request.operands[0], request.results[0].shape, request.results.get(1));
     let (rows, channels) = (pooled.rows(), pooled.columns());
     let kernel = format!(
-        "Pool<{:?}, {:?}, {}, {}, {}>",
+        "Pool<{:?}, {}, {:?}, {}, {}, {}>",
         x.dtype,
+        request.accumulator(),
         taps.map_or(DType::U8, |taps| taps.dtype),
         kind == Pooling::Average,
         taps.is_some(),
@@ -31,8 +32,9 @@ pub(super) fn pool_grad(window: &Window, request: &Request) -> Routine {
         (request.operands[0], request.operands.get(1), request.results[0].shape);
     let (rows, channels) = (input.rows(), input.columns());
     let kernel = format!(
-        "PoolGrad<{:?}, {:?}, {}, {}>",
+        "PoolGrad<{:?}, {}, {:?}, {}, {}>",
         dy.dtype,
+        request.accumulator(),
         taps.map_or(DType::U8, |taps| taps.dtype),
         taps.is_some(),
         channels.is_multiple_of(RUN),

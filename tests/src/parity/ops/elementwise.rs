@@ -53,7 +53,7 @@ fn bools(values: [i32; 4]) -> Tensor {
 /// Ops that treat each element by itself.
 pub fn elementwise() -> Vec<Case> {
     let truth_table = || [bools([0, 0, 1, 1]), bools([0, 1, 0, 1])];
-    let integers = || [Tensor::from([7, -7, 5, i32::MAX]), Tensor::from([2, 2, 0, 1])];
+    let integers = || [Tensor::from([7, -7, 5, i32::MIN]), Tensor::from([2, 2, -1, 1])];
     vec![
         unary("neg", |x| -x, |x| -x),
         unary("abs", Tensor::abs, f64::abs),
@@ -118,10 +118,13 @@ pub fn elementwise() -> Vec<Case> {
         Case::op("bitor", |[a, b]| a | b).gives(truth_table(), [0, 1, 1, 1]).without_gradient(),
         Case::op("not", |[a]| !a).gives([bools([0, 1, 1, 0])], [1, 0, 0, 1]).without_gradient(),
         Case::op("add of integers", |[a, b]| a + b)
-            .gives(integers(), [9, -5, 5, i32::MIN])
+            .gives(integers(), [9, -5, 4, i32::MIN + 1])
             .without_gradient(),
         Case::op("div of integers", |[a, b]| a / b)
-            .gives(integers(), [3, -3, 0, i32::MAX])
+            .gives(integers(), [3.5, -3.5, -5.0, i32::MIN as f32])
+            .without_gradient(),
+        Case::op("floor_divide", |[a, b]| a.floor_divide(b))
+            .gives(integers(), [3, -4, -5, i32::MIN])
             .without_gradient(),
         Case::model("random_uniform", |_| {
             |cx: &Cx, [x]: &[Tensor; 1]| x * cx.random_uniform(x.shape())

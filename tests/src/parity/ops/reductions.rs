@@ -29,6 +29,9 @@ pub fn reductions() -> Vec<Case> {
             .on([normal([5, 3, 37], 1)]),
         reduction("sum of signs", |x| signs(x).sum(-1), tied(), [1.0, -1.0]),
         reduction("sum of bools", |x| x.less(0.0).sum(-1), tied(), [1, 2]).without_gradient(),
+        reduction("sum of integers", |x| x.cast(DType::I32).sum(-1), tied(), [5, -4])
+            .without_gradient(),
+        reduction("norm", |x| x.norm(-1), Tensor::from([[3.0, -4.0], [0.0, 2.0]]), [5.0, 2.0]),
         reduction("mean", |x| x.mean(-1), one_to_six(), [2.0, 5.0]),
         reduction("variance", |x| x.variance(0), one_to_six(), [2.25; 3]),
         Case::op("variance of leading axes", |[x]| x.variance([0, 1]))

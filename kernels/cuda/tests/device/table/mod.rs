@@ -44,6 +44,8 @@ families!(
     movement::strided_copies,
     movement::pads_and_joins,
     movement::indexed,
+    movement::long_scatters,
+    movement::assertions,
     windows::pools,
     windows::matmuls,
     windows::convolutions,

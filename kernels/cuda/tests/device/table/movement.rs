@@ -1,7 +1,7 @@
 //! Ops that move elements about, on random shapes.
 
-use bitgrad_ir::DType::{self, Bit, F16, F32, F64, I32, U8};
-use bitgrad_ir::Op;
+use bitgrad_ir::DType::{self, Bit, Bool, F16, F32, F64, I32, U8};
+use bitgrad_ir::{Op, Requirement};
 
 use super::shape;
 use crate::support::{Case, Data, Rng};
@@ -76,4 +76,18 @@ pub fn indexed(rng: &mut Rng) -> Vec<Case> {
             Case::exact(Op::ScatterAdd { axis, batch, size }, scatter),
         ]
     })
+}
+
+pub fn long_scatters(rng: &mut Rng) -> Vec<Case> {
+    let indices = Data::from_fn(I32, &[300], || rng.below(2) as f64);
+    let operands = vec![Data::random(rng, F32, &[2, 300, 3]), indices];
+    vec![Case::exact(Op::ScatterAdd { axis: 1, batch: 0, size: 3 }, operands)]
+}
+
+pub fn assertions(_: &mut Rng) -> Vec<Case> {
+    let met = |dims: &[usize]| {
+        let violations = Data::from_fn(Bool, dims, || 0.0);
+        Case::exact(Op::Assert(Requirement::NoOverflow), vec![violations])
+    };
+    vec![met(&[]), met(&[0]), met(&[3, 37]), met(&[300, 64])]
 }

@@ -1,0 +1,111 @@
+//! The dtype in which operands of different dtypes meet.
+
+use bitgrad_ir::{Binary, Op};
+use half::{bf16, f16};
+
+use super::arguments::Argument;
+use crate::apply::apply;
+use crate::{DType, Tensor};
+
+/// The type that holds the values of both, up to the rounding of large integers to `F32`.
+fn wider(a: DType, b: DType) -> DType {
+    match (a, b) {
+        _ if a == b => a,
+        (DType::Bool, other) | (other, DType::Bool) => other,
+        (DType::U8, other) | (other, DType::U8) => other,
+        (DType::F64, _) | (_, DType::F64) => DType::F64,
+        _ => DType::F32,
+    }
+}
+
+/// Packed signs have no say: products take them as they are, and other ops refuse them.
+fn common(tensors: &[&Tensor]) -> DType {
+    let dtypes = tensors.iter().map(|tensor| tensor.dtype()).filter(|&dtype| dtype != DType::Bit);
+    dtypes.reduce(wider).unwrap_or(DType::Bit)
+}
+
+/// The float type that holds all these tensors; `F32` if none is a float.
+pub(super) fn common_float(tensors: &[&Tensor]) -> DType {
+    Some(common(tensors)).filter(|dtype| dtype.is_float()).unwrap_or(DType::F32)
+}
+
+/// Applies an op after widening its operands to one type. That lets one text serve every
+/// precision, with `f32` parameters beside half-precision activations.
+#[track_caller]
+pub(super) fn apply_promoted(op: Op, operands: &[&Tensor]) -> Tensor {
+    let dtype = common(operands);
+    let mut promoted = Vec::with_capacity(operands.len());
+    for operand in operands {
+        promoted.push(operand.unless_bits(dtype));
+    }
+    apply(op, &promoted.iter().collect::<Vec<_>>())
+}
+
+/// The type in which to compare two arguments, or to choose between them.
+pub(super) fn of_choice(a: &Argument, b: &Argument) -> DType {
+    let (dtype, number, is_float) = match (a, b) {
+        (Argument::Tensor(a), Argument::Tensor(b)) => return common(&[a, b]),
+        (Argument::Tensor(tensor), &Argument::Number { value, is_float })
+        | (&Argument::Number { value, is_float }, Argument::Tensor(tensor)) => {
+            (tensor.dtype(), value, is_float)
+        }
+        _ => return DType::F32,
+    };
+    let is_normal_f16 = f16::from_f64(number).is_normal() || !(number as f32).is_normal();
+    match dtype {
+        DType::F16 if !is_normal_f16 => DType::F32,
+        DType::I32 | DType::U8 | DType::Bool if is_float => DType::F32,
+        DType::U8 | DType::Bool if !holds(dtype, number) => DType::I32,
+        _ => dtype,
+    }
+}
+
+/// The type in which to compute `function`, and the type to which its result is then rounded.
+pub(super) fn of_function(function: Binary, a: &Argument, b: &Argument) -> (DType, Option<DType>) {
+    let beside_number = match (a, b) {
+        (Argument::Tensor(tensor), &Argument::Number { value, .. })
+        | (&Argument::Number { value, .. }, Argument::Tensor(tensor)) => {
+            Some((tensor.dtype(), value))
+        }
+        _ => None,
+    };
+    let is_arithmetic = matches!(function, Binary::Add | Binary::Sub | Binary::Mul | Binary::Div);
+    match (beside_number, of_choice(a, b)) {
+        // `F32` would confuse neighbouring integers.
+        (Some((DType::I32, number)), _)
+            if function.is_comparison() && holds(DType::I32, number) =>
+        {
+            (DType::I32, None)
+        }
+        (_, dtype) if !is_arithmetic => (dtype, None),
+        // Only the result is rounded, and never the number.
+        (Some((half @ (DType::F16 | DType::BF16), number)), _) => {
+            (if holds(half, number) { half } else { DType::F32 }, Some(half))
+        }
+        (_, DType::I32 | DType::U8 | DType::Bool) => {
+            (if function == Binary::Div { DType::F32 } else { DType::I32 }, None)
+        }
+        (_, dtype) => (dtype, None),
+    }
+}
+
+/// The value of a float type that is nearest to `number`.
+pub(super) fn rounded(dtype: DType, number: f64) -> f64 {
+    match dtype {
+        DType::F32 => f64::from(number as f32),
+        DType::F16 => f16::from_f64(number).into(),
+        DType::BF16 => bf16::from_f64(number).into(),
+        _ => number,
+    }
+}
+
+/// Whether `number` is exactly one of the type's values.
+pub(super) fn holds(dtype: DType, number: f64) -> bool {
+    match dtype {
+        DType::I32 => f64::from(number as i32) == number,
+        DType::U8 => f64::from(number as u8) == number,
+        DType::Bool => number == 0.0 || number == 1.0,
+        DType::Bit => number.abs() == 1.0,
+        _ => rounded(dtype, number) == number,
+    }
+}
