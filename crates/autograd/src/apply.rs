@@ -49,7 +49,7 @@ pub fn apply_all(op: &Op, operands: &[&Tensor]) -> Result<Vec<Tensor>> {
         _ => operands.iter().any(|operand| operand.per_rank),
     };
     results.iter_mut().for_each(|result| result.per_rank = per_rank);
-    results[0].bounds = Bounds::of_result(op, operands, &results[0]);
+    results[0].bounds = Bounds::of_result(op, operands, &results[0]).into();
     results[0].one_bit = only_selects(op) && operands.iter().all(|operand| operand.one_bit);
 
     if let Some(session) = &session {

@@ -209,7 +209,7 @@ pub fn final_activation(tensor: &Tensor) -> Option<&'static str> {
 /// Says that a function, if there is one, has made these floats probabilities.
 pub fn mark_probabilities(mut tensor: Tensor, activation: Option<&'static str>) -> Tensor {
     if let Some(activation) = activation.filter(|_| tensor.dtype().is_float()) {
-        tensor.bounds = Bounds::probabilities(activation);
+        tensor.bounds = Bounds::probabilities(activation).into();
     }
     tensor
 }

@@ -86,7 +86,7 @@ impl Bounds {
             DType::Bool => Self::between(0.0, 1.0),
             _ => Self::UNKNOWN,
         };
-        let own = tensor.bounds;
+        let own = *tensor.bounds;
         Self { low: own.low.max(limits.low), high: own.high.min(limits.high), ..own }
     }
 

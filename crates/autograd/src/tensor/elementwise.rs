@@ -166,7 +166,7 @@ impl Tensor {
     pub fn sigmoid(&self) -> Self {
         let (negative, decay) = self.decay();
         let shares = negative.select(&decay, 1.0) / (&decay + 1.0);
-        Self { bounds: Bounds::probabilities("sigmoid"), ..shares }
+        Self { bounds: Bounds::probabilities("sigmoid").into(), ..shares }
     }
 
     /// `log(1 + exp(x))`.

@@ -67,7 +67,7 @@ impl Tensor {
     pub fn arange(len: usize) -> Self {
         let end = i32::try_from(len).expect("a range fits an i32");
         let range = Self::from_elements(&(0..end).collect::<Vec<_>>(), &[len]);
-        Self { bounds: Bounds::between(0.0, end.into()), ..range }
+        Self { bounds: Bounds::between(0.0, end.into()).into(), ..range }
     }
 
     /// One value everywhere, with this tensor's shape and dtype.
@@ -133,7 +133,7 @@ impl Tensor {
         };
         let buffer = Buffer::copy_of(bytes).expect("there is memory for a scalar");
         let scalar = Self::from_buffer(Type { dtype, shape: Shape::SCALAR }, buffer);
-        Self { bounds: Bounds::between(value, value), ..scalar }
+        Self { bounds: Bounds::between(value, value).into(), ..scalar }
     }
 
     #[track_caller]

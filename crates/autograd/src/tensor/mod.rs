@@ -66,7 +66,7 @@ pub struct Tensor {
     pub(crate) content: Content,
     pub(crate) device: Device,
     pub(crate) slot: Option<Slot>,
-    pub(crate) bounds: Bounds,
+    pub(crate) bounds: Arc<Bounds>,
     /// Whether these floats are one-bit values, for binary products to refuse.
     pub(crate) one_bit: bool,
     pub(crate) recipe: Option<Recipe>,
@@ -159,7 +159,7 @@ impl Tensor {
             content,
             device,
             slot: None,
-            bounds: Bounds::UNKNOWN,
+            bounds: Bounds::UNKNOWN.into(),
             one_bit: false,
             recipe: None,
             per_rank: false,
@@ -186,7 +186,7 @@ impl Tensor {
     /// [`bare`](Self::bare), if it has values.
     pub(crate) fn stored(&self) -> crate::Result<Self> {
         self.storage()
-            .map(|_| Self { bounds: Bounds::UNKNOWN, one_bit: false, ..self.bare() })
+            .map(|_| Self { bounds: Bounds::UNKNOWN.into(), one_bit: false, ..self.bare() })
             .ok_or_else(crate::session::stray_tensor)
     }
 

@@ -90,7 +90,7 @@ impl Tensor {
     pub fn softmax(&self, axis: impl Axis) -> Self {
         let weights = self.below_peak(axis).exp();
         let shares = self.narrowed(&weights / weights.sum(Keep([axis])));
-        Self { bounds: Bounds::probabilities("softmax"), ..shares }
+        Self { bounds: Bounds::probabilities("softmax").into(), ..shares }
     }
 
     /// The logarithm of [`softmax`](Self::softmax), accurate however small the probabilities.
@@ -99,7 +99,7 @@ impl Tensor {
     pub fn log_softmax(&self, axis: impl Axis) -> Self {
         let shifted = self.below_peak(axis);
         let logarithms = self.narrowed(&shifted - shifted.exp().sum(Keep([axis])).log());
-        Self { bounds: Bounds::log_probabilities("softmax"), ..logarithms }
+        Self { bounds: Bounds::log_probabilities("softmax").into(), ..logarithms }
     }
 
     /// The adjoint of broadcasting from `shape`.
@@ -155,7 +155,8 @@ impl Tensor {
         let mut result = self.reduce_runs(kind, &axes);
         if kind == Reduction::Sum {
             // Those of the last run would take for granted that no earlier one has wrapped.
-            result.bounds = Bounds::of(self).times((self.size() / result.size().max(1)) as f64);
+            result.bounds =
+                Bounds::of(self).times((self.size() / result.size().max(1)) as f64).into();
             result.check_sum(self, |terms| terms.reduce_runs(kind, &axes));
         }
         result.reshape(result_shape)
