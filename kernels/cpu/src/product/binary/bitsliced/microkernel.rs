@@ -11,6 +11,7 @@ use bytemuck::cast;
 use super::lookup::Lookup;
 use super::schedule::{RUN, Schedule};
 use super::{FIELDS, NC, PerField, SumRow};
+use crate::prefetch::prefetch;
 
 /// Two chains of adders hide each other's latency, and share each load of the weights.
 pub(super) const MR: usize = 2;
@@ -68,7 +69,10 @@ pub(super) unsafe fn multiply<L: Lookup>(
         let own;
         (own, indices) = indices.split_at(singles.len() + runs.len() * RUN);
         let (is_first, is_last) = (number == 0, number + 1 == schedule.passes.len());
+        // The next pass's weights, or the next panel's, follow these. They are seldom in a cache.
+        let share = own.len().div_ceil(last / MR + 1);
         for first in (0..=last).step_by(MR) {
+            prefetch(indices.as_ptr().wrapping_add(first / MR * share), share);
             // SAFETY: the caller's promise, and `own` has a vector for each lookup.
             unsafe {
                 let tables = |place: usize| {
