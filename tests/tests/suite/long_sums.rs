@@ -20,7 +20,7 @@ fn the_average_of_a_constant_is_that_constant() {
 
 #[test]
 fn a_scatter_loses_no_small_term() {
-    let (terms, zeros) = (large_then_ones(1001), Tensor::arange(1001) * 0);
+    let (terms, zeros) = (large_then_ones(1001), Tensor::from([0; 1001]));
     for device in test_devices() {
         let terms = terms.to_device(device);
         assert_eq!(values(&terms.scatter_add(0, &(&zeros + 1), 3)), [0.0, LARGE + 1000.0, 0.0]);
