@@ -9,7 +9,7 @@ use bitgrad::prelude::*;
 use bitgrad::runtime::{Model, Port};
 use serde_json::json;
 
-use crate::engine::{Engine, Inputs};
+use crate::engine::Engine;
 use crate::limits::LimitFlags;
 use crate::model::{AnyModel, Keras};
 use crate::options::{Hardware, InputShapes};
@@ -71,12 +71,7 @@ pub fn run(options: &Options) -> Result<()> {
 fn time_prediction(model: Model, batch: usize, device: Device) -> Result<Vec<f64>> {
     let batch = random_batch(&model, batch)?;
     let mut engine = Engine::new(model, device);
-    if device.is_gpu() {
-        // From the host's memory to the host's memory, which also waits for the GPU.
-        return time(|| engine.predict(&batch).map(drop));
-    }
-    let inputs = Inputs::new(&batch);
-    time(|| engine.run(&inputs).map(drop))
+    time(|| engine.predict(&batch).map(drop))
 }
 
 fn time_training(keras: Keras, batch: usize) -> Result<Vec<f64>> {

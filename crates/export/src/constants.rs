@@ -16,7 +16,7 @@ const WORTH_COMPUTING: usize = 1024;
 pub(crate) enum Provision {
     Unused,
     Stored(Encoding),
-    /// An input, or the result of a step that the file holds.
+    /// An input, or the result of a node that the file holds.
     Computed,
 }
 
@@ -26,8 +26,8 @@ pub(crate) enum Provision {
 pub(crate) fn provisions(lowered: &Lowered) -> Vec<Provision> {
     let values = &lowered.values;
     let mut provisions = vec![Provision::Unused; values.len()];
-    let live = lowered.steps.iter().filter(|step| values[step.results[0]].data.is_none());
-    for weights in live.filter_map(|step| step.weights()) {
+    let live = lowered.nodes.iter().filter(|node| values[node.results[0]].data.is_none());
+    for weights in live.filter_map(|node| node.weights()) {
         if let Some(data) = &values[weights].data {
             // Float weights stay as they are, however few values they happen to have.
             let is_float = values[weights].var.as_ref().is_some_and(|var| var.bits().is_none());
@@ -37,15 +37,15 @@ pub(crate) fn provisions(lowered: &Lowered) -> Vec<Provision> {
     }
 
     // The bytes that each constant adds to those of the weights, and whether computing it is cheaper.
-    let as_stored = |(id, value): (Id, &crate::lowered::Known)| match provisions[id] {
+    let as_stored = |(id, value): (Id, &crate::lowered::LoweredValue)| match provisions[id] {
         Provision::Stored(_) => (0, false),
         Provision::Unused | Provision::Computed => (Encoding::Plain.bytes(value.ty), false),
     };
     let mut costs: Vec<(usize, bool)> = values.iter().enumerate().map(as_stored).collect();
-    for step in &lowered.steps {
+    for node in &lowered.nodes {
         let computed =
-            step.operands.iter().fold(0usize, |sum, &operand| sum.saturating_add(costs[operand].0));
-        if let [result] = step.results[..]
+            node.operands.iter().fold(0usize, |sum, &operand| sum.saturating_add(costs[operand].0));
+        if let [result] = node.results[..]
             && computed.saturating_add(WORTH_COMPUTING) < costs[result].0
         {
             costs[result] = (computed, true);
@@ -60,13 +60,13 @@ pub(crate) fn provisions(lowered: &Lowered) -> Vec<Provision> {
         }
     };
     lowered.outputs.iter().for_each(|&output| need(&mut provisions, output));
-    for step in lowered.steps.iter().rev() {
+    for node in lowered.nodes.iter().rev() {
         // Nothing reads an assertion. One on constants has been run already.
-        if matches!(step.op, Op::Assert(_)) && values[step.results[0]].data.is_none() {
-            need(&mut provisions, step.results[0]);
+        if matches!(node.op, Op::Assert(_)) && values[node.results[0]].data.is_none() {
+            need(&mut provisions, node.results[0]);
         }
-        if step.results.iter().any(|&result| provisions[result] == Provision::Computed) {
-            step.operands.iter().for_each(|&operand| need(&mut provisions, operand));
+        if node.results.iter().any(|&result| provisions[result] == Provision::Computed) {
+            node.operands.iter().for_each(|&operand| need(&mut provisions, operand));
         }
     }
     provisions

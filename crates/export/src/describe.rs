@@ -37,16 +37,16 @@ pub(crate) fn describe(
             numbers[id] = fresh.next().expect("the range has no end");
         }
     }
-    for (step, &layer) in lowered.steps.iter().zip(&layers.of_step) {
-        if step.results.iter().any(|&result| provisions[result] == Provision::Computed) {
-            let operands = step.operands.iter().map(|&operand| numbers[operand]).collect();
+    for (node, &layer) in lowered.nodes.iter().zip(&layers.of_node) {
+        if node.results.iter().any(|&result| provisions[result] == Provision::Computed) {
+            let operands = node.operands.iter().map(|&operand| numbers[operand]).collect();
             description.nodes.push(Node {
-                tag: step.tag,
-                attributes: step.attributes.clone(),
+                tag: node.tag,
+                attributes: node.attributes.clone(),
                 operands,
                 layer,
             });
-            step.results
+            node.results
                 .iter()
                 .zip(&mut fresh)
                 .for_each(|(&result, number)| numbers[result] = number);

@@ -8,12 +8,12 @@ use bitgrad_ir::Op;
 use bitgrad_layers::internal::ProductNote;
 use bitgrad_runtime::internal::{Layer, Product, Size};
 
-use crate::lowered::{Lowered, Step};
+use crate::lowered::{Lowered, LoweredNode};
 
 pub(crate) struct Layers {
     pub rows: Vec<Layer>,
-    /// The row of each step.
-    pub of_step: Vec<usize>,
+    /// The row of each node.
+    pub of_node: Vec<usize>,
 }
 
 impl Layers {
@@ -21,7 +21,7 @@ impl Layers {
     pub fn new(lowered: &Lowered, trace: &Trace) -> Self {
         let (values, batch) = (&lowered.values, lowered.batches[0] as u64);
         let mut rows: Vec<Layer> = Vec::new();
-        let mut of_step = vec![None; lowered.steps.len()];
+        let mut of_node = vec![None; lowered.nodes.len()];
         let mut notes = trace
             .notes
             .iter()
@@ -30,23 +30,23 @@ impl Layers {
             })
             .peekable();
         let mut noted_row = None;
-        for (position, step) in lowered
-            .steps
+        for (position, node) in lowered
+            .nodes
             .iter()
             .enumerate()
-            .filter(|(_, step)| values[step.results[0]].depends_on_input)
+            .filter(|(_, node)| values[node.results[0]].depends_on_input)
         {
-            let layer = &trace.origins[step.origin].layer;
-            let name = layer.as_deref().unwrap_or(step.op.name());
+            let layer = &trace.origins[node.origin].layer;
+            let name = layer.as_deref().unwrap_or(node.op.name());
             if rows.last().is_none_or(|row| row.name != name) {
                 rows.push(Layer { name: name.into(), ..Layer::default() });
             }
             let index = rows.len() - 1;
-            of_step[position] = Some(index);
-            rows[index].output = sample_shape(&values[step.results[0]].shape, lowered);
-            let Some(plain) = plain_product(step, lowered) else { continue };
+            of_node[position] = Some(index);
+            rows[index].output = sample_shape(&values[node.results[0]].shape, lowered);
+            let Some(plain) = plain_product(node, lowered) else { continue };
             // A product's layer knows the widths that its operands claim. Earlier notes are dead code's.
-            let due = std::iter::from_fn(|| notes.next_if(|(at, ..)| *at <= step.origin));
+            let due = std::iter::from_fn(|| notes.next_if(|(at, ..)| *at <= node.origin));
             let product = match due.last().filter(|(_, origin, _)| origin.layer == *layer) {
                 Some((.., note)) => {
                     noted_row = Some(index);
@@ -69,13 +69,13 @@ impl Layers {
 
         // Variables and the ops on them belong to the first row that they feed.
         let mut first_use = vec![rows.len() - 1; values.len()];
-        let mut layers = Self { rows, of_step: vec![0; of_step.len()] };
-        for (position, step) in lowered.steps.iter().enumerate().rev() {
-            let row = of_step[position].unwrap_or(first_use[step.results[0]]);
-            step.operands
+        let mut layers = Self { rows, of_node: vec![0; of_node.len()] };
+        for (position, node) in lowered.nodes.iter().enumerate().rev() {
+            let row = of_node[position].unwrap_or(first_use[node.results[0]]);
+            node.operands
                 .iter()
                 .for_each(|&operand| first_use[operand] = first_use[operand].min(row));
-            layers.of_step[position] = row;
+            layers.of_node[position] = row;
         }
         let mut seen = HashSet::new();
         for (value, &row) in values.iter().zip(&first_use) {
@@ -96,10 +96,10 @@ fn sample_shape(shape: &[Size], lowered: &Lowered) -> Vec<usize> {
 }
 
 /// The work of a product for the whole batch, as its operands' types tell it.
-fn plain_product(step: &Step, lowered: &Lowered) -> Option<Product> {
+fn plain_product(node: &LoweredNode, lowered: &Lowered) -> Option<Product> {
     let ty = |id: usize| lowered.values[id].ty;
-    let (x, weights, y) = (ty(step.operands[0]), ty(*step.operands.get(1)?), ty(step.results[0]));
-    let (sums, depth) = match step.op {
+    let (x, weights, y) = (ty(node.operands[0]), ty(*node.operands.get(1)?), ty(node.results[0]));
+    let (sums, depth) = match node.op {
         Op::Conv { .. } => (y, weights.shape.rows()),
         Op::ConvInputGrad { .. } => (x, weights.shape.rows()),
         Op::Matmul { transposed } => (y, x.shape[x.shape.rank() - 1 - usize::from(transposed[0])]),

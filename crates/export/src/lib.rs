@@ -11,9 +11,11 @@ mod device_runner;
 mod exported;
 mod layers;
 mod lowered;
+mod predict;
 mod rows;
 mod summary;
 
 pub use device_runner::DeviceRunner;
 pub use exported::{Exported, export, export_network};
+pub use predict::Predict;
 pub use summary::{LayerSummary, Summary};

@@ -19,15 +19,15 @@ use crate::rows::{self, Samples};
 pub(crate) type Id = usize;
 
 pub(crate) struct Lowered {
-    pub values: Vec<Known>,
-    pub steps: Vec<Step>,
+    pub values: Vec<LoweredValue>,
+    pub nodes: Vec<LoweredNode>,
     pub outputs: Vec<Id>,
     /// The batch sizes of the two traces. They are equal if the model's is fixed.
     pub batches: [usize; 2],
 }
 
 /// What is known of one value.
-pub(crate) struct Known {
+pub(crate) struct LoweredValue {
     /// In the first trace.
     pub ty: Type,
     pub shape: Vec<Size>,
@@ -40,7 +40,7 @@ pub(crate) struct Known {
 }
 
 /// One op.
-pub(crate) struct Step {
+pub(crate) struct LoweredNode {
     /// In the first trace.
     pub op: Op,
     pub tag: usize,
@@ -51,7 +51,7 @@ pub(crate) struct Step {
     pub origin: usize,
 }
 
-impl Step {
+impl LoweredNode {
     /// The operand that is a convolution's or dense product's weights.
     pub fn weights(&self) -> Option<Id> {
         matches!(self.op, Op::Conv { .. } | Op::ConvInputGrad { .. }).then(|| self.operands[1])
@@ -63,7 +63,7 @@ impl Lowered {
         let graphs = captures.map(|capture| &capture.trace.graph);
         let lowered = Self {
             values: Vec::new(),
-            steps: Vec::new(),
+            nodes: Vec::new(),
             outputs: Vec::new(),
             batches: captures.map(|capture| capture.batch),
         };
@@ -111,7 +111,7 @@ struct Builder<'a> {
     literals: HashMap<Literal, Id>,
     /// The results of each op on constants, by its tag, attributes and operands.
     subexpressions: HashMap<(usize, Vec<Size>, Vec<Id>), Vec<Id>>,
-    /// The steps at the first batch size, each tagged with its position. An [`Id`] is a value's index.
+    /// The nodes at the first batch size, each tagged with its position. An [`Id`] is a value's index.
     graph: Graph,
     names: Vec<Value>,
     /// One for each input of `graph`.
@@ -141,11 +141,11 @@ impl<'a> Builder<'a> {
     fn finish(self) -> Result<Lowered> {
         let Self { mut lowered, mut graph, mut constants, captures, vars, .. } = self;
         passes::fold_constants(&mut graph, &mut constants, |_, node, operands| {
-            let step = &lowered.steps[node.tag as usize];
-            let is_fixed = step.attributes.iter().all(|size| matches!(size, Size::Fixed(_)));
+            let node = &lowered.nodes[node.tag as usize];
+            let is_fixed = node.attributes.iter().all(|size| matches!(size, Size::Fixed(_)));
             let operands: Vec<Tensor> = operands.iter().copied().cloned().collect();
             let results = is_fixed.then(|| internal::run_op(vars.device(), &node.op, &operands));
-            let origin = &captures[0].trace.origins[step.origin];
+            let origin = &captures[0].trace.origins[node.origin];
             results.transpose().map_err(|error| refusal(error, &node.op, origin))
         })?;
         for (value, data) in graph.inputs().iter().zip(constants) {
@@ -169,34 +169,36 @@ impl<'a> Builder<'a> {
         let pairs = || std::iter::zip(&first.results, &second.results).map(|(&a, &b)| [a, b]);
         let types: Vec<_> = pairs().map(|pair| self.types(pair)).collect();
         let op = first.op.clone();
-        let results =
-            self.step(Step { op, tag, attributes, operands, results: Vec::new(), origin }, &types)?;
+        let results = self.push(
+            LoweredNode { op, tag, attributes, operands, results: Vec::new(), origin },
+            &types,
+        )?;
         self.ids.extend(pairs().zip(results));
         Ok(())
     }
 
-    /// Adds a step that has no results yet, and returns them. `types` are theirs in both traces.
-    fn step(&mut self, mut step: Step, types: &[[Type; 2]]) -> Result<Vec<Id>> {
-        let key = (step.tag, step.attributes.clone(), step.operands.clone());
+    /// Adds a node that has no results yet, and returns them. `types` are theirs in both traces.
+    fn push(&mut self, mut node: LoweredNode, types: &[[Type; 2]]) -> Result<Vec<Id>> {
+        let key = (node.tag, node.attributes.clone(), node.operands.clone());
         if let Some(results) = self.subexpressions.get(&key) {
             return Ok(results.clone());
         }
         let depends_on_input =
-            step.operands.iter().any(|&operand| self.lowered.values[operand].depends_on_input);
-        let operands: Vec<_> = step.operands.iter().map(|&operand| self.names[operand]).collect();
-        let names = self.graph.push(step.op.clone(), &operands, self.lowered.steps.len() as u32)?;
+            node.operands.iter().any(|&operand| self.lowered.values[operand].depends_on_input);
+        let operands: Vec<_> = node.operands.iter().map(|&operand| self.names[operand]).collect();
+        let names = self.graph.push(node.op.clone(), &operands, self.lowered.nodes.len() as u32)?;
         for (name, &types) in names.into_iter().zip(types) {
-            step.results.push(self.define(name, types, depends_on_input)?);
+            node.results.push(self.define(name, types, depends_on_input)?);
         }
-        let results = step.results.clone();
+        let results = node.results.clone();
         if !depends_on_input {
             self.subexpressions.insert(key, results.clone());
         } else if self.lowered.has_free_batch() {
-            let samples = rows::follow(&step, &self.lowered.values)
+            let samples = rows::follow(&node, &self.lowered.values)
                 .ok_or_else(|| needs_fixed_batch("it mixes the samples of a batch"))?;
             results.iter().for_each(|&result| self.lowered.values[result].samples = samples);
         }
-        self.lowered.steps.push(step);
+        self.lowered.nodes.push(node);
         Ok(results)
     }
 
@@ -219,7 +221,7 @@ impl<'a> Builder<'a> {
 
     fn define(&mut self, name: Value, types: [Type; 2], depends_on_input: bool) -> Result<Id> {
         let shape = self.lowered.sizes([&types[0].shape, &types[1].shape])?;
-        self.lowered.values.push(Known {
+        self.lowered.values.push(LoweredValue {
             ty: types[0],
             shape,
             data: None,
@@ -267,8 +269,9 @@ impl<'a> Builder<'a> {
                 let (tag, _) = encode(&op).expect("a broadcast has a tag");
                 let attributes = self.lowered.sizes([&types[0].shape, &types[1].shape])?;
                 let operands = vec![self.literal(element)?];
-                let step = Step { op, tag, attributes, operands, results: Vec::new(), origin };
-                Ok(self.step(step, &[types])?[0])
+                let node =
+                    LoweredNode { op, tag, attributes, operands, results: Vec::new(), origin };
+                Ok(self.push(node, &[types])?[0])
             }
             _ if content(&first) == content(&second) => self.literal(first),
             _ => Err(differs()),

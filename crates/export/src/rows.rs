@@ -4,7 +4,7 @@ use bitgrad_autograd::{Error, ErrorKind, Result};
 use bitgrad_ir::Op;
 use bitgrad_runtime::internal::Size;
 
-use crate::lowered::{Id, Known, Lowered, Step};
+use crate::lowered::{Id, Lowered, LoweredNode, LoweredValue};
 
 /// Where the samples lie in a value: along one axis, which runs through the batch `laps` times.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,24 +36,25 @@ pub(crate) fn check_outputs(lowered: &Lowered, output_names: &[String]) -> Resul
     Ok(())
 }
 
-/// The place of the samples in a step's results, or `None` if it mixes them.
-pub(crate) fn follow(step: &Step, values: &[Known]) -> Option<Samples> {
-    let result = &values[step.results[0]];
+/// The place of the samples in a node's results, or `None` if it mixes them.
+pub(crate) fn follow(node: &LoweredNode, values: &[LoweredValue]) -> Option<Samples> {
+    let result = &values[node.results[0]];
     let mut growing = result.shape.iter().enumerate().filter_map(|(axis, size)| match size {
         Size::PerSample(each) => Some((axis, *each)),
         Size::Fixed(_) => None,
     });
     // A reduction over the batch leaves no such axis, and a product of all pairs leaves two.
     let (axis, each) = growing.next().filter(|_| growing.next().is_none())?;
-    let carriers = || step.operands.iter().copied().filter(|&id| values[id].depends_on_input);
+    let carriers = || node.operands.iter().copied().filter(|&id| values[id].depends_on_input);
     let first = carriers().next()?;
     let Samples { axis: from, laps } = values[first].samples;
     let lies_along =
         |id: Id, axis: usize| values[id].depends_on_input && values[id].samples.axis == axis;
-    let mixes = match step.op {
+    let mixes = match node.op {
         Op::Reshape(_) => {
-            let before =
-                |value: &Known, axis: usize| value.ty.shape[..axis].iter().product::<usize>();
+            let before = |value: &LoweredValue, axis: usize| {
+                value.ty.shape[..axis].iter().product::<usize>()
+            };
             let (outer, ahead) = (before(&values[first], from) * laps, before(result, axis));
             let laps = outer
                 .checked_div(ahead)
@@ -61,18 +62,18 @@ pub(crate) fn follow(step: &Step, values: &[Known]) -> Option<Samples> {
             return Some(Samples { axis, laps });
         }
         Op::Gather { axis, .. } | Op::Slice { axis, .. } | Op::Pad { axis, .. } => {
-            lies_along(step.operands[0], axis)
+            lies_along(node.operands[0], axis)
         }
         Op::Concat(joined) => joined == axis,
         Op::ScatterAdd { axis: scattered, .. } => scattered == axis,
         Op::Conv { .. } | Op::ConvInputGrad { .. } => {
-            axis != 0 || from != 0 || values[step.operands[1]].depends_on_input
+            axis != 0 || from != 0 || values[node.operands[1]].depends_on_input
         }
         Op::Pool(..) | Op::PoolGrad { .. } => axis != 0,
         Op::Matmul { transposed } => {
             let last = result.shape.len() - 1;
-            lies_along(step.operands[0], last - usize::from(transposed[0]))
-                || lies_along(step.operands[1], last - usize::from(!transposed[1]))
+            lies_along(node.operands[0], last - usize::from(transposed[0]))
+                || lies_along(node.operands[1], last - usize::from(!transposed[1]))
         }
         Op::Map { .. } | Op::Reduce { .. } | Op::Permute(_) | Op::Assert(_) => false,
         Op::ConvWeightGrad(_) | Op::Random { .. } | Op::AllReduce(_) => true,

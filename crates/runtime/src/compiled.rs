@@ -1,16 +1,14 @@
 //! From a model's description to kernels for one batch size.
 
-use alloc::vec;
 use alloc::vec::Vec;
 
-use bitgrad_cpu::{Buffer, Cpu, Executable, Kernel};
-use bitgrad_ir::{ALIGNMENT, Graph, Value, passes};
+use bitgrad_cpu::{Cpu, Executable};
+use bitgrad_ir::{Graph, Node, Value, passes};
 
 use crate::error::damaged;
+use crate::folded::Constants;
 use crate::format::{self, Description};
-use crate::limits::Budget;
 use crate::nan_guard::NanGuard;
-use crate::pool_last::pool_last;
 use crate::{Error, Model, cost};
 
 /// The model's ops at one batch size, each checked by its shape rule. The graph's inputs are the
@@ -63,14 +61,6 @@ pub(crate) fn samples(model: &Model, batch: usize) -> usize {
     if model.fixed_batch_size().is_some() { 1 } else { batch }
 }
 
-/// The graph's inputs behind the model's own: the file's constants, and then folded ones. `None`
-/// for those that are read where they lie.
-type Constants = Vec<Option<Buffer>>;
-
-/// A constant of up to this size stays in the first-level cache and is read again and again. There,
-/// a vector that straddles two lines takes twice as long, and a file aligns only to 4 bytes.
-const REALIGNED_BYTES: usize = 16 << 10;
-
 pub(crate) struct Compiled {
     pub executable: Executable,
     pub nan_guard: NanGuard,
@@ -79,22 +69,18 @@ pub(crate) struct Compiled {
 
 impl Compiled {
     pub fn new(model: &Model, batch: usize, cpu: Cpu) -> Result<Self, Error> {
-        let plain = checked_graph(model, batch)?;
-        let nan_guard = NanGuard::new(model, &plain, batch, cpu);
+        let mut graph = checked_graph(model, batch)?;
+        let nan_guard = NanGuard::new(model, &graph, batch, cpu);
         let mut memory = model.0.limits.memory(samples(model, batch));
-        let mut constants = realigned(model, cpu, &mut memory)?;
-        let mut graph = fold_constants(model, plain, cpu, &mut constants, &mut memory)?;
+        let constants = Constants::fold(model, &mut graph, cpu, &mut memory)?;
+        let known: Vec<_> =
+            (0..graph.inputs().len()).map(|position| constants.get(model, position)).collect();
         if cpu.is_compact() {
-            graph = pool_last(graph, |position| constant(model, &constants, position))?;
+            graph = passes::sink_max_pools(&graph, &known)?;
         }
         passes::optimize(&mut graph);
-        for node in graph.nodes() {
-            memory.spend(cost::of_preparing(&graph, node))?;
-        }
-        let known: Vec<_> = (0..graph.inputs().len())
-            .map(|position| constant(model, &constants, position))
-            .collect();
-        let executable = Executable::new(cpu, graph, &known)?;
+        let admit = &mut |graph: &Graph, node: &Node| memory.spend(cost::of_preparing(graph, node));
+        let executable = Executable::admitting(cpu, graph, &known, admit)?;
         memory.spend(cost::of_running(&executable, model.inputs().len()))?;
         Ok(Self { executable, nan_guard, constants })
     }
@@ -106,67 +92,6 @@ impl Compiled {
         position: usize,
         given: impl Fn(usize) -> &'a [u8],
     ) -> &'a [u8] {
-        constant(model, &self.constants, position).unwrap_or_else(|| given(position))
+        self.constants.get(model, position).unwrap_or_else(|| given(position))
     }
-}
-
-fn constant<'a>(model: &'a Model, constants: &'a Constants, position: usize) -> Option<&'a [u8]> {
-    let position = position.checked_sub(model.inputs().len())?;
-    Some(constants[position].as_deref().unwrap_or_else(|| model.constant(position)))
-}
-
-fn realigned(model: &Model, cpu: Cpu, memory: &mut Budget) -> Result<Constants, Error> {
-    let mut constants = Vec::new();
-    for bytes in (0..model.0.description.constants.len()).map(|position| model.constant(position)) {
-        let pays = !cpu.is_compact() && (ALIGNMENT..=REALIGNED_BYTES).contains(&bytes.len());
-        memory.spend(if pays { bytes.len() as _ } else { 0 })?;
-        constants.push(pays.then(|| Buffer::copy_of(bytes)).transpose()?);
-    }
-    Ok(constants)
-}
-
-/// Runs the ops that read constants alone. The exporter leaves them where their results would
-/// take more room in the file than they do.
-fn fold_constants(
-    model: &Model,
-    plain: Graph,
-    cpu: Cpu,
-    constants: &mut Constants,
-    memory: &mut Budget,
-) -> Result<Graph, Error> {
-    let mut graph = Graph::default();
-    // For each value: its new name, and its position if it is an input of the new graph.
-    let mut renamed: Vec<Option<(Value, Option<usize>)>> = vec![None; plain.value_count()];
-    for (position, &input) in plain.inputs().iter().enumerate() {
-        renamed[input.index()] = Some((graph.input(plain.type_of(input)), Some(position)));
-    }
-    for node in plain.nodes() {
-        let (operands, positions): (Vec<_>, Vec<_>) =
-            node.operands.iter().filter_map(|value| renamed[value.index()]).unzip();
-        let known: Option<Vec<&[u8]>> =
-            positions.iter().map(|&position| constant(model, constants, position?)).collect();
-        if let Some(known) = known {
-            memory.spend(cost::of_preparing(&plain, node))?;
-            let kernel = Kernel::new(cpu, &node.op, &graph.types_of(&operands), &[])?;
-            memory.spend(cost::of_evaluating(&plain, node, &kernel))?;
-            let results = kernel.evaluate(&known)?;
-            for &value in &node.results {
-                let position = graph.inputs().len();
-                renamed[value.index()] = Some((graph.input(plain.type_of(value)), Some(position)));
-            }
-            constants.extend(results.into_iter().map(Some));
-        } else {
-            for (old, new) in
-                node.results.iter().zip(graph.push(node.op.clone(), &operands, node.tag)?)
-            {
-                renamed[old.index()] = Some((new, None));
-            }
-        }
-    }
-    plain
-        .outputs()
-        .iter()
-        .filter_map(|value| renamed[value.index()])
-        .for_each(|(value, _)| graph.output(value));
-    Ok(graph)
 }

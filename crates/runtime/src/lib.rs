@@ -25,11 +25,11 @@ mod error;
 mod compiled;
 mod cost;
 mod element;
+mod folded;
 mod format;
 mod limits;
 mod model;
 mod nan_guard;
-mod pool_last;
 mod runner;
 
 pub use bitgrad_ir::{DType, Error, ErrorKind, Result};
@@ -41,31 +41,51 @@ pub use runner::{Outputs, Runner};
 /// What the exporter and the benchmarks build on. It is not part of the stable API.
 #[doc(hidden)]
 pub mod internal {
+    use bitgrad_cpu::Buffer;
+    use bitgrad_ir::passes;
+
+    pub use crate::folded::Constants;
     pub use crate::format::*;
-    use crate::{Error, Model, Runner};
+    use crate::{Error, Model, Runner, compiled};
 
     /// All that a model's file says, apart from its constants' values.
     pub fn description(model: &Model) -> &Description {
         &model.0.description
     }
 
-    /// The model's ops at one batch size. The graph's inputs are the model's, then its constants.
-    pub fn graph(model: &Model, batch: usize) -> Result<bitgrad_ir::Graph, Error> {
+    /// The graph that a runner optimizes and plans, with `precision` as the type of its float
+    /// factors. Its inputs are the model's, and then the constants.
+    pub fn folded_graph(
+        model: &Model,
+        batch: usize,
+        precision: crate::DType,
+    ) -> Result<(bitgrad_ir::Graph, Constants), Error> {
         model.check_batch(batch)?;
-        crate::compiled::checked_graph(model, batch).map_err(crate::error::blame_the_file)
+        let fold = || {
+            let plain = compiled::checked_graph(model, batch)?;
+            let mut graph = passes::lower_precision(&plain, precision, model.inputs().len())?;
+            let memory = &mut model.0.limits.memory(compiled::samples(model, batch));
+            let constants = Constants::fold(model, &mut graph, bitgrad_cpu::Cpu::best(), memory)?;
+            Ok((graph, constants))
+        };
+        fold().map_err(crate::error::blame_the_file)
     }
 
     /// What the smallest runner and its caller hold, if that is within the model's limits.
     pub fn bytes_to_run(model: &Model) -> Result<u64, Error> {
         let batch = model.fixed_batch_size().unwrap_or(1);
-        let compiled = crate::compiled::Compiled::new(model, batch, bitgrad_cpu::Cpu::best());
+        let compiled = compiled::Compiled::new(model, batch, bitgrad_cpu::Cpu::best());
         let executable = compiled.map_err(crate::error::blame_the_file)?.executable;
         Ok(crate::cost::of_running(&executable, model.inputs().len()))
     }
 
-    /// The bytes of one of the model's constants.
-    pub fn constant(model: &Model, position: usize) -> &[u8] {
-        model.constant(position)
+    /// Runs once on one input per port, whose lengths the caller has checked, and gives the outputs.
+    pub fn run_on_bytes<'a>(
+        runner: &'a mut Runner,
+        inputs: &[&[u8]],
+    ) -> Result<&'a [Buffer], Error> {
+        runner.execute(|port| inputs[port])?;
+        Ok(&runner.outputs)
     }
 
     /// A runner on a given instruction set.

@@ -127,7 +127,7 @@ impl Runner {
         Ok(())
     }
 
-    fn execute<'a>(
+    pub(crate) fn execute<'a>(
         &mut self,
         given: impl Fn(usize) -> &'a [u8] + Sync,
     ) -> Result<Outputs<'_>, Error> {

@@ -4,7 +4,7 @@ use alloc::vec;
 use alloc::vec::Vec;
 use core::{fmt, slice};
 
-use bitgrad_ir::{ALIGNMENT, Graph, MAX_OPERANDS, Node, Place, Plan, Value};
+use bitgrad_ir::{ALIGNMENT, Graph, MAX_OPERANDS, Node, Op, Place, Plan, Type, Value};
 
 use crate::{Buffer, Cpu, Fault, Kernel};
 
@@ -33,51 +33,83 @@ impl core::error::Error for NodeFault {}
 pub struct Executable {
     cpu: Cpu,
     plan: Plan,
-    /// `None` for views.
-    steps: Vec<Option<Step>>,
+    kernels: Vec<Kernel>,
+    /// One for each node; `None` for views.
+    calls: Vec<Option<Call>>,
     scratch_bytes: usize,
 }
 
-/// A kernel, and the place and length of each of its buffers.
+/// A kernel's position, and the place and length of each of its buffers.
 #[derive(Debug)]
-struct Step {
-    kernel: Kernel,
-    /// `None` for one that a result overwrites, and that the kernel reads there.
+struct Call {
+    kernel: usize,
+    /// `None` for one that has an in-place result, where the kernel reads it.
     operands: Vec<Option<(Place, usize)>>,
     results: Vec<(Place, usize)>,
+}
+
+/// All that a kernel is made from, apart from its weights.
+#[derive(PartialEq)]
+struct Signature<'a> {
+    op: &'a Op,
+    operands: Vec<Type>,
+    in_place: Vec<Option<usize>>,
 }
 
 type Inputs<'f, 'a> = &'f (dyn Fn(usize) -> &'a [u8] + Sync);
 
 impl Executable {
-    /// Plans `graph` as it is: callers run the passes. `constants` is as in [`Kernel::new`], with
-    /// one entry for each input of the graph.
+    /// Plans `graph` as it is: callers run the passes. `constants[i]` is `Some` when input `i` has
+    /// these bytes in every run. Constant weights are packed once, for all nodes that are alike.
     pub fn new(cpu: Cpu, graph: Graph, constants: &[Option<&[u8]>]) -> Result<Self, Fault> {
-        let plan = Plan::for_caches(graph, if cpu.threads() > 1 { CACHED_ARENA } else { 0 })?;
+        Self::admitting(cpu, graph, constants, &mut |_, _| Ok(()))
+    }
+
+    /// [`Executable::new`], asking `admit` about each kernel before it makes any.
+    pub fn admitting<E: From<Fault>>(
+        cpu: Cpu,
+        graph: Graph,
+        constants: &[Option<&[u8]>],
+        admit: &mut dyn FnMut(&Graph, &Node) -> Result<(), E>,
+    ) -> Result<Self, E> {
+        let allowance = if cpu.threads() > 1 { CACHED_ARENA } else { 0 };
+        let plan = Plan::for_caches(graph, allowance).map_err(Fault::from)?;
         let graph = plan.graph();
-        let constant = |&value: &Value| match plan.place(value) {
-            Place::Input(position) => constants.get(position).copied().flatten(),
-            Place::Output(_) | Place::Arena(_) => None,
-        };
         let locate = |&value: &Value| (plan.place(value), graph.type_of(value).bytes());
-        let step = |node @ Node { op, operands, results, .. }: &Node| -> Result<Step, Fault> {
-            let constants: Vec<_> = operands.iter().map(constant).collect();
-            let (types, heirs) = (graph.types_of(operands), plan.heirs(node));
-            let operands = operands.iter().zip(&heirs);
-            Ok(Step {
-                kernel: Kernel::with_heirs(cpu, op, &types, &constants, &heirs)?,
-                operands: operands
-                    .map(|(value, heir)| heir.is_none().then(|| locate(value)))
-                    .collect(),
-                results: results.iter().map(locate).collect(),
-            })
-        };
-        let mut steps = vec![];
-        for node in graph.nodes() {
-            steps.push(if graph.is_view(node) { None } else { Some(step(node)?) });
+        let (mut wanted, mut calls) = (Vec::<(Signature, _)>::new(), Vec::new());
+        // For each input, the kernels that hold it as their weights.
+        let mut holders: Vec<Vec<usize>> = vec![Vec::new(); constants.len()];
+        for node @ Node { op, operands, results, .. } in graph.nodes() {
+            if graph.is_view(node) {
+                calls.push(None);
+                continue;
+            }
+            let (weights, holders) = match op.is_product().then(|| plan.place(operands[1])) {
+                Some(Place::Input(input)) if matches!(constants.get(input), Some(Some(_))) => {
+                    (constants[input], &mut holders[input])
+                }
+                _ => (None, &mut Vec::new()),
+            };
+            let in_place = plan.in_place_results(node);
+            let own = operands.iter().zip(&in_place);
+            let own = own.map(|(value, result)| result.is_none().then(|| locate(value))).collect();
+            let signature = Signature { op, operands: graph.types_of(operands), in_place };
+            let known = holders.iter().copied().find(|&kernel| wanted[kernel].0 == signature);
+            let kernel = known.unwrap_or(wanted.len());
+            if known.is_none() {
+                admit(graph, node)?;
+                holders.push(kernel);
+                wanted.push((signature, weights));
+            }
+            let results = results.iter().map(locate).collect();
+            calls.push(Some(Call { kernel, operands: own, results }));
         }
-        let scratch_bytes = steps.iter().flatten().map(|step| step.kernel.scratch_bytes()).max();
-        Ok(Self { cpu, plan, steps, scratch_bytes: scratch_bytes.unwrap_or(0) })
+        let mut kernels = Vec::with_capacity(wanted.len());
+        for (Signature { op, operands, in_place }, weights) in wanted {
+            kernels.push(Kernel::with_in_place(cpu, op, &operands, &[None, weights], &in_place)?);
+        }
+        let scratch_bytes = kernels.iter().map(Kernel::scratch_bytes).max().unwrap_or(0);
+        Ok(Self { cpu, plan, kernels, calls, scratch_bytes })
     }
 
     /// The graph that runs, and where its values live.
@@ -87,7 +119,7 @@ impl Executable {
 
     /// [`Kernel::name`] for the node at this position, or "view" if nothing runs for it.
     pub fn kernel_name(&self, node: usize) -> &'static str {
-        self.steps[node].as_ref().map_or("view", |step| step.kernel.name())
+        self.calls[node].as_ref().map_or("view", |call| self.kernels[call.kernel].name())
     }
 
     /// The arena and the kernels' scratch.
@@ -105,7 +137,7 @@ impl Executable {
         outputs: &mut [Buffer],
         workspace: &mut Buffer,
     ) -> Result<(), NodeFault> {
-        self.cpu.in_pool(|| self.run_steps(input, outputs, workspace, &mut |_| ()))
+        self.cpu.in_pool(|| self.run_calls(input, outputs, workspace, &mut |_| ()))
     }
 
     /// [`Executable::run`], adding the time of each node to its entry in `times`.
@@ -117,12 +149,12 @@ impl Executable {
         workspace: &mut Buffer,
         times: &mut [core::time::Duration],
     ) -> Result<(), NodeFault> {
-        if times.len() != self.steps.len() {
+        if times.len() != self.calls.len() {
             return Err(NodeFault { node: None, fault: Fault::BadBuffer });
         }
         self.cpu.in_pool(|| {
             let mut start = std::time::Instant::now();
-            self.run_steps(input, outputs, workspace, &mut |node| {
+            self.run_calls(input, outputs, workspace, &mut |node| {
                 let now = std::time::Instant::now();
                 times[node] += now - core::mem::replace(&mut start, now);
             })
@@ -133,7 +165,7 @@ impl Executable {
         self.plan.arena_bytes().next_multiple_of(ALIGNMENT)
     }
 
-    fn run_steps(
+    fn run_calls(
         &self,
         input: Inputs,
         outputs: &mut [Buffer],
@@ -148,10 +180,10 @@ impl Executable {
             return Err(NodeFault { node: None, fault: Fault::BadBuffer });
         }
         let (arena, scratch) = workspace.split_at_mut(self.scratch_start());
-        for (node, step) in self.steps.iter().enumerate() {
-            let Some(step) = step else { continue };
-            // SAFETY: the step is this plan's, and the lengths were checked against the plan.
-            unsafe { step.run(input, outputs, arena, scratch) }
+        for (node, call) in self.calls.iter().enumerate() {
+            let Some(call) = call else { continue };
+            // SAFETY: the call is this plan's, and the lengths were checked against the plan.
+            unsafe { call.run(&self.kernels[call.kernel], input, outputs, arena, scratch) }
                 .map_err(|fault| NodeFault { node: Some(node), fault })?;
             finished(node);
         }
@@ -159,11 +191,12 @@ impl Executable {
     }
 }
 
-impl Step {
+impl Call {
     /// # Safety
-    /// The outputs and the arena have the lengths that this step's plan gives them.
+    /// The outputs and the arena have the lengths that this call's plan gives them.
     unsafe fn run(
         &self,
+        kernel: &Kernel,
         input: Inputs,
         outputs: &mut [Buffer],
         arena: &mut [u8],
@@ -179,7 +212,7 @@ impl Step {
                 Place::Output(position) => unsafe {
                     slice::from_raw_parts(outputs[position].as_ptr(), len)
                 },
-                // SAFETY: a plan keeps values inside the arena, and only heirs on an operand.
+                // SAFETY: a plan keeps values in the arena, and only in-place results on operands.
                 Place::Arena(offset) => unsafe { slice::from_raw_parts(arena.add(offset), len) },
             };
         }
@@ -195,6 +228,6 @@ impl Step {
         }
         let (operands, results) =
             (&operands[..self.operands.len()], &mut results[..self.results.len()]);
-        self.kernel.run(operands, results, scratch)
+        kernel.run(operands, results, scratch)
     }
 }

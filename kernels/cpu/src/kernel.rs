@@ -68,17 +68,17 @@ impl Kernel {
         operands: &[Type],
         constants: &[Option<&[u8]>],
     ) -> Result<Self, Fault> {
-        Self::with_heirs(cpu, op, operands, constants, &vec![None; operands.len()])
+        Self::with_in_place(cpu, op, operands, constants, &vec![None; operands.len()])
     }
 
-    /// `heirs` comes from [`bitgrad_ir::Plan::heirs`]. An operand that has one is passed to
+    /// `in_place` comes from [`bitgrad_ir::Plan::in_place_results`]. An operand that has one is passed to
     /// [`Kernel::run`] in that result's buffer, and its own is empty.
-    pub(crate) fn with_heirs(
+    pub(crate) fn with_in_place(
         cpu: Cpu,
         op: &Op,
         operands: &[Type],
         constants: &[Option<&[u8]>],
-        heirs: &[Option<usize>],
+        in_place: &[Option<usize>],
     ) -> Result<Self, Fault> {
         let results = op.infer(operands)?;
         let constants = if cpu.is_compact() { &[] } else { constants };
@@ -94,13 +94,14 @@ impl Kernel {
             operands,
             results: &results,
             constants: &constants,
-            heirs,
+            in_place,
         })?;
-        let extent = |(ty, heir): (_, &Option<_>)| heir.map_or(Extent::of(ty), |_| Extent::EMPTY);
+        let extent =
+            |(ty, result): (_, &Option<_>)| result.map_or(Extent::of(ty), |_| Extent::EMPTY);
         Ok(Self {
             scratch: Extent { bytes: routine.scratch_bytes(), alignment: ALIGNMENT },
             routine,
-            operands: operands.iter().zip(heirs).map(extent).collect(),
+            operands: operands.iter().zip(in_place).map(extent).collect(),
             results: results.iter().map(Extent::of).collect(),
         })
     }

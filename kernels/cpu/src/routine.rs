@@ -16,7 +16,7 @@ pub(crate) struct Request<'a> {
     pub constants: &'a [Option<&'a [u8]>],
     /// One per operand: the result, of the same type, in whose buffer it arrives. Only the inputs of
     /// a program have one.
-    pub heirs: &'a [Option<usize>],
+    pub in_place: &'a [Option<usize>],
 }
 
 /// A family's answer to a [`Request`]: `None` leaves the op to the next family.
@@ -33,7 +33,7 @@ pub(crate) trait Routine: Send + Sync {
     }
 
     /// Writes every byte of the results, and allocates nothing. The caller has checked all lengths
-    /// and alignments against the request. Scratch, and results that are no heirs, hold garbage.
+    /// and alignments against the request. Scratch, and results not in place, hold garbage.
     fn run(
         &self,
         operands: &[&[u8]],

@@ -1,5 +1,6 @@
 //! Runs one op, or a whole plan.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Mutex;
 
@@ -7,7 +8,7 @@ use bitgrad_ir::{Error, Graph, Op, Place, Plan, Result, Type, Value};
 
 use crate::peers::Exchange;
 use crate::replay::Replay;
-use crate::schedule::{Bindings, FAULT_BYTES, Location, Step, place};
+use crate::schedule::{Bindings, FAULT_BYTES, LoadedLaunch, Location, place};
 use crate::{Gpu, Input, Memory, Output, Routine, Slot, lock, plan};
 
 impl Gpu {
@@ -65,7 +66,7 @@ impl Gpu {
             Location { base, offset: 0, bytes: sizes[base] }
         };
         for (launch, function) in routine.launches.iter().zip(functions) {
-            let call = Step::new(launch, function, locate).call(&bindings.bases);
+            let call = LoadedLaunch::new(launch, function, locate).call(&bindings.bases);
             // SAFETY: the caller vouches for the kernels, and the buffers have been checked.
             self.enqueue(|| unsafe { self.driver.launch(&call) })?;
         }
@@ -98,7 +99,7 @@ pub struct Executable {
     plan: Plan,
     /// Those of the inputs and then the outputs.
     sizes: Vec<usize>,
-    steps: Vec<Step>,
+    launches: Vec<LoadedLaunch>,
     /// The node that each fault belongs to.
     faults: Vec<usize>,
     /// The arena, and behind it the temporaries of one node at a time.
@@ -108,7 +109,7 @@ pub struct Executable {
     /// The temporaries that are made from constants alone.
     prepared: Memory,
     exchanges: Vec<Exchange>,
-    /// For the steps before each exchange, and for those after the last.
+    /// For the launches before each exchange, and for those after the last.
     replays: Vec<Mutex<Replay>>,
 }
 
@@ -152,21 +153,32 @@ impl Executable {
         let mut functions =
             gpu.functions(&launches.map(|launch| &launch.source).collect::<Vec<_>>())?.into_iter();
 
-        let (mut steps, mut preparations, mut faults) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut launches, mut preparations, mut faults) = (Vec::new(), Vec::new(), Vec::new());
         let (mut workspace_bytes, mut prepared_bytes) = (memory_plan.arena_bytes(), 0);
         let mut exchanges = Vec::new();
+        // Where each preparation's temporaries start, so that shared weights are packed once.
+        let mut prepared_starts = HashMap::new();
         for (position, node, routine) in &routines {
             if let Op::AllReduce(peers) = &node.op {
                 let [own, total] = [node.operands[0], node.results[0]].map(locate_value);
-                let (node, after, peers) = (*position, steps.len(), peers.clone());
+                let (node, after, peers) = (*position, launches.len(), peers.clone());
                 exchanges.push(Exchange { node, after, peers, own, total });
             }
             let is_constant = |operand: usize| matches!(memory_plan.place(node.operands[operand]), Place::Input(input) if constant(input).is_some());
             let (is_preparation, is_prepared) = split_preparation(routine, is_constant);
+            let preparation = chosen(&routine.launches, &is_preparation);
+            let read = preparation.iter().flat_map(|launch| launch.buffers()).map(|(slot, _)| {
+                let Slot::Operand(index) = slot else { return None };
+                Some(locate_value(node.operands[index]).base)
+            });
+            let read: Vec<_> = read.collect();
+            let key = (preparation, read, chosen(&routine.temporaries, &is_prepared));
+            let is_new = !prepared_starts.contains_key(&key);
+            let mut prepared_end = *prepared_starts.entry(key).or_insert(prepared_bytes);
             let mut scratch_end = memory_plan.arena_bytes();
             let temporary = |(&bytes, is_prepared): (&usize, bool)| {
                 let (base, end) = if is_prepared {
-                    (prepared_base, &mut prepared_bytes)
+                    (prepared_base, &mut prepared_end)
                 } else {
                     (workspace_base, &mut scratch_end)
                 };
@@ -175,6 +187,7 @@ impl Executable {
             let temporaries: Vec<_> =
                 routine.temporaries.iter().zip(is_prepared).map(temporary).collect();
             workspace_bytes = workspace_bytes.max(scratch_end);
+            prepared_bytes = prepared_bytes.max(prepared_end);
             let locate = |slot| match slot {
                 Slot::Operand(index) => locate_value(node.operands[index]),
                 Slot::Result(index) => locate_value(node.results[index]),
@@ -188,8 +201,11 @@ impl Executable {
             for ((launch, is_preparation), function) in
                 routine.launches.iter().zip(is_preparation).zip(&mut functions)
             {
-                let list = if is_preparation { &mut preparations } else { &mut steps };
-                list.push(Step::new(launch, function, locate));
+                if !is_preparation {
+                    launches.push(LoadedLaunch::new(launch, function, locate));
+                } else if is_new {
+                    preparations.push(LoadedLaunch::new(launch, function, locate));
+                }
             }
             if can_fault(routine) {
                 faults.push(*position);
@@ -212,16 +228,16 @@ impl Executable {
         let prepared = gpu.allocate(prepared_bytes)?;
         bases.resize(prepared_base, 0);
         bases.push(prepared.address());
-        for step in preparations {
+        for launch in preparations {
             // SAFETY: it touches only constants and prepared temporaries, whose bases these are.
-            gpu.enqueue(|| unsafe { gpu.driver.launch(&step.call(&bases)) })?;
+            gpu.enqueue(|| unsafe { gpu.driver.launch(&launch.call(&bases)) })?;
         }
         let replays = (0..=exchanges.len()).map(|_| Mutex::default()).collect();
         Ok(Self {
             gpu,
             plan: memory_plan,
             sizes,
-            steps,
+            launches,
             faults,
             workspace_bytes,
             constants,
@@ -271,10 +287,12 @@ impl Executable {
         let mut start = 0;
         for (index, replay) in self.replays.iter().enumerate() {
             let exchange = self.exchanges.get(index);
-            let end = exchange.map_or(self.steps.len(), |exchange| exchange.after);
+            let end = exchange.map_or(self.launches.len(), |exchange| exchange.after);
             if start < end {
-                // SAFETY: the steps were planned for buffers of the sizes that have just been checked.
-                unsafe { lock(replay).launch(self.gpu, &self.steps[start..end], &bindings.bases)? };
+                // SAFETY: the launches were planned for buffers of the sizes that have just been checked.
+                unsafe {
+                    lock(replay).launch(self.gpu, &self.launches[start..end], &bindings.bases)?
+                };
             }
             if let Some(Exchange { node, peers, own, total, .. }) = exchange {
                 let addresses = [own, total].map(|at| bindings.bases[at.base] + at.offset as u64);
@@ -289,6 +307,10 @@ impl Executable {
             None => Ok(()),
         }
     }
+}
+
+fn chosen<'a, T>(items: &'a [T], marks: &[bool]) -> Vec<&'a T> {
+    items.iter().zip(marks).filter(|(_, marked)| **marked).map(|(item, _)| item).collect()
 }
 
 /// Which launches need to run only once, and which temporaries they fill.
@@ -318,6 +340,6 @@ fn split_preparation(
 
 impl fmt::Debug for Executable {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Executable({} launches on {})", self.steps.len(), self.gpu)
+        write!(f, "Executable({} launches on {})", self.launches.len(), self.gpu)
     }
 }

@@ -48,7 +48,7 @@ pub enum Slot {
     Fault,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Argument {
     Buffer { slot: Slot, writable: bool },
     Null,
@@ -56,7 +56,7 @@ pub(crate) enum Argument {
 }
 
 /// One launch of a kernel. The arguments are the fields of its `Args` in order, laid out as in C.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Launch {
     /// The kernel.
     pub source: Source,

@@ -1,10 +1,10 @@
-//! Launches a plan's steps as one CUDA graph, although its buffers move from run to run.
+//! Runs a plan's launches as one CUDA graph, although its buffers move from run to run.
 
 use bitgrad_ir::Result;
 
 use crate::Gpu;
 use crate::driver::{Address, Recording};
-use crate::schedule::Step;
+use crate::schedule::LoadedLaunch;
 
 /// A training step writes its variables to where the step before last read them, so two graphs
 /// take turns and neither needs more than the batch and the outputs updated.
@@ -16,11 +16,11 @@ pub(crate) struct Replay(Vec<(Box<dyn Recording>, Vec<Address>)>);
 
 impl Replay {
     /// # Safety
-    /// The steps are the same in every call, and the bases are buffers that fit them.
+    /// The launches are the same in every call, and the bases are buffers that fit them.
     pub unsafe fn launch(
         &mut self,
         gpu: &'static Gpu,
-        steps: &[Step],
+        launches: &[LoadedLaunch],
         bases: &[Address],
     ) -> Result<()> {
         let moved = |old: &[Address]| old.iter().zip(bases).filter(|(old, new)| old != new).count();
@@ -29,16 +29,18 @@ impl Replay {
         let mut graph = match nearest.filter(|&(moved, _)| moved == 0 || self.0.len() == GRAPHS) {
             Some((_, position)) => {
                 let (mut graph, old) = self.0.swap_remove(position);
-                for (position, step) in
-                    steps.iter().enumerate().filter(|(_, step)| step.moves_between(&old, bases))
+                for (position, launch) in launches
+                    .iter()
+                    .enumerate()
+                    .filter(|(_, launch)| launch.moves_between(&old, bases))
                 {
                     // SAFETY: the caller vouches for the bases.
-                    unsafe { graph.update(position, &step.call(bases))? };
+                    unsafe { graph.update(position, &launch.call(bases))? };
                 }
                 graph
             }
             None => {
-                let calls: Vec<_> = steps.iter().map(|step| step.call(bases)).collect();
+                let calls: Vec<_> = launches.iter().map(|launch| launch.call(bases)).collect();
                 // SAFETY: as above.
                 gpu.with_room(|| unsafe { gpu.driver.record(&calls) })?
             }

@@ -42,16 +42,16 @@ pub(crate) struct Location {
     pub bytes: usize,
 }
 
-/// A loaded launch.
+/// A launch whose kernel is loaded, and whose buffers have their places.
 #[derive(Debug)]
-pub(crate) struct Step {
+pub(crate) struct LoadedLaunch {
     /// Without its addresses.
     call: Call,
     /// For each of the call's extents: the word of the arguments that points at it, and its place.
     pointers: Vec<(usize, Location)>,
 }
 
-impl Step {
+impl LoadedLaunch {
     pub fn new(launch: &Launch, function: Function, locate: impl Fn(Slot) -> Location) -> Self {
         let (mut words, mut extents, mut pointers) = (Vec::new(), Vec::new(), Vec::new());
         for &argument in &launch.arguments {

@@ -61,3 +61,18 @@ fn names_from_a_file_never_reach_a_kernel() {
     assert!(sources.iter().any(|source| source.name == "packed_conv"));
     assert!(sources.iter().all(|source| !source.text().contains("planted")));
 }
+
+#[test]
+fn calls_of_one_layer_share_its_prepared_weights_and_other_layers_keep_their_own() {
+    let mut vars = Vars::new(Device::cpu(), 0);
+    let [a, b] = ["a", "b"].map(|name| {
+        QuantConv2d::builder(vars.scope(name), 64, 64, 3).padding(Padding::Same).build()
+    });
+    let net =
+        Lambda::new(|cx, x| [&a, &b, &a, &a].iter().fold(x.clone(), |x, it| it.forward(cx, &x)));
+    let packed = export(&net, &vars, [4, 4, 64]).unwrap().to_model().unwrap();
+    let x = [Tensor::random_normal([2, 4, 4, 64], 1)];
+    let [want, got] = [Device::cpu(), gpu()]
+        .map(|device| DeviceRunner::new(&packed, device).run(&x).unwrap()[0].to_vec::<f32>());
+    assert_eq!(got, want);
+}

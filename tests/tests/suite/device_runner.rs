@@ -2,7 +2,7 @@
 
 use bitgrad::ErrorKind;
 use bitgrad::prelude::*;
-use bitgrad::runtime::{DeviceRunner, Model};
+use bitgrad::runtime::{DeviceRunner, Model, Predict};
 use bitgrad::zoo::Architecture;
 use bitgrad_tests::support::{test_device, values};
 
@@ -41,12 +41,17 @@ fn half_precision_rounds_float_factors_and_residuals_and_nothing_else() {
 
 #[test]
 fn inputs_that_do_not_fit_are_errors() {
-    let mut runner = DeviceRunner::new(&packed(|_, x| x * 2.0, &[2]), test_device());
-    let mut kind = |inputs: &[Tensor]| runner.run(inputs).unwrap_err().kind();
-    assert_eq!(kind(&[]), ErrorKind::Shape);
-    assert_eq!(kind(&[Tensor::ones([1, 3])]), ErrorKind::Shape);
-    assert_eq!(kind(&[Tensor::ones([0, 2])]), ErrorKind::Shape);
-    assert_eq!(kind(&[Tensor::from([[1, 2]])]), ErrorKind::DType);
+    let model = packed(|_, x| x * 2.0, &[2]);
+    let runners: [Box<dyn Predict>; 2] =
+        [Box::new(model.runner(1).unwrap()), Box::new(DeviceRunner::new(&model, test_device()))];
+    for mut runner in runners {
+        let mut kind = |inputs: &[Tensor]| runner.predict(inputs).unwrap_err().kind();
+        assert_eq!(kind(&[]), ErrorKind::Shape);
+        assert_eq!(kind(&[Tensor::ones([1, 3])]), ErrorKind::Shape);
+        assert_eq!(kind(&[Tensor::ones([0, 2])]), ErrorKind::Shape);
+        assert_eq!(kind(&[Tensor::from([[1, 2]])]), ErrorKind::DType);
+        assert_eq!(values(&runner.predict(&[Tensor::from([[1.0, 4.0]])]).unwrap()[0]), [2.0, 8.0]);
+    }
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! A layer that is called many times has its weights once.
 
+use allocation_counter::measure;
 use bitgrad::prelude::*;
 use bitgrad::quantizers::{DoReFa, MagnitudeAwareSign};
 use bitgrad::{Exported, Role};
@@ -57,6 +58,22 @@ fn ten_calls_store_the_weights_once_and_count_the_work_ten_times() -> Result<()>
         assert_eq!((total.weights(), total.bytes()), (once.weights(), once.bytes()));
         assert_eq!(total.macs()[&bits], 10 * 4 * 4 * KERNEL);
         assert!((exported.to_bytes().len() as u64) < 2 * KERNEL * u64::from(bits) / 8);
+    }
+    Ok(())
+}
+
+/// The last call's epilogue, and the first's place for its result, can differ from the others'.
+#[test]
+fn a_runner_packs_no_more_weights_for_more_calls() -> Result<()> {
+    for (block, bits) in BLOCKS {
+        let held = |calls| {
+            let (model, mut runner) = (repeated(block, calls)?.0.to_model()?, None);
+            let held = measure(|| runner = model.runner(1).ok()).bytes_current;
+            assert!(runner.is_some());
+            Result::<u64>::Ok(held as u64)
+        };
+        let each_call = (held(12)? - held(4)?) / 8;
+        assert!(each_call < KERNEL * u64::from(bits) / 8, "{each_call} bytes at {bits} bits");
     }
     Ok(())
 }

@@ -50,21 +50,22 @@ impl Fuser<'_> {
         }));
         let related = self.groups_of(&node, &|group, _| group.shape == shape);
         let groups = related.iter().flat_map(|&group| &self.groups[group]);
-        let mut ports = Ports::joining(groups.map(|group| &group.ports), &node, &self.uses);
-        if !ports.fit() {
+        let mut boundary =
+            Boundary::joining(groups.map(|group| &group.boundary), &node, &self.uses);
+        if !boundary.fit() {
             self.emit(&related);
-            ports = Ports::joining([], &node, &self.uses);
+            boundary = Boundary::joining([], &node, &self.uses);
         }
         let mut joined = related.iter().filter_map(|&group| self.groups[group].take());
         let mut members = joined.next().map_or(Vec::new(), |group| group.members);
         joined.for_each(|mut group| members.append(&mut group.members));
         members.push(node);
 
-        let shared = ports.operands.iter().filter(|&&it| self.graph.type_of(it).shape == shape);
-        for value in shared.chain(ports.results.iter().map(|(result, _)| result)) {
+        let shared = boundary.operands.iter().filter(|&&it| self.graph.type_of(it).shape == shape);
+        for value in shared.chain(boundary.results.iter().map(|(result, _)| result)) {
             self.group_of[value.index()] = self.groups.len();
         }
-        self.groups.push(Some(Group { shape, members, ports }));
+        self.groups.push(Some(Group { shape, members, boundary }));
     }
 
     /// The waiting groups of the node's operands that pass a test, oldest first.
@@ -98,12 +99,12 @@ impl Fuser<'_> {
 struct Group {
     shape: Shape,
     members: Vec<Node>,
-    ports: Ports,
+    boundary: Boundary,
 }
 
 /// What a group would take and give as one node.
 #[derive(Default)]
-struct Ports {
+struct Boundary {
     operands: Vec<Value>,
     /// Each with the number of its uses outside the group.
     results: Vec<(Value, usize)>,
@@ -111,7 +112,7 @@ struct Ports {
     instructions: usize,
 }
 
-impl Ports {
+impl Boundary {
     fn joining<'a>(groups: impl IntoIterator<Item = &'a Self>, map: &Node, uses: &[usize]) -> Self {
         let mut joined =
             Self { instructions: program_of(map).instructions.len().max(1), ..Self::default() };
@@ -155,7 +156,7 @@ impl Group {
 
     /// The one node that does the members' work, and stores only what others use.
     fn fused(self) -> Node {
-        let Ports { operands, results: needed, .. } = self.ports;
+        let Boundary { operands, results: needed, .. } = self.boundary;
         let mut fused =
             Program { inputs: operands.len(), instructions: Vec::new(), outputs: Vec::new() };
         let mut homes: Vec<(Value, usize)> = operands.iter().copied().zip(0..).collect();

@@ -1,29 +1,36 @@
-//! Rewrites that make a graph cheaper to run. None of them changes a bit of any output.
+//! Rewrites that make a graph cheaper to run. Only [`lower_precision`] changes a bit of any output.
+//!
+//! Each takes time in proportion to the graph: it looks things up in tables by value, and searches
+//! nothing larger than one program.
 
 mod dead_code;
 mod finish_early;
 mod fold_constants;
 mod fuse_epilogues;
 mod fuse_maps;
+mod lower_precision;
 mod pack_early;
-mod recompute_after_sums;
-mod recompute_large;
+mod rematerialize_after_sums;
+mod rematerialize_large;
+mod sink_max_pools;
 
 pub use dead_code::remove_dead_code;
 pub use fold_constants::fold_constants;
+pub use lower_precision::lower_precision;
+pub use sink_max_pools::sink_max_pools;
 
 use crate::Graph;
 
-/// Runs every pass.
+/// Runs the passes that every graph gets: those that need no constant's value and change no bit.
 pub fn optimize(graph: &mut Graph) {
     remove_dead_code(graph);
     pack_early::pack_early(graph);
-    recompute_large::recompute_large(graph);
+    rematerialize_large::rematerialize_large(graph);
     remove_dead_code(graph);
     fuse_maps::fuse_maps(graph);
     // These two work on fused maps, and bring more of them together.
     finish_early::finish_early(graph);
-    recompute_after_sums::recompute_after_sums(graph);
+    rematerialize_after_sums::rematerialize_after_sums(graph);
     remove_dead_code(graph);
     fuse_maps::fuse_maps(graph);
     fuse_epilogues::fuse_epilogues(graph);

@@ -28,8 +28,8 @@ pub enum Place {
 /// A graph, and a place for each of its values.
 ///
 /// Unless a node is a view, its results overlap neither each other nor any value that it or a
-/// later node reads, apart from its [`Plan::heirs`]. None of them is placed in an input, and output
-/// `i` is at `Place::Output(i)`.
+/// later node reads, apart from its [`Plan::in_place_results`]. None of them is placed in an input,
+/// and output `i` is at `Place::Output(i)`.
 #[derive(Clone, Debug)]
 pub struct Plan {
     graph: Graph,
@@ -76,7 +76,7 @@ impl Plan {
         let mut lifetimes: Vec<Lifetime> = Vec::new();
         // The lifetime whose memory each value holds, until it hands that on.
         let mut holds: Vec<Option<usize>> = vec![None; graph.value_count()];
-        let mut inheritances = Vec::new();
+        let mut in_place = Vec::new();
         for (first, node) in graph.nodes.iter().enumerate().filter(|(_, node)| !graph.is_view(node))
         {
             let operands = || node.operands.iter().map(|operand| owners[operand.index()]);
@@ -85,18 +85,18 @@ impl Plan {
                     continue;
                 }
                 let (ty, last) = (graph.type_of(value), last_use[value.index()]);
-                let mut donors = operands().enumerate().filter(|&(operand, owner)| {
+                let mut candidates = operands().enumerate().filter(|&(operand, owner)| {
                     last_use[owner] == first
                         && operands().filter(|&other| other == owner).count() == 1
                         && graph.type_of(node.operands[operand]) == ty
                         && !ty.is_packed()
                         && can_overwrite(&node.op, operand, result)
                 });
-                let inherited = donors.find_map(|(_, owner)| holds[owner].take());
-                holds[value.index()] = inherited.or(Some(lifetimes.len()));
-                if let Some(lifetime) = inherited.map(|position| &mut lifetimes[position]) {
+                let reused = candidates.find_map(|(_, owner)| holds[owner].take());
+                holds[value.index()] = reused.or(Some(lifetimes.len()));
+                if let Some(lifetime) = reused.map(|position| &mut lifetimes[position]) {
                     lifetime.last = last;
-                    inheritances.push((value, lifetime.value));
+                    in_place.push((value, lifetime.value));
                 } else {
                     let bytes = ty.bytes().next_multiple_of(ALIGNMENT);
                     lifetimes.push(Lifetime { value, bytes, first, last });
@@ -112,8 +112,8 @@ impl Plan {
         for (lifetime, offset) in lifetimes.iter().zip(offsets) {
             places[lifetime.value.index()] = Some(Place::Arena(offset));
         }
-        for (heir, first_holder) in inheritances {
-            places[heir.index()] = places[first_holder.index()];
+        for (result, first_holder) in in_place {
+            places[result.index()] = places[first_holder.index()];
         }
 
         // Values that a pass removed have no place, and nothing asks for one.
@@ -132,12 +132,12 @@ impl Plan {
     }
 
     /// For each operand of a node that is no view, the position of the result that overwrites it.
-    pub fn heirs(&self, node: &Node) -> Vec<Option<usize>> {
+    pub fn in_place_results(&self, node: &Node) -> Vec<Option<usize>> {
         let extent = |&value: &Value| (self.place(value), self.graph.type_of(value).bytes());
-        let heir = |operand @ (_, bytes)| {
+        let overwriter = |operand @ (_, bytes)| {
             node.results.iter().position(|result| bytes > 0 && extent(result) == operand)
         };
-        node.operands.iter().map(extent).map(heir).collect()
+        node.operands.iter().map(extent).map(overwriter).collect()
     }
 
     /// The size of the arena.

@@ -78,9 +78,9 @@ fn no_value_is_overwritten_before_its_last_use() {
             }
             node.operands.iter().for_each(|value| check(&memory, &marks, value));
             node.results.iter().for_each(|&result| write(&mut memory, &mut marks, result));
-            let heirs = plan.heirs(node);
-            overwritten += heirs.iter().flatten().count();
-            let kept = node.operands.iter().zip(heirs).filter(|(_, heir)| heir.is_none());
+            let in_place = plan.in_place_results(node);
+            overwritten += in_place.iter().flatten().count();
+            let kept = node.operands.iter().zip(in_place).filter(|(_, result)| result.is_none());
             kept.map(|(value, _)| value)
                 .chain(&node.results)
                 .for_each(|value| check(&memory, &marks, value));
@@ -94,12 +94,12 @@ fn no_value_is_overwritten_before_its_last_use() {
             assert_eq!(plan.place(output), Place::Output(position));
         }
     }
-    assert!(overwritten > 100, "only {overwritten} operands had heirs");
+    assert!(overwritten > 100, "only {overwritten} operands were overwritten in place");
 }
 
 #[test]
 fn a_result_overwrites_only_an_operand_that_its_program_is_done_with() {
-    let heirs = |operands: [usize; 2], is_read_again: [bool; 2]| {
+    let in_place = |operands: [usize; 2], is_read_again: [bool; 2]| {
         let mut graph = Graph::default();
         let (x, shape) = (graph.input(ty(F32, &[256])), Shape::new(&[256]).unwrap());
         let pair = graph.push(negate_and_add(shape), &[x, x], 0).unwrap();
@@ -108,14 +108,14 @@ fn a_result_overwrites_only_an_operand_that_its_program_is_done_with() {
             graph.push(Op::Concat(0), &[value, value], 0).unwrap();
         }
         let plain = Plan::new(graph.clone()).unwrap();
-        assert_eq!(plain.heirs(&plain.graph().nodes()[1]), [None, None]);
+        assert_eq!(plain.in_place_results(&plain.graph().nodes()[1]), [None, None]);
         let plan = Plan::for_caches(graph, 0).unwrap();
-        plan.heirs(&plan.graph().nodes()[1])
+        plan.in_place_results(&plan.graph().nodes()[1])
     };
-    assert_eq!(heirs([0, 1], [false, false]), [Some(0), Some(1)]);
-    assert_eq!(heirs([0, 1], [true, false]), [None, Some(1)]);
-    assert_eq!(heirs([0, 1], [false, true]), [Some(0), None]);
-    assert_eq!(heirs([0, 0], [false, false]), [None, None]);
+    assert_eq!(in_place([0, 1], [false, false]), [Some(0), Some(1)]);
+    assert_eq!(in_place([0, 1], [true, false]), [None, Some(1)]);
+    assert_eq!(in_place([0, 1], [false, true]), [Some(0), None]);
+    assert_eq!(in_place([0, 0], [false, false]), [None, None]);
 }
 
 #[test]

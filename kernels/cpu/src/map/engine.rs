@@ -45,7 +45,7 @@ pub(super) struct Engine {
     columns: usize,
     ports: Vec<Port>,
     /// For each input, the output in whose buffer it arrives.
-    heirs: Vec<Option<usize>>,
+    in_place: Vec<Option<usize>>,
     /// A thread's scratch has the streams, the steps, the spills, and then the stages.
     steps: usize,
     spills: usize,
@@ -89,7 +89,7 @@ impl Engine {
         program: &Program,
         dtypes: &[DType],
         inputs: impl Iterator<Item = Layout>,
-        heirs: &[Option<usize>],
+        in_place: &[Option<usize>],
         columns: usize,
         elements: usize,
     ) -> Self {
@@ -117,7 +117,7 @@ impl Engine {
                 Port { role, layout, stage: start..scratch_bytes }
             });
         let ports = ports.collect();
-        Self { cpu, code, columns, ports, heirs: heirs.into(), steps, spills, scratch_bytes }
+        Self { cpu, code, columns, ports, in_place: in_place.into(), steps, spills, scratch_bytes }
     }
 
     pub(super) fn buffers<'a>(
@@ -130,8 +130,8 @@ impl Engine {
         for (place, output) in written.iter_mut().zip(outputs) {
             *place = Shared::writing(output);
         }
-        for ((place, input), heir) in read.iter_mut().zip(inputs).zip(&self.heirs) {
-            *place = heir.map_or(Shared::reading(input), |output| written[output]);
+        for ((place, input), result) in read.iter_mut().zip(inputs).zip(&self.in_place) {
+            *place = result.map_or(Shared::reading(input), |output| written[output]);
         }
         Buffers(all)
     }

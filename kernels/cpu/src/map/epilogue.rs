@@ -35,9 +35,16 @@ impl Epilogue {
         let inputs = [&[product.sums], &request.operands[2..]].concat();
         let (dtypes, columns) = (program.register_dtypes(&inputs)?, shape.columns());
         let layouts = inputs.iter().map(|input| Layout::broadcast(input, &shape, columns));
-        let heirs = &request.heirs[1..];
-        let engine =
-            Engine::new(request.cpu, program, &dtypes, layouts, heirs, columns, shape.elements());
+        let in_place = &request.in_place[1..];
+        let engine = Engine::new(
+            request.cpu,
+            program,
+            &dtypes,
+            layouts,
+            in_place,
+            columns,
+            shape.elements(),
+        );
         let fold = if columns.is_multiple_of(LANES) { 1 } else { fold_for(columns) };
         Ok(Self { cpu: request.cpu, engine, rows: shape.rows(), columns, fold })
     }

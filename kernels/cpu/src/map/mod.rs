@@ -46,7 +46,7 @@ pub(crate) fn choose(request: &Request) -> Choice {
     let grid = Grid::new(elements, columns, program.has_sums());
     let cpu = request.cpu.for_tasks(grid.bands * grid.parts);
     let layouts = request.operands.iter().map(|ty| Layout::broadcast(ty, shape, columns));
-    let engine = Engine::new(cpu, program, dtypes, layouts, request.heirs, columns, elements);
+    let engine = Engine::new(cpu, program, dtypes, layouts, request.in_place, columns, elements);
     let sums = program.outputs.iter().enumerate().fold(0, |sums, (position, output)| {
         sums | u32::from(matches!(output, Output::ColumnSum(_))) << position
     });

@@ -21,7 +21,7 @@ pub(crate) struct Reference {
     op: Op,
     operands: Vec<Type>,
     results: Vec<Type>,
-    heirs: Vec<Option<usize>>,
+    in_place: Vec<Option<usize>>,
 }
 
 impl Reference {
@@ -30,7 +30,7 @@ impl Reference {
             op: request.op.clone(),
             operands: request.operands.to_vec(),
             results: request.results.to_vec(),
-            heirs: request.heirs.to_vec(),
+            in_place: request.in_place.to_vec(),
         }
     }
 }
@@ -46,8 +46,8 @@ impl Routine for Reference {
         results: &mut [&mut [u8]],
         _: &mut [u8],
     ) -> Result<(), Fault> {
-        let buffers = operands.iter().zip(&self.heirs);
-        let buffers = buffers.map(|(&own, heir)| heir.map_or(own, |result| results[result]));
+        let buffers = operands.iter().zip(&self.in_place);
+        let buffers = buffers.map(|(&own, result)| result.map_or(own, |result| results[result]));
         let operands =
             self.operands.iter().zip(buffers).map(|(&ty, bytes)| Array::decode(ty, bytes));
         let operands = operands.collect::<Result<Vec<_>, _>>()?;

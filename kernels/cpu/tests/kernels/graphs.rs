@@ -234,12 +234,12 @@ fn results_that_overwrite_their_operands_give_the_same_bits() {
         let plan = compiled.executable.plan();
         for node in plan.graph().nodes().iter().filter(|node| !plan.graph().is_view(node)) {
             let count = if node.op.is_product() { &mut in_epilogues } else { &mut in_maps };
-            *count += plan.heirs(node).iter().flatten().count();
+            *count += plan.in_place_results(node).iter().flatten().count();
         }
         let context = || format!("{cpu:?}\n{}", model.graph);
         assert_matches(&compiled.results(), &model.run_op_by_op(cpu), 0.0, &context);
     }
-    assert!(in_maps > 20 && in_epilogues > 20, "{in_maps} and {in_epilogues} heirs");
+    assert!(in_maps > 20 && in_epilogues > 20, "{in_maps} and {in_epilogues} in-place results");
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Computes a large value again rather than keeping it for long, where that is cheap.
+//! Rematerialization: computes a large value again rather than keep it long, where that is cheap.
 //!
 //! The tape does so for the sums of binary products. This covers the float stem, whose activations
 //! are the largest, and wait through the whole network for their backward pass.
@@ -23,7 +23,7 @@ const MAX_NODES: usize = 8;
 /// A value is kept in another's place only if it is this many times smaller.
 const SMALLER: usize = 4;
 
-pub(super) fn recompute_large(graph: &mut Graph) {
+pub(super) fn rematerialize_large(graph: &mut Graph) {
     let mut last_uses = vec![0; graph.value_count()];
     for (position, node) in graph.nodes.iter().enumerate() {
         node.operands.iter().for_each(|operand| last_uses[operand.index()] = position);

@@ -12,7 +12,7 @@ use crate::{Graph, Node, Op, Output, Program, Value};
 const MAX_INSTRUCTIONS: usize = 3;
 
 /// Leaves a small map in front of the reader, for `fuse_maps` to join.
-pub(super) fn recompute_after_sums(graph: &mut Graph) {
+pub(super) fn rematerialize_after_sums(graph: &mut Graph) {
     let (uses, producers) = (graph.use_counts(), graph.producers());
     let mut nodes: Vec<Node> = Vec::new();
     // Where each node has gone, and the position of the last product.

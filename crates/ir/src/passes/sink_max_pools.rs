@@ -7,51 +7,35 @@
 use alloc::vec;
 use alloc::vec::Vec;
 
-use bitgrad_ir::{Binary, DType, Graph, Instruction, Node, Op, Pooling, Value};
+use crate::{Binary, DType, Graph, Instruction, Node, Op, Pooling, TypeError, Value};
 
-use crate::Error;
-
-/// `constant` gives the bytes of the graph's inputs, where they are known.
-pub(crate) fn pool_last<'a>(
-    old: Graph,
-    constant: impl Fn(usize) -> Option<&'a [u8]>,
-) -> Result<Graph, Error> {
-    let (mut graph, mut renamed) = (Graph::default(), vec![None; old.value_count()]);
+/// `constants` has the bytes of each of the graph's inputs, where they are known.
+pub fn sink_max_pools(old: &Graph, constants: &[Option<&[u8]>]) -> Result<Graph, TypeError> {
     let mut known = vec![None; old.value_count()];
-    for (position, &input) in old.inputs().iter().enumerate() {
-        renamed[input.index()] = Some(graph.input(old.type_of(input)));
-        known[input.index()] = constant(position);
-    }
-    let leads_to_sign = values_that_rise_to_a_sign(&old, &known);
-    // For each value whose pool has been put off, that pool.
-    let mut waiting: Vec<Option<&Node>> = vec![None; old.value_count()];
-    for node in old.nodes() {
-        let mut operands: Vec<_> =
-            node.operands.iter().filter_map(|value| renamed[value.index()]).collect();
+    old.inputs.iter().zip(constants).for_each(|(input, &bytes)| known[input.index()] = bytes);
+    let leads_to_sign = values_that_rise_to_a_sign(old, &known);
+    // For each value whose pool has been put off, that pool's window and tag.
+    let mut waiting = vec![None; old.value_count()];
+    old.rewritten(&mut |graph, node, mut operands| {
         let (mut op, result) = (node.op.clone(), node.results[0].index());
-        if matches!(op, Op::Pool(Pooling::Max, _)) && leads_to_sign[result] {
-            (renamed[result], waiting[result]) = (Some(operands[0]), Some(node));
-            continue;
-        }
-        if let (Some(pool), Op::Map { shape, .. }) = (waiting[node.operands[0].index()], &mut op) {
-            if leads_to_sign[result] {
-                (*shape, waiting[result]) = (graph.type_of(operands[0]).shape, Some(pool));
-            } else {
-                operands = graph.push(pool.op.clone(), &operands, pool.tag)?;
+        match (&mut op, waiting[node.operands[0].index()]) {
+            (Op::Pool(Pooling::Max, window), _) if leads_to_sign[result] => {
+                waiting[result] = Some((*window, node.tag));
+                return Ok(operands);
             }
+            (Op::Map { shape, .. }, pool @ Some(_)) if leads_to_sign[result] => {
+                (*shape, waiting[result]) = (graph.type_of(operands[0]).shape, pool);
+            }
+            (_, Some((window, tag))) => {
+                operands = graph.push(Op::Pool(Pooling::Max, window), &operands, tag)?;
+            }
+            (_, None) => {}
         }
-        for (old, new) in node.results.iter().zip(graph.push(op, &operands, node.tag)?) {
-            renamed[old.index()] = Some(new);
-        }
-    }
-    old.outputs()
-        .iter()
-        .filter_map(|value| renamed[value.index()])
-        .for_each(|value| graph.output(value));
-    Ok(graph)
+        graph.push(op, &operands, node.tag)
+    })
 }
 
-/// Marks the values whose only use is to have their sign taken, after steps that keep the order.
+/// Marks the values whose only use is to have their sign taken, after ops that keep the order.
 fn values_that_rise_to_a_sign(graph: &Graph, known: &[Option<&[u8]>]) -> Vec<bool> {
     let (uses, mut marks) = (graph.use_counts(), vec![false; graph.value_count()]);
     let each_channel = |value: Value, holds: fn(f32) -> bool| {

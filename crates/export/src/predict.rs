@@ -1,0 +1,55 @@
+//! The one interface of the runners: tensors in, and tensors out.
+
+use bitgrad_autograd::{Error, ErrorKind, Result, Tensor, TensorSpec, internal};
+use bitgrad_cpu::Buffer;
+use bitgrad_ir::Type;
+use bitgrad_runtime::internal::run_on_bytes;
+use bitgrad_runtime::{Model, Port, Runner};
+
+/// A packed model that is ready to run: a [`Runner`], or a [`DeviceRunner`](crate::DeviceRunner).
+///
+/// ```
+/// # use {bitgrad_autograd::*, bitgrad_export::*, bitgrad_layers::layers::*};
+/// let model = export(Activation::Relu, &Vars::new(Device::cpu(), 0), [2])?.to_model()?;
+/// let runners: [Box<dyn Predict>; 2] =
+///     [Box::new(model.runner(1)?), Box::new(DeviceRunner::new(&model, Device::best()))];
+/// for mut runner in runners {
+///     assert_eq!(runner.predict(&[Tensor::from([[-1.0, 2.0]])])?[0].to_vec::<f32>(), [0.0, 2.0]);
+/// }
+/// # Ok::<(), Error>(())
+/// ```
+pub trait Predict {
+    /// The model's outputs, on the runner's device, for one tensor per input, on any device. Both
+    /// are in the order of the model's ports, and have a batch axis.
+    ///
+    /// # Errors
+    /// If the inputs do not fit the model or a [`Runner`]'s batch size, or have a NaN that a binary
+    /// layer would hide, or the device fails or has too little memory.
+    fn predict(&mut self, inputs: &[Tensor]) -> Result<Vec<Tensor>>;
+}
+
+impl Predict for Runner {
+    fn predict(&mut self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        let (model, batch) = (self.model().clone(), self.batch_size());
+        internal::check_inputs(&signature(&model, Some(batch)), inputs)?;
+        let on_host = inputs.iter().map(internal::on_host).collect::<Result<Vec<_>>>()?;
+        let inputs: Option<Vec<_>> = on_host.iter().map(internal::bytes).collect();
+        let inputs = inputs.ok_or_else(|| {
+            Error::new(ErrorKind::Usage, "a tensor of a compiled step has no values to run on")
+        })?;
+        let tensor = |(port, bytes): (&Port, &Buffer)| {
+            let ty = Type::new(port.dtype(), &[&[batch], port.shape()].concat())?;
+            Ok(internal::from_buffer(ty, Buffer::copy_of(bytes)?))
+        };
+        model.outputs().iter().zip(run_on_bytes(self, &inputs)?).map(tensor).collect()
+    }
+}
+
+/// What the model takes, in batches of one size or of any.
+pub(crate) fn signature(model: &Model, batch: Option<usize>) -> Vec<TensorSpec> {
+    let spec = |port: &Port| {
+        let sizes = [batch].into_iter().chain(port.shape().iter().copied().map(Some));
+        TensorSpec::new(port.dtype(), sizes.collect::<Vec<_>>()).named(port.name())
+    };
+    model.inputs().iter().map(spec).collect()
+}

@@ -1,0 +1,69 @@
+//! Mixed-precision inference: half-precision factors and residual sums, and `F32` for all else.
+
+use alloc::vec;
+use alloc::vec::Vec;
+
+use crate::{Binary, DType, Graph, Instruction, Node, Op, Pooling, Program, TypeError, Value};
+
+/// Rounds to `half` the `F32` factors of products, and the sums of residual connections. The first
+/// `activations` of the graph's inputs vary from run to run, and ops on the others alone stay exact.
+///
+/// A rounded value stays narrow through ops that only move it, and the outputs keep their types.
+pub fn lower_precision(old: &Graph, half: DType, activations: usize) -> Result<Graph, TypeError> {
+    let mut varies = vec![false; old.value_count()];
+    old.inputs[..activations].iter().for_each(|input| varies[input.index()] = true);
+    // So that the weights of a layer that is called many times are rounded once.
+    let mut rounded_weights = vec![None; old.value_count()];
+    let round = |graph: &mut Graph, value: Value, tag: u32| match graph.type_of(value).dtype {
+        DType::F32 => cast(graph, value, half, tag),
+        _ => Ok(value),
+    };
+    let mut graph = old.rewritten(&mut |graph, node, mut operands| {
+        let Node { op, results, tag, .. } = node;
+        if !node.operands.iter().any(|operand| varies[operand.index()]) {
+            return graph.push(op.clone(), &operands, *tag);
+        }
+        results.iter().for_each(|result| varies[result.index()] = true);
+        for (operand, &was) in operands.iter_mut().zip(&node.operands) {
+            *operand = match (op, &mut rounded_weights[was.index()]) {
+                (_, Some(weights)) if op.is_product() => *weights,
+                (_, weights) if op.is_product() && !varies[was.index()] => {
+                    *weights.insert(round(graph, *operand, *tag)?)
+                }
+                _ if op.is_product() => round(graph, *operand, *tag)?,
+                (Op::Reshape(_) | Op::Permute(_) | Op::Slice { .. }, _) => *operand,
+                (Op::Pool(Pooling::Max, _), _) => *operand,
+                // Each reader widens anew, so that the cast fuses with it and not with the writer.
+                _ => cast(graph, *operand, old.type_of(was).dtype, *tag)?,
+            };
+        }
+        let results = graph.push(op.clone(), &operands, *tag)?;
+        if is_residual_sum(old, node, &varies) {
+            return results.into_iter().map(|sum| round(graph, sum, *tag)).collect();
+        }
+        Ok(results)
+    })?;
+    let producers = graph.producers();
+    let outputs = core::mem::take(&mut graph.outputs).into_iter().zip(&old.outputs);
+    let widened = outputs.map(|(output, &was)| {
+        let tag = producers[output.index()].map_or(0, |position| graph.nodes[position].tag);
+        cast(&mut graph, output, old.type_of(was).dtype, tag)
+    });
+    graph.outputs = widened.collect::<Result<Vec<_>, _>>()?;
+    Ok(graph)
+}
+
+/// Whether it adds two activations of one shape.
+fn is_residual_sum(graph: &Graph, node: &Node, varies: &[bool]) -> bool {
+    let Op::Map { shape, program } = &node.op else { return false };
+    matches!(program.instructions[..], [Instruction::Binary(Binary::Add, ..)])
+        && node.operands.iter().all(|&it| varies[it.index()] && graph.type_of(it).shape == *shape)
+}
+
+fn cast(graph: &mut Graph, value: Value, dtype: DType, tag: u32) -> Result<Value, TypeError> {
+    let (ty, program) = (graph.type_of(value), Program::single(Instruction::Cast(dtype, 0)));
+    if ty.dtype == dtype {
+        return Ok(value);
+    }
+    Ok(graph.push(Op::Map { shape: ty.shape, program }, &[value], tag)?[0])
+}
