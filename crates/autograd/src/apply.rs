@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bitgrad_ir::{Op, Pooling, Type};
 
-use crate::recompute::Recipe;
+use crate::rematerialize::Rematerialization;
 use crate::session::Session;
 use crate::tensor::{Bounds, Content};
 use crate::{Device, Error, Result, Tensor, rules};
@@ -64,7 +64,7 @@ pub fn apply_all(op: &Op, operands: &[&Tensor]) -> Result<Vec<Tensor>> {
             );
         }
         if session.state().tape.depth > 0 && !session.audited {
-            Recipe::extend(op, operands, &mut results);
+            Rematerialization::extend(op, operands, &mut results);
         }
         rules::record(session, op, operands, &mut results);
     }

@@ -130,7 +130,7 @@ pub fn custom_vjp<const N: usize, const S: usize>(
 ) -> Tensor {
     let (mut result, saved) = forward(&inputs.map(Tensor::untaped));
     // BatchNorm's result is not worth a second product: whoever needs it again saves bits of it.
-    result.recipe = None;
+    result.rematerialization = None;
     if result.live_slot().is_some() {
         let message = "custom_vjp: the result depends on a tensor that needs a gradient but is not \
                        among the inputs; add it to them, or detach it";

@@ -257,7 +257,7 @@ pub fn device_of(gpu: &'static bitgrad_cuda::Gpu) -> Device {
 pub fn symbol(tensor: &Tensor) -> Option<Value> {
     match tensor.content {
         Content::Symbol(value) => Some(value),
-        Content::Stored(_) | Content::Poisoned => None,
+        Content::Stored(_) | Content::Poisoned | Content::Discarded => None,
     }
 }
 

@@ -16,7 +16,7 @@ mod norm;
 mod quantization;
 mod random;
 mod ranks;
-mod recompute;
+mod rematerialize;
 mod rules;
 mod session;
 mod step;

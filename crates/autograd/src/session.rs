@@ -65,7 +65,7 @@ impl Trace {
         let storage = match &tensor.content {
             Content::Symbol(value) => return Ok(*value),
             Content::Stored(storage) => storage,
-            Content::Poisoned => return Err(stray_tensor()),
+            Content::Poisoned | Content::Discarded => return Err(stray_tensor()),
         };
         let key = match tensor.ty.shape.elements() {
             1 => ConstantKey::Bytes(storage.host()?.to_vec()),

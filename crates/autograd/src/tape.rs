@@ -7,7 +7,7 @@ use bitgrad_ir::{Origin, Type};
 
 use crate::accumulate::{Accumulator, Share};
 use crate::audit::{Flow, Mark};
-use crate::recompute::{Recipe, Recomputed};
+use crate::rematerialize::{Rematerialization, Rematerialized};
 use crate::session::Session;
 use crate::tensor::Content;
 use crate::{DType, Error, ErrorKind, Tensor};
@@ -65,15 +65,15 @@ impl Tape {
             .flat_map(|entry| &entry.pullbacks)
             .flat_map(|pullback| &pullback.saved);
         saved
-            .flat_map(|tensor| match &tensor.recipe {
-                Some(recipe) if chains.insert(recipe.chain_key()) => recipe.kept(),
+            .flat_map(|tensor| match &tensor.rematerialization {
+                Some(source) if chains.insert(source.chain_key()) => source.kept(),
                 Some(_) => Vec::new(),
                 None => vec![tensor.clone()],
             })
             .filter(|tensor| match &tensor.content {
                 Content::Stored(storage) => seen.insert(Arc::as_ptr(storage).addr()),
                 Content::Symbol(value) => seen.insert(usize::MAX - value.index()),
-                Content::Poisoned => false,
+                Content::Poisoned | Content::Discarded => false,
             })
             .map(|tensor| tensor.ty.bytes())
             .sum()
@@ -125,7 +125,10 @@ impl Session {
     }
 
     pub fn add_pullback(&self, slot: Slot, mut pullback: Pullback) {
-        pullback.saved.iter_mut().for_each(|tensor| Recipe::forget_values(tensor, slot));
+        pullback
+            .saved
+            .iter_mut()
+            .for_each(|tensor| Rematerialization::discard_values(tensor, slot));
         self.state().tape.entries[slot].pullbacks.push(Arc::new(pullback));
     }
 
@@ -146,10 +149,10 @@ impl Session {
         let mut start = Accumulator::new(seed.ty);
         start.add(seed.clone().in_session(Some(self.clone())).into());
         let mut gradients = BTreeMap::from([(last, start)]);
-        let mut recomputed = Recomputed::default();
+        let mut rematerialized = Rematerialized::default();
 
         while let Some((slot, gradient)) = gradients.pop_last() {
-            recomputed.release_after(slot);
+            rematerialized.release_after(slot);
             let (origin, pullbacks) = {
                 let entry = &self.state().tape.entries[slot];
                 (Origin { backward: true, ..entry.origin.clone() }, entry.pullbacks.clone())
@@ -162,7 +165,7 @@ impl Session {
                     if !pullback.targets.iter().flatten().any(|&target| leads(target)) {
                         continue;
                     }
-                    let saved = pullback.saved.iter().map(|it| recomputed.restore(self, it));
+                    let saved = pullback.saved.iter().map(|it| rematerialized.restore(self, it));
                     let shares = self.pull_back(slot, pullback, saved.collect(), &gradient, taped);
                     for (target, ty, share) in shares.into_iter().filter(|it| leads(it.0)) {
                         gradients.entry(target).or_insert_with(|| Accumulator::new(ty)).add(share);

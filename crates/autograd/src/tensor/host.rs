@@ -188,6 +188,7 @@ impl fmt::Display for Tensor {
         match (&self.content, self.dtype()) {
             (Content::Symbol(_), _) => f.write_str("(being captured; print it with `cx.inspect`)"),
             (Content::Poisoned, _) => f.write_str("(its step has failed)"),
+            (Content::Discarded, _) => f.write_str("(discarded until the backward pass)"),
             (Content::Stored(_), DType::F64 | DType::I32) => {
                 nested(f, &self.to_vec::<f64>(), self.shape())
             }

@@ -34,7 +34,7 @@ pub(crate) use bounds::Bounds;
 pub use host::Element;
 pub use window::{ConvOptions, Padding};
 
-use crate::recompute::Recipe;
+use crate::rematerialize::Rematerialization;
 use crate::session::Session;
 use crate::storage::Storage;
 use crate::tape::Slot;
@@ -69,7 +69,7 @@ pub struct Tensor {
     pub(crate) bounds: Arc<Bounds>,
     /// Whether these floats are one-bit values, for binary products to refuse.
     pub(crate) one_bit: bool,
-    pub(crate) recipe: Option<Recipe>,
+    pub(crate) rematerialization: Option<Rematerialization>,
     /// Whether it follows from a batch or a random draw, and so would differ between ranks.
     pub(crate) per_rank: bool,
     session: Option<Arc<Session>>,
@@ -80,8 +80,10 @@ pub(crate) enum Content {
     Stored(Storage),
     /// A value of the graph that its session is capturing.
     Symbol(Value),
-    /// Its step has failed, or the tape holds only its recipe.
+    /// Its step has failed.
     Poisoned,
+    /// The tape has saved it, and the backward pass will rematerialize it.
+    Discarded,
 }
 
 impl Tensor {
@@ -161,7 +163,7 @@ impl Tensor {
             slot: None,
             bounds: Bounds::UNKNOWN.into(),
             one_bit: false,
-            recipe: None,
+            rematerialization: None,
             per_rank: false,
             session: None,
         }
@@ -172,7 +174,7 @@ impl Tensor {
         let stays = self.session.as_ref().map(Arc::as_ptr) == session.as_ref().map(Arc::as_ptr);
         Self {
             slot: self.slot.filter(|_| stays),
-            recipe: self.recipe.filter(|_| stays),
+            rematerialization: self.rematerialization.filter(|_| stays),
             session,
             ..self
         }
@@ -201,7 +203,7 @@ impl Tensor {
     pub(crate) fn storage(&self) -> Option<&Storage> {
         match &self.content {
             Content::Stored(storage) => Some(storage),
-            Content::Symbol(_) | Content::Poisoned => None,
+            Content::Symbol(_) | Content::Poisoned | Content::Discarded => None,
         }
     }
 }

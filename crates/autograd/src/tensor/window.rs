@@ -139,7 +139,7 @@ impl Tensor {
                 let sums = self.sums(weights, conv);
                 let image = or_fail!(self, "conv", self.ty.shape.with(0, 1));
                 let dtype = if weights.dtype().is_float() { weights.dtype() } else { DType::F32 };
-                // Made inside the step, so that an exported model holds the recipe and not the image.
+                // Made inside the step, so that an exported model holds these ops and not the image.
                 let zero = Self::scalar(0.0, dtype).in_session(sums.live_session().cloned());
                 sums + zero.broadcast_to(&*image).sums_padded_with(value, weights, conv)
             }

@@ -1,8 +1,8 @@
-//! The tape does not keep floats that bits can give back.
+//! Rematerialization: the tape does not keep floats that bits can give back.
 //!
 //! The sums of a binary product take 32 bits each, and its operands are saved for backward anyway.
-//! So the sums, and what cheap ops make of them on the way to BatchNorm, carry a recipe. The tape
-//! keeps the recipe, and the backward pass applies the same ops again, which gives the same bits.
+//! So the sums, and what cheap ops make of them on the way to BatchNorm, remember those ops. The tape
+//! discards their values, and the backward pass applies the same ops again, which gives the same bits.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -15,24 +15,24 @@ use crate::tape::Slot;
 use crate::tensor::Content;
 use crate::{DType, Result, Tensor};
 
-/// A step of a [`Chain`], and one of its results.
-type Place = (usize, usize);
+/// The position of an op in a [`Chain`], and of one of its results.
+type Position = (usize, usize);
 
 type ChainKey = (Option<Slot>, usize);
 
 /// How to compute a tensor again.
 #[derive(Clone)]
-pub(crate) struct Recipe {
+pub(crate) struct Rematerialization {
     chain: Arc<Mutex<Chain>>,
-    place: Place,
+    position: Position,
 }
 
 /// A binary product, and the ops that followed from it.
 #[derive(Default)]
 struct Chain {
-    steps: Vec<(Op, Vec<Operand>)>,
+    ops: Vec<(Op, Vec<Operand>)>,
     /// What the tape would otherwise have kept.
-    saved: Vec<Place>,
+    saved: Vec<Position>,
     /// The first entry of the tape that saved any.
     first_slot: Option<Slot>,
 }
@@ -40,13 +40,13 @@ struct Chain {
 #[derive(Clone)]
 enum Operand {
     Kept(Tensor),
-    Computed(Place),
+    Computed(Position),
 }
 
-impl Recipe {
-    /// Gives the results of an op a recipe, if they can have one.
+impl Rematerialization {
+    /// Lets the results of an op be rematerialized, if they can be.
     pub fn extend(op: &Op, operands: &[&Tensor], results: &mut [Tensor]) {
-        let inherited = operands.iter().find_map(|operand| operand.recipe.as_ref());
+        let inherited = operands.iter().find_map(|operand| operand.rematerialization.as_ref());
         let chain = match (op, inherited) {
             (Op::Conv { .. }, _)
                 if operands.iter().all(|operand| operand.dtype() == DType::Bit) =>
@@ -55,13 +55,13 @@ impl Recipe {
             }
             // The next product's bits are kept, or each chain would reach back to the input.
             _ if results[0].dtype() == DType::Bit => return,
-            (Op::Map { program, .. }, Some(recipe)) if !program.has_sums() => recipe.chain.clone(),
-            (Op::Reshape(_) | Op::Pool(..), Some(recipe)) => recipe.chain.clone(),
+            (Op::Map { program, .. }, Some(source)) if !program.has_sums() => source.chain.clone(),
+            (Op::Reshape(_) | Op::Pool(..), Some(source)) => source.chain.clone(),
             _ => return,
         };
-        let operand = |tensor: &&Tensor| match &tensor.recipe {
-            Some(recipe) if Arc::ptr_eq(&recipe.chain, &chain) => {
-                Some(Operand::Computed(recipe.place))
+        let operand = |tensor: &&Tensor| match &tensor.rematerialization {
+            Some(source) if Arc::ptr_eq(&source.chain, &chain) => {
+                Some(Operand::Computed(source.position))
             }
             _ if tensor.rank() <= 1 || tensor.dtype() == DType::Bit => {
                 Some(Operand::Kept(tensor.bare()))
@@ -69,20 +69,21 @@ impl Recipe {
             _ => None,
         };
         let Some(operands) = operands.iter().map(operand).collect() else { return };
-        let steps = &mut lock(&chain).steps;
+        let ops = &mut lock(&chain).ops;
         for (index, result) in results.iter_mut().enumerate() {
-            result.recipe = Some(Self { chain: chain.clone(), place: (steps.len(), index) });
+            result.rematerialization =
+                Some(Self { chain: chain.clone(), position: (ops.len(), index) });
         }
-        steps.push((op.clone(), operands));
+        ops.push((op.clone(), operands));
     }
 
-    /// Lets go of the values of a tensor that the tape saves at `slot`, if it has a recipe.
-    pub fn forget_values(tensor: &mut Tensor, slot: Slot) {
-        if let Some(recipe) = &tensor.recipe {
-            let mut chain = lock(&recipe.chain);
-            chain.saved.push(recipe.place);
+    /// Discards the values of a tensor that the tape saves at `slot`, if they can be rematerialized.
+    pub fn discard_values(tensor: &mut Tensor, slot: Slot) {
+        if let Some(source) = &tensor.rematerialization {
+            let mut chain = lock(&source.chain);
+            chain.saved.push(source.position);
             chain.first_slot.get_or_insert(slot);
-            tensor.content = Content::Poisoned;
+            tensor.content = Content::Discarded;
         }
     }
 
@@ -94,31 +95,31 @@ impl Recipe {
     /// What its chain keeps alive.
     pub fn kept(&self) -> Vec<Tensor> {
         let kept = |operand| if let Operand::Kept(tensor) = operand { Some(tensor) } else { None };
-        self.needed_steps()
+        self.needed_ops()
             .into_iter()
             .flat_map(|(_, _, operands)| operands)
             .filter_map(kept)
             .collect()
     }
 
-    /// The steps behind the saved tensors, in order.
-    fn needed_steps(&self) -> Vec<(usize, Op, Vec<Operand>)> {
+    /// The ops behind the saved tensors, in order.
+    fn needed_ops(&self) -> Vec<(usize, Op, Vec<Operand>)> {
         let chain = lock(&self.chain);
-        let mut needed = vec![false; chain.steps.len()];
-        chain.saved.iter().for_each(|&(step, _)| needed[step] = true);
-        let mut steps = Vec::new();
-        for (step, (op, operands)) in chain.steps.iter().enumerate().rev() {
-            if needed[step] {
+        let mut needed = vec![false; chain.ops.len()];
+        chain.saved.iter().for_each(|&(at, _)| needed[at] = true);
+        let mut ops = Vec::new();
+        for (at, (op, operands)) in chain.ops.iter().enumerate().rev() {
+            if needed[at] {
                 for operand in operands {
-                    if let Operand::Computed((source, _)) = operand {
-                        needed[*source] = true;
+                    if let Operand::Computed((earlier, _)) = operand {
+                        needed[*earlier] = true;
                     }
                 }
-                steps.push((step, op.clone(), operands.clone()));
+                ops.push((at, op.clone(), operands.clone()));
             }
         }
-        steps.reverse();
-        steps
+        ops.reverse();
+        ops
     }
 }
 
@@ -127,32 +128,33 @@ impl Recipe {
 /// A chain's results are dropped when another chain is needed. If it is then needed again, they stay
 /// until the pass is past it, so that chains whose uses alternate run twice and not once for each.
 #[derive(Default)]
-pub(crate) struct Recomputed {
-    chains: BTreeMap<ChainKey, HashMap<Place, Tensor>>,
+pub(crate) struct Rematerialized {
+    chains: BTreeMap<ChainKey, HashMap<Position, Tensor>>,
     /// The last chain that ran, if that was its first time.
     fresh: Option<ChainKey>,
 }
 
-impl Recomputed {
+impl Rematerialized {
     /// A saved tensor, with its values.
     pub fn restore(&mut self, session: &Arc<Session>, saved: &Tensor) -> Tensor {
         let mut restored = saved.clone();
-        let Some(recipe) = restored.recipe.take() else { return restored };
-        let key = recipe.chain_key();
-        if !self.chains.get(&key).is_some_and(|results| results.contains_key(&recipe.place)) {
+        let Some(source) = restored.rematerialization.take() else { return restored };
+        let key = source.chain_key();
+        if !self.chains.get(&key).is_some_and(|results| results.contains_key(&source.position)) {
             if let Some(results) = self.fresh.and_then(|fresh| self.chains.get_mut(&fresh)) {
                 results.clear();
             }
             self.fresh = Some(key).filter(|key| !self.chains.contains_key(key));
-            match run(&recipe, session) {
+            match run(&source, session) {
                 Ok(results) => self.chains.insert(key, results),
                 Err(error) => {
                     session.fail(error);
+                    restored.content = Content::Poisoned;
                     return restored;
                 }
             };
         }
-        restored.content = self.chains[&key][&recipe.place].content.clone();
+        restored.content = self.chains[&key][&source.position].content.clone();
         restored
     }
 
@@ -165,16 +167,16 @@ impl Recomputed {
 }
 
 /// All that was saved of a chain is made at once, so that it fuses into one epilogue.
-fn run(recipe: &Recipe, session: &Arc<Session>) -> Result<HashMap<Place, Tensor>> {
-    let mut results: HashMap<Place, Tensor> = HashMap::new();
-    for (step, op, operands) in recipe.needed_steps() {
+fn run(source: &Rematerialization, session: &Arc<Session>) -> Result<HashMap<Position, Tensor>> {
+    let mut results: HashMap<Position, Tensor> = HashMap::new();
+    for (at, op, operands) in source.needed_ops() {
         let value = |operand| match operand {
             Operand::Kept(tensor) => Tensor::in_session(tensor, Some(session.clone())),
-            Operand::Computed(place) => results[&place].clone(),
+            Operand::Computed(position) => results[&position].clone(),
         };
         let operands: Vec<Tensor> = operands.into_iter().map(value).collect();
         let made = apply_all(&op, &operands.iter().collect::<Vec<_>>())?;
-        results.extend(made.into_iter().enumerate().map(|(index, it)| ((step, index), it)));
+        results.extend(made.into_iter().enumerate().map(|(index, it)| ((at, index), it)));
     }
     Ok(results)
 }
