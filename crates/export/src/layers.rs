@@ -4,7 +4,6 @@ use std::collections::HashSet;
 
 use bitgrad_autograd::internal::Trace;
 use bitgrad_autograd::{DType, Role};
-use bitgrad_ir::Op;
 use bitgrad_layers::internal::ProductNote;
 use bitgrad_runtime::internal::{Layer, Product, Size};
 
@@ -98,24 +97,18 @@ fn sample_shape(shape: &[Size], lowered: &Lowered) -> Vec<usize> {
 /// The work of a product for the whole batch, as its operands' types tell it.
 fn plain_product(node: &LoweredNode, lowered: &Lowered) -> Option<Product> {
     let ty = |id: usize| lowered.values[id].ty;
-    let (x, weights, y) = (ty(node.operands[0]), ty(*node.operands.get(1)?), ty(node.results[0]));
-    let (sums, depth) = match node.op {
-        Op::Conv { .. } => (y, weights.shape.rows()),
-        Op::ConvInputGrad { .. } => (x, weights.shape.rows()),
-        Op::Matmul { transposed } => (y, x.shape[x.shape.rank() - 1 - usize::from(transposed[0])]),
-        _ => return None,
-    };
+    let factors @ [x, weights] = node.operands.first_chunk()?.map(ty);
+    let product = bitgrad_ir::Product::new(&node.op, &factors, ty(node.results[0]).shape)?;
     let remark = match (x.dtype, weights.dtype) {
         (DType::Bit, DType::Bit) => "",
         (DType::Bit, _) => "its weights are not binary",
         (_, DType::Bit) => "its input is not binary",
         _ => "it is not quantized",
     };
-    let macs = (sums.shape.elements() as u64).saturating_mul(depth as u64);
     Some(Product {
         input_bits: x.dtype.bits() as u64,
         weight_bits: weights.dtype.bits() as u64,
-        macs,
+        macs: product.macs(),
         remark: remark.into(),
     })
 }

@@ -84,8 +84,8 @@ impl Layer {
     }
 }
 
-type Product = fn(&Layer, &mut Rng, DType) -> (Op, [Data; 2]);
-const PRODUCTS: [Product; 3] = [Layer::forward, Layer::input_grad, Layer::weight_grad];
+type MakeCase = fn(&Layer, &mut Rng, DType) -> (Op, [Data; 2]);
+const PRODUCTS: [MakeCase; 3] = [Layer::forward, Layer::input_grad, Layer::weight_grad];
 
 fn fast_cpus() -> impl Iterator<Item = Cpu> {
     Cpu::all().filter(|cpu| cpu.isa() != Isa::Reference)

@@ -23,6 +23,20 @@ pub(super) struct Subconv {
 }
 
 impl Subconv {
+    /// The phase that starts at `firsts`, of a window of this size.
+    fn new(axes: &[Phases; AXES], window: PerAxis, firsts: PerAxis) -> Self {
+        let mut rows = Grid::row_major(axes.each_ref().map(Phases::positions));
+        let mut taps = Grid::row_major(window);
+        let maps = from_fn(|a| {
+            let phase = axes[a].get(firsts[a]);
+            // A step past the end of an axis is never taken, and must not overflow.
+            rows.thin(a, phase.first, axes[a].count());
+            taps.thin(a, phase.first_tap, phase.tap_step.min(window[a]));
+            phase.map
+        });
+        Self { maps, rows, taps }
+    }
+
     pub fn positions(&self) -> PerAxis {
         self.maps.map(|map| map.output)
     }
@@ -38,6 +52,8 @@ pub(super) struct Windows {
     axes: [Phases; AXES],
     /// The size of the whole window.
     taps: PerAxis,
+    /// Most products have no other phase, and a tiny one would feel the time of making it.
+    first: Subconv,
     pub backward: bool,
     /// Whether a window may reach outside its operand.
     pub may_pad: bool,
@@ -48,9 +64,13 @@ impl Windows {
         let (ConvDims { batch, axes, .. }, [depth, height, width]) = (gemm.dims, gemm.phases());
         let backward = gemm.kind == ProductKind::InputGrad;
         let overhangs = |axis: &Axis| backward && (axis.size > 1 || axis.stride > 1);
+        let phases =
+            [Phases::forward(AxisMap::new(Axis::UNIT, batch, batch)), depth, height, width];
+        let taps = [1, axes[0].size, axes[1].size, axes[2].size];
         Self {
-            axes: [Phases::forward(AxisMap::new(Axis::UNIT, batch, batch)), depth, height, width],
-            taps: [1, axes[0].size, axes[1].size, axes[2].size],
+            axes: phases,
+            taps,
+            first: Subconv::new(&phases, taps, [0; AXES]),
             backward,
             may_pad: axes.iter().any(|axis| axis.before > 0 || axis.after > 0 || overhangs(axis)),
         }
@@ -63,30 +83,20 @@ impl Windows {
 
     pub fn phases(&self) -> impl Iterator<Item = Subconv> {
         let counts = self.axes.each_ref().map(Phases::count);
-        (0..counts.iter().product()).map(move |index| self.phase(unravel(index, counts)))
+        (0..counts.iter().product()).map(move |index| match index {
+            0 => self.first,
+            _ => Subconv::new(&self.axes, self.taps, unravel(index, counts)),
+        })
     }
 
     /// No phase has more positions or taps than this one, whose origins and grids mean nothing in
     /// an input gradient.
     pub fn largest_phase(&self) -> Subconv {
-        let mut largest = self.phase([0; AXES]);
+        let mut largest = self.first;
         for (map, phases) in largest.maps.iter_mut().zip(&self.axes) {
             map.taps = phases.most_taps();
         }
         largest
-    }
-
-    fn phase(&self, firsts: PerAxis) -> Subconv {
-        let mut rows = Grid::row_major(self.axes.each_ref().map(Phases::positions));
-        let mut taps = Grid::row_major(self.taps);
-        let maps = from_fn(|a| {
-            let phase = self.axes[a].get(firsts[a]);
-            // A step past the end of an axis is never taken, and must not overflow.
-            rows.thin(a, phase.first, self.axes[a].count());
-            taps.thin(a, phase.first_tap, phase.tap_step.min(self.taps[a]));
-            phase.map
-        });
-        Subconv { maps, rows, taps }
     }
 }
 
