@@ -75,9 +75,7 @@ impl Compiled {
         let constants = Constants::fold(model, &mut graph, cpu, &mut memory)?;
         let known: Vec<_> =
             (0..graph.inputs().len()).map(|position| constants.get(model, position)).collect();
-        if cpu.is_compact() {
-            graph = passes::sink_max_pools(&graph, &known)?;
-        }
+        graph = passes::sink_max_pools(&graph, &known)?;
         passes::optimize(&mut graph);
         let admit = &mut |graph: &Graph, node: &Node| memory.spend(cost::of_preparing(graph, node));
         let executable = Executable::admitting(cpu, graph, &known, admit)?;

@@ -6,7 +6,7 @@ use core::{fmt, slice};
 
 use bitgrad_ir::{ALIGNMENT, Graph, MAX_OPERANDS, Node, Op, Place, Plan, Type, Value};
 
-use crate::{Buffer, Cpu, Fault, Kernel};
+use crate::{Buffer, Cpu, Fault, Kernel, pipeline};
 
 /// An arena of up to this size stays in the caches, where it matters which core wrote a line last.
 const CACHED_ARENA: usize = 16 << 20;
@@ -34,8 +34,9 @@ pub struct Executable {
     cpu: Cpu,
     plan: Plan,
     kernels: Vec<Kernel>,
-    /// One for each node; `None` for views.
+    /// One for each node; `None` for views, and for all but the last node of a chain.
     calls: Vec<Option<Call>>,
+    names: Vec<&'static str>,
     scratch_bytes: usize,
 }
 
@@ -73,14 +74,28 @@ impl Executable {
         admit: &mut dyn FnMut(&Graph, &Node) -> Result<(), E>,
     ) -> Result<Self, E> {
         let allowance = if cpu.threads() > 1 { CACHED_ARENA } else { 0 };
-        let plan = Plan::for_caches(graph, allowance).map_err(Fault::from)?;
+        let mut known = vec![None; graph.value_count()];
+        graph
+            .inputs()
+            .iter()
+            .zip(constants)
+            .for_each(|(input, &bytes)| known[input.index()] = bytes);
+        let chains = pipeline::find_chains(cpu, &graph, &known);
+        let plan = Plan::for_caches(graph, allowance, &chains).map_err(Fault::from)?;
         let graph = plan.graph();
         let locate = |&value: &Value| (plan.place(value), graph.type_of(value).bytes());
         let (mut wanted, mut calls) = (Vec::<(Signature, _)>::new(), Vec::new());
         // For each input, the kernels that hold it as their weights.
         let mut holders: Vec<Vec<usize>> = vec![Vec::new(); constants.len()];
-        for node @ Node { op, operands, results, .. } in graph.nodes() {
-            if graph.is_view(node) {
+        let mut is_chained = vec![false; graph.nodes().len()];
+        chains.iter().for_each(|chain| is_chained[chain.clone()].fill(true));
+        for (node @ Node { op, operands, results, .. }, is_chained) in
+            graph.nodes().iter().zip(is_chained)
+        {
+            if is_chained {
+                admit(graph, node)?;
+            }
+            if is_chained || graph.is_view(node) {
                 calls.push(None);
                 continue;
             }
@@ -108,8 +123,22 @@ impl Executable {
         for (Signature { op, operands, in_place }, weights) in wanted {
             kernels.push(Kernel::with_in_place(cpu, op, &operands, &[None, weights], &in_place)?);
         }
+        let name =
+            |call: &Option<Call>| call.as_ref().map_or("view", |it| kernels[it.kernel].name());
+        let mut names: Vec<_> = calls.iter().map(name).collect();
+        for chain in chains.into_iter().filter(|_| cpu.has_vector_registers()) {
+            let nodes = &graph.nodes()[chain.clone()];
+            let (operands, results) = (pipeline::operands(nodes), &nodes[nodes.len() - 1].results);
+            let routine = pipeline::prepare(cpu, graph, nodes, &known, &mut names[chain.clone()])?;
+            calls[chain.end - 1] = Some(Call {
+                kernel: kernels.len(),
+                operands: operands.iter().map(|value| Some(locate(value))).collect(),
+                results: results.iter().map(locate).collect(),
+            });
+            kernels.push(Kernel::of(routine, &graph.types_of(&operands), &graph.types_of(results)));
+        }
         let scratch_bytes = kernels.iter().map(Kernel::scratch_bytes).max().unwrap_or(0);
-        Ok(Self { cpu, plan, kernels, calls, scratch_bytes })
+        Ok(Self { cpu, plan, kernels, calls, names, scratch_bytes })
     }
 
     /// The graph that runs, and where its values live.
@@ -119,7 +148,7 @@ impl Executable {
 
     /// [`Kernel::name`] for the node at this position, or "view" if nothing runs for it.
     pub fn kernel_name(&self, node: usize) -> &'static str {
-        self.calls[node].as_ref().map_or("view", |call| self.kernels[call.kernel].name())
+        self.names[node]
     }
 
     /// The arena and the kernels' scratch.
@@ -140,7 +169,8 @@ impl Executable {
         self.cpu.in_pool(|| self.run_calls(input, outputs, workspace, &mut |_| ()))
     }
 
-    /// [`Executable::run`], adding the time of each node to its entry in `times`.
+    /// [`Executable::run`], adding the time of each node to its entry in `times`. That of nodes that
+    /// run depth first goes to the last of them.
     #[cfg(feature = "std")]
     pub fn run_timed<'a>(
         &self,

@@ -9,7 +9,7 @@ use bitgrad_ir::{ALIGNMENT, Op, Type, WORD_BITS};
 
 use crate::reference::Reference;
 use crate::routine::{Choice, Request, Routine};
-use crate::{Buffer, Cpu, Fault, Isa};
+use crate::{Buffer, Cpu, Fault, Isa, TRAINS};
 
 /// Asked in order. None of them sees `Isa::Reference`, an op with an empty operand or result, or
 /// a program that uses `F64`.
@@ -19,7 +19,7 @@ const FAMILIES: &[fn(&Request) -> Choice] = &[
     crate::movement::choose,
     crate::pool::choose,
     crate::product::choose,
-    crate::random::choose,
+    |request| if TRAINS { crate::random::choose(request) } else { Ok(None) },
     crate::reduce::choose,
 ];
 
@@ -96,14 +96,23 @@ impl Kernel {
             constants: &constants,
             in_place,
         })?;
-        let extent =
-            |(ty, result): (_, &Option<_>)| result.map_or(Extent::of(ty), |_| Extent::EMPTY);
-        Ok(Self {
+        let mut kernel = Self::of(routine, operands, &results);
+        for (extent, _) in kernel.operands.iter_mut().zip(in_place).filter(|(_, it)| it.is_some()) {
+            *extent = Extent::EMPTY;
+        }
+        Ok(kernel)
+    }
+
+    /// Puts the checks around a routine that was made for these types.
+    pub(crate) fn of(routine: Box<dyn Routine>, operands: &[Type], results: &[Type]) -> Self {
+        let [operands, results] =
+            [operands, results].map(|types| types.iter().map(Extent::of).collect());
+        Self {
             scratch: Extent { bytes: routine.scratch_bytes(), alignment: ALIGNMENT },
             routine,
-            operands: operands.iter().zip(in_place).map(extent).collect(),
-            results: results.iter().map(Extent::of).collect(),
-        })
+            operands,
+            results,
+        }
     }
 
     /// Which implementation runs, instruction set first: "avx2 packed table", or "reference".

@@ -25,6 +25,7 @@ mod movement;
 pub mod nan;
 mod parallel;
 mod peak;
+mod pipeline;
 mod pool;
 mod prefetch;
 mod product;
@@ -42,3 +43,6 @@ pub use fault::Fault;
 pub use isa::{Cpu, Extension, Isa};
 pub use kernel::Kernel;
 pub use peak::FmaPeak;
+
+/// Training needs `std`. Without it, the kernels of ops that no model file can hold are left out.
+const TRAINS: bool = cfg!(feature = "std");

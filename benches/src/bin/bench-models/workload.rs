@@ -79,7 +79,7 @@ impl Case {
     }
 
     pub fn warmed_up(self, cpu: Cpu) -> Result<Box<dyn Workload>> {
-        let setup = self.setup(device(cpu)?)?;
+        let setup = self.setup(device(cpu))?;
         let mut workload: Box<dyn Workload> = match self.kind {
             Kind::Infer => Box::new(Inference::new(&setup, cpu)?),
             Kind::Train | Kind::Memory => Box::new(Training::new(setup)?),
@@ -90,7 +90,7 @@ impl Case {
 
     /// How far resident memory rises over two steps, from where it stands with a model and a batch.
     pub fn peak_growth(self, cpu: Cpu) -> Result<u64> {
-        let setup = self.setup(device(cpu)?)?;
+        let setup = self.setup(device(cpu))?;
         peak_rise(|| {
             let mut training = Training::new(setup)?;
             training.run()?;
@@ -113,8 +113,9 @@ impl Case {
     }
 }
 
-fn device(cpu: Cpu) -> Result<Device> {
-    Ok(Device::cpu_with(cpu.isa().name())?.threads(cpu.threads()))
+/// Like `cpu`, it follows `BITGRAD_ISA`.
+fn device(cpu: Cpu) -> Device {
+    Device::cpu().threads(cpu.threads())
 }
 
 pub struct Setup {

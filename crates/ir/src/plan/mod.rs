@@ -5,6 +5,7 @@ mod arena;
 use alloc::vec;
 use alloc::vec::Vec;
 use core::cmp::Reverse;
+use core::ops::Range;
 
 use crate::{Graph, Node, Op, Output, Program, TypeError, Value};
 use arena::{Lifetime, Sharing, pack};
@@ -40,7 +41,7 @@ pub struct Plan {
 impl Plan {
     /// Places the values, so that those not alive together share memory.
     pub fn new(graph: Graph) -> Result<Self, TypeError> {
-        Self::place_values(graph, 0, |_, _, _| false)
+        Self::place_values(graph, 0, &[], |_, _, _| false)
     }
 
     /// As [`Plan::new`], for memory behind caches.
@@ -48,13 +49,21 @@ impl Plan {
     /// A program stores a result over an operand that nothing reads afterwards, whose lines it has
     /// just loaded. And only values of one size share memory, if the arena then takes at most
     /// `allowance` bytes: threads cut such values alike, so each keeps the lines in its own cache.
-    pub fn for_caches(graph: Graph, allowance: usize) -> Result<Self, TypeError> {
-        Self::place_values(graph, allowance, can_overwrite)
+    ///
+    /// The nodes of each of the `chains` run as one. So all of their operands outlive the chain, and
+    /// only its last node's results get a place.
+    pub fn for_caches(
+        graph: Graph,
+        allowance: usize,
+        chains: &[Range<usize>],
+    ) -> Result<Self, TypeError> {
+        Self::place_values(graph, allowance, chains, can_overwrite)
     }
 
     fn place_values(
         mut graph: Graph,
         allowance: usize,
+        chains: &[Range<usize>],
         can_overwrite: fn(&Op, usize, usize) -> bool,
     ) -> Result<Self, TypeError> {
         give_outputs_their_own_buffers(&mut graph);
@@ -67,10 +76,13 @@ impl Plan {
             places[owners[output.index()]] = Some(Place::Output(position));
         }
 
+        // For each node in a chain, the chain's last node, which stands for them all.
+        let mut chain_end = vec![None; graph.nodes.len()];
+        chains.iter().for_each(|chain| chain_end[chain.clone()].fill(Some(chain.end - 1)));
         let mut last_use = vec![0; graph.value_count()];
         for (position, node) in graph.nodes.iter().enumerate() {
             for value in node.operands.iter().chain(&node.results) {
-                last_use[owners[value.index()]] = position;
+                last_use[owners[value.index()]] = chain_end[position].unwrap_or(position);
             }
         }
         let mut lifetimes: Vec<Lifetime> = Vec::new();
@@ -81,7 +93,9 @@ impl Plan {
         {
             let operands = || node.operands.iter().map(|operand| owners[operand.index()]);
             for (result, &value) in node.results.iter().enumerate() {
-                if places[value.index()].is_some() {
+                if places[value.index()].is_some()
+                    || chain_end[first].is_some_and(|end| first < end)
+                {
                     continue;
                 }
                 let (ty, last) = (graph.type_of(value), last_use[value.index()]);
@@ -90,6 +104,7 @@ impl Plan {
                         && operands().filter(|&other| other == owner).count() == 1
                         && graph.type_of(node.operands[operand]) == ty
                         && !ty.is_packed()
+                        && chain_end[first].is_none()
                         && can_overwrite(&node.op, operand, result)
                 });
                 let reused = candidates.find_map(|(_, owner)| holds[owner].take());
@@ -116,7 +131,7 @@ impl Plan {
             places[result.index()] = places[first_holder.index()];
         }
 
-        // Values that a pass removed have no place, and nothing asks for one.
+        // Values inside a chain, or that a pass removed, have no place, and nothing asks for one.
         let places = owners.iter().map(|&owner| places[owner].unwrap_or(Place::Arena(0))).collect();
         Ok(Self { graph, places, arena_bytes })
     }

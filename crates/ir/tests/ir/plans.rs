@@ -59,7 +59,7 @@ fn words(plan: &Plan, value: Value) -> impl Iterator<Item = ((u8, usize), usize)
 fn no_value_is_overwritten_before_its_last_use() {
     let (rng, mut overwritten) = (&mut Rng(1), 0);
     for allowance in [0, 1 << 10, 1 << 20].repeat(100) {
-        let plan = &Plan::for_caches(random_graph(rng), allowance).unwrap();
+        let plan = &Plan::for_caches(random_graph(rng), allowance, &[]).unwrap();
         let graph = plan.graph();
         let (mut memory, mut marks) = (HashMap::new(), HashMap::new());
         let write = |memory: &mut HashMap<_, _>, marks: &mut HashMap<_, _>, value: Value| {
@@ -109,7 +109,7 @@ fn a_result_overwrites_only_an_operand_that_its_program_is_done_with() {
         }
         let plain = Plan::new(graph.clone()).unwrap();
         assert_eq!(plain.in_place_results(&plain.graph().nodes()[1]), [None, None]);
-        let plan = Plan::for_caches(graph, 0).unwrap();
+        let plan = Plan::for_caches(graph, 0, &[]).unwrap();
         plan.in_place_results(&plan.graph().nodes()[1])
     };
     assert_eq!(in_place([0, 1], [false, false]), [Some(0), Some(1)]);
@@ -137,7 +137,7 @@ fn sizes_are_kept_apart_only_within_the_allowance() {
             let copy = Op::Map { shape: Shape::new(&[len]).unwrap(), program: Program::copy() };
             graph.push(copy, &[x], 0).unwrap();
         }
-        Plan::for_caches(graph, allowance).unwrap().arena_bytes()
+        Plan::for_caches(graph, allowance, &[]).unwrap().arena_bytes()
     };
     assert_eq!(arena_bytes(1024 + 512 + 256), 1024 + 512 + 256);
     assert_eq!(arena_bytes(1024 + 512 + 255), 1024);

@@ -5,6 +5,7 @@
 
 mod pixels;
 mod sources;
+mod wide;
 
 use alloc::boxed::Box;
 
@@ -105,6 +106,13 @@ struct Pool {
     task_pixels: usize,
     /// The lanes that are read in all.
     work: usize,
+}
+
+impl Pool {
+    fn is_wide(&self) -> bool {
+        let is_plain = matches!(self.kind, Kind::Max | Kind::Average) && !self.has_long_sums;
+        is_plain && self.dtype == DType::F32 && self.channels.is_multiple_of(wide::STRIP)
+    }
 }
 
 impl Routine for Pool {

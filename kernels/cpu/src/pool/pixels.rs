@@ -20,6 +20,9 @@ pub(super) struct Pixels<'a> {
 impl Vectorized for Pixels<'_> {
     #[inline(always)]
     fn run<V: Lanes>(self) {
+        if V::IN_REGISTERS && self.pool.is_wide() {
+            return super::wide::run::<V>(self);
+        }
         let Self { pool, pixels, operands, results: [values, taps] } = self;
         let has_byte_taps = pool.tap_dtype == DType::U8;
         let (operand, channels, width) = (operands[0], pool.channels, pool.across.len());

@@ -44,6 +44,13 @@ pub(crate) trait Vectorized {
 }
 
 impl Cpu {
+    /// Whether its [`Lanes`] stay in registers. Where that is known when compiling, asking drops
+    /// code that would gain nothing.
+    #[inline]
+    pub(crate) fn has_vector_registers(self) -> bool {
+        matches!(self.isa(), crate::Isa::Avx2 | crate::Isa::Avx512 | crate::Isa::Neon)
+    }
+
     /// Runs `work` with this instruction set's vectors. Its plain loops get them too.
     #[inline]
     pub(crate) fn vectorized(self, work: impl Vectorized) {

@@ -243,6 +243,56 @@ fn results_that_overwrite_their_operands_give_the_same_bits() {
 }
 
 #[test]
+fn large_images_go_through_windows_in_bands_with_the_same_bits() {
+    let (rng, mut chained) = (&mut Rng::new(5), 0);
+    let cpus: Vec<_> =
+        Cpu::all().filter(|cpu| matches!(cpu.isa(), Isa::Avx2 | Isa::Avx512 | Isa::Neon)).collect();
+    for round in 0..if cpus.is_empty() { 0 } else { 40 } {
+        let (cpu, mut model) = (rng.pick(&cpus), Model::default());
+        let dims =
+            [rng.between(1, 2), rng.between(70, 110), rng.between(60, 70), rng.pick(&[33, 64])];
+        let mut x = model.input(Data::random(rng, F32, &dims));
+        for stage in 0..rng.between(2, 4) {
+            let (kind, channels) = (rng.between(0, 4), model.graph.type_of(x).shape.columns());
+            let (size, dilation) =
+                (rng.between(1, 4), if kind < 2 { 1 } else { rng.between(1, 2) });
+            let [before, after] = [rng.between(0, size - 1), rng.between(0, size - 1)];
+            let stride = if stage == 0 { 1 } else { rng.between(1, 3) };
+            let across = Axis { size: 2, ..Axis::UNIT };
+            let window =
+                Window::new(&[Axis { size, stride, dilation, before, after }, across]).unwrap();
+            let (dtype, groups, outputs) = match kind {
+                0 | 1 => {
+                    x = model.push(Op::Pool([Pooling::Max, Pooling::Average][kind], window), &[x])
+                        [0];
+                    continue;
+                }
+                2 if stage == 0 => (Bit, 1, 64),
+                2 | 3 => (F32, channels, channels),
+                _ => (F32, 1, 20),
+            };
+            let conv = Conv { window, groups, fill: Fill::Zero };
+            let weights =
+                model.input(Data::random(rng, dtype, &conv.weights(channels, outputs).unwrap()));
+            let factors = [model.cast(dtype, x), weights];
+            x = model.push(Op::Conv { conv, epilogue: None }, &factors)[0];
+            let shape = model.graph.type_of(x).shape;
+            let term = model.input(Data::random(rng, F32, &shape[round % 2 * 3..]));
+            let program = Program::single(Instruction::Binary(bitgrad_ir::Binary::Add, 0, 1));
+            x = model.push(Op::Map { shape, program }, &[x, term])[0];
+        }
+        let signs = model.cast(Bit, x);
+        [x, signs].into_iter().for_each(|y| model.graph.output(y));
+        let compiled = model.compile(cpu.with_threads(rng.between(1, 3)), true);
+        let unchained = model.compile(cpu.compact(), true).executable.plan().arena_bytes();
+        chained += usize::from(compiled.executable.plan().arena_bytes() < unchained / 2);
+        let context = || format!("{cpu:?}\n{}", model.graph);
+        assert_matches(&compiled.results(), &model.run_op_by_op(cpu), 0.0, &context);
+    }
+    assert!(cpus.is_empty() || chained >= 10, "only {chained} graphs ran in bands");
+}
+
+#[test]
 fn a_cast_to_f64_changes_no_product_or_sum_beside_it() {
     let (rng, mut model) = (&mut Rng::new(2), Model::default());
     let factors = [[200, 70], [70, 9]].map(|dims| model.input(Data::random(rng, F32, &dims)));

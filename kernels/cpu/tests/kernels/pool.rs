@@ -34,7 +34,7 @@ fn any_geometry_matches_the_reference() {
             axes.push(Axis { size, stride, dilation: 1, before, after });
             dims.push(rng.between(size.saturating_sub(before + after).max(1), 5));
         }
-        dims.push(rng.pick(&[1, 3, 16, 31, 32, 33, 64, 65]));
+        dims.push(rng.pick(&[1, 3, 16, 31, 32, 33, 64, 65, 128]));
         let dtype = rng.pick(&[F32, F32, F16, BF16]);
         check_all_kinds(rng, &axes, &dims, dtype);
     }

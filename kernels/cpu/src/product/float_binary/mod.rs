@@ -12,7 +12,7 @@ use alloc::boxed::Box;
 use bitgrad_ir::{Product, ProductKind, WORD_BITS};
 
 use crate::routine::{Request, Routine};
-use crate::{Cpu, Fault};
+use crate::{Cpu, Fault, TRAINS};
 use conv::LutConv;
 use weight_grad::LutWeightGrad;
 
@@ -36,14 +36,19 @@ pub(super) fn pays(cpu: Cpu, Product { kind, dims, .. }: &Product) -> bool {
     };
     let [inputs, outputs] = dims.group_channels();
     let sharing = if *kind == ProductKind::Forward { outputs } else { inputs };
-    !cpu.is_compact() && is_wide(inputs) && is_wide(outputs) && dims.taps() * sharing >= MIN_LINES
+    let is_linked = TRAINS || *kind != ProductKind::WeightGrad;
+    is_linked
+        && !cpu.is_compact()
+        && is_wide(inputs)
+        && is_wide(outputs)
+        && dims.taps() * sharing >= MIN_LINES
 }
 
 pub(super) fn prepare(product: &Product, request: &Request) -> Result<Box<dyn Routine>, Fault> {
     let useful = usize::try_from(product.macs() / MACS_PER_THREAD).unwrap_or(usize::MAX);
     let cpu = request.cpu.for_tasks(useful);
     Ok(match product.kind {
-        ProductKind::WeightGrad => Box::new(LutWeightGrad::new(cpu, product)),
+        ProductKind::WeightGrad if TRAINS => Box::new(LutWeightGrad::new(cpu, product)),
         _ => Box::new(LutConv::new(cpu, product, request)?),
     })
 }
