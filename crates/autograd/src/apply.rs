@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bitgrad_ir::{Op, Pooling, Type};
 
+use crate::quantization::Quantization;
 use crate::rematerialize::Rematerialization;
 use crate::session::Session;
 use crate::tensor::{Bounds, Content};
@@ -50,7 +51,10 @@ pub fn apply_all(op: &Op, operands: &[&Tensor]) -> Result<Vec<Tensor>> {
     };
     results.iter_mut().for_each(|result| result.per_rank = per_rank);
     results[0].bounds = Bounds::of_result(op, operands, &results[0]).into();
-    results[0].one_bit = only_selects(op) && operands.iter().all(|operand| operand.one_bit);
+    if only_selects(op) {
+        let of_operands = operands.iter().map(|operand| Quantization::of(operand));
+        results[0].quantization = Quantization::common(of_operands).map(Arc::new);
+    }
 
     if let Some(session) = &session {
         if let Some(observer) = session.observer.as_ref().filter(|_| results[0].storage().is_some())
@@ -93,6 +97,11 @@ fn capture(
     let Some(trace) = &mut state.trace else { return Ok(None) };
     let values = operands.iter().map(|operand| trace.value(operand)).collect::<Result<Vec<_>>>()?;
     let results = trace.graph.push(op.clone(), &values, trace.origins.len() as u32)?;
+    if let ([left, right, ..], true) = (operands, op.is_product())
+        && let Some(factors) = Quantization::of(left).zip(Quantization::of(right))
+    {
+        trace.factors.insert(trace.origins.len(), factors.into());
+    }
     trace.origins.push(origin);
     Ok(Some(results.into_iter().map(Content::Symbol).collect()))
 }

@@ -1,6 +1,5 @@
 //! What bitgrad's other crates build on. The facade exports none of it.
 
-use std::any::Any;
 use std::borrow::Cow;
 use std::panic::Location;
 use std::sync::Arc;
@@ -143,8 +142,8 @@ pub fn constant(cx: &Cx, tensor: &Tensor) -> Tensor {
 }
 
 /// The options with more padding, before and after each spatial axis.
-pub fn with_margins(mut options: ConvOptions, margins: &[(usize, usize)]) -> ConvOptions {
-    options.margins = margins.into();
+pub fn with_explicit_padding(mut options: ConvOptions, padding: &[(usize, usize)]) -> ConvOptions {
+    options.explicit_padding = padding.into();
     options
 }
 
@@ -192,15 +191,6 @@ pub fn batch_norm_sum(cx: &Cx) -> Option<RankSum> {
     Some(Arc::new(move |parts| shard.sum(&session, parts)))
 }
 
-/// Leaves a note in [`Trace::notes`], if the step is being captured.
-#[track_caller]
-pub fn note(cx: &Cx, note: impl Any + Send + Sync) {
-    let origin = cx.session().origin();
-    if let Some(trace) = &mut cx.session().state().trace {
-        trace.notes.push((trace.origins.len(), origin, Arc::new(note)));
-    }
-}
-
 /// The function that made a tensor's values probabilities, such as `softmax`, if they still are.
 pub fn final_activation(tensor: &Tensor) -> Option<&'static str> {
     tensor.bounds.final_activation()
@@ -219,17 +209,6 @@ pub fn mark_probabilities(mut tensor: Tensor, activation: Option<&'static str>) 
 pub fn refuse(beside: &Tensor, violations: Tensor, requirement: Requirement) {
     let session = beside.live_session().or(violations.live_session()).cloned();
     violations.in_session(session).refuse(requirement);
-}
-
-/// Says whether floats are one-bit values. The mark survives casts, reshapes and max pools.
-pub fn mark_one_bit(mut tensor: Tensor, one_bit: bool) -> Tensor {
-    tensor.one_bit = one_bit;
-    tensor
-}
-
-/// Whether a tensor has the mark of [`mark_one_bit`].
-pub fn is_one_bit(tensor: &Tensor) -> bool {
-    tensor.one_bit
 }
 
 /// A tensor's type.

@@ -1,9 +1,16 @@
 //! The one record of how a tensor is quantized.
 
+use std::sync::Arc;
+
+use crate::Tensor;
+
 /// Quantization parameters: each element stands for `(code - zero_point) * scale`.
 ///
 /// A scale that is learned, or found from the data, is a tensor beside this record, and multiplies
 /// the same values.
+///
+/// A tensor that is [marked](Self::mark) with one keeps it through casts and through ops that only
+/// select among its elements. A captured graph has those of each product's factors.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Quantization {
     /// The bit width of a code.
@@ -43,6 +50,28 @@ impl Quantization {
         Self { dequantized: true, ..self }
     }
 
+    /// Of values of which only the bit width is known.
+    pub fn width_alone(self) -> Self {
+        Self::new(self.bits, Codes::Floats).dequantized()
+    }
+
+    /// The record that a tensor carries.
+    pub fn of(tensor: &Tensor) -> Option<Self> {
+        tensor.quantization.as_deref().copied()
+    }
+
+    /// The tensor, carrying this record.
+    pub fn mark(self, mut tensor: Tensor) -> Tensor {
+        tensor.quantization = Some(Arc::new(self));
+        tensor
+    }
+
+    /// The tensor, carrying none.
+    pub fn unmark(mut tensor: Tensor) -> Tensor {
+        tensor.quantization = None;
+        tensor
+    }
+
     /// What holds for a tensor that has elements of all of these. Of records that differ, only a
     /// bit width that they share is left.
     pub fn common(all: impl IntoIterator<Item = Option<Self>>) -> Option<Self> {
@@ -50,8 +79,7 @@ impl Quantization {
         let first = all.next()??;
         all.try_fold(first, |common, other| match other? {
             other if other == common => Some(common),
-            other => (other.bits == common.bits)
-                .then(|| Self::new(common.bits, Codes::Floats).dequantized()),
+            other => (other.bits == common.bits).then(|| common.width_alone()),
         })
     }
 }

@@ -1,12 +1,12 @@
 //! The state that the tensors of one pass through a step, or one call of `grad`, share.
 
-use std::any::Any;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bitgrad_ir::{Graph, Op, Origin, Type, Value};
 
 use crate::audit::Mark;
+use crate::quantization::Quantization;
 use crate::storage::Storage;
 use crate::tape::Tape;
 use crate::tensor::Content;
@@ -40,8 +40,8 @@ pub struct Trace {
     pub sources: Vec<Source>,
     /// One per op, in the order in which they were applied.
     pub origins: Vec<Origin>,
-    /// What layers said of themselves for summaries, each with the number of ops before it.
-    pub notes: Vec<(usize, Origin, Arc<dyn Any + Send + Sync>)>,
+    /// How the two factors of a product are quantized, by its tag, where both carry a record.
+    pub factors: HashMap<usize, [Quantization; 2]>,
     /// Empty, unless the pass was [`Execution::Audited`].
     pub marks: Vec<Mark>,
     constants: HashMap<(Type, ConstantKey), Value>,

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use bitgrad_autograd::internal::Trace;
 use bitgrad_autograd::{DType, Role};
-use bitgrad_layers::internal::ProductNote;
+use bitgrad_layers::internal::Factors;
 use bitgrad_runtime::internal::{Layer, Product, Size};
 
 use crate::lowered::{Lowered, LoweredNode};
@@ -21,14 +21,7 @@ impl Layers {
         let (values, batch) = (&lowered.values, lowered.batches[0] as u64);
         let mut rows: Vec<Layer> = Vec::new();
         let mut of_node = vec![None; lowered.nodes.len()];
-        let mut notes = trace
-            .notes
-            .iter()
-            .filter_map(|(at, origin, note)| {
-                Some((*at, origin, note.downcast_ref::<ProductNote>()?))
-            })
-            .peekable();
-        let mut noted_row = None;
+        let mut row_with_factors = None;
         for (position, node) in lowered
             .nodes
             .iter()
@@ -44,20 +37,18 @@ impl Layers {
             of_node[position] = Some(index);
             rows[index].output = sample_shape(&values[node.results[0]].shape, lowered);
             let Some(plain) = plain_product(node, lowered) else { continue };
-            // A product's layer knows the widths that its operands claim. Earlier notes are dead code's.
-            let due = std::iter::from_fn(|| notes.next_if(|(at, ..)| *at <= node.origin));
-            let product = match due.last().filter(|(_, origin, _)| origin.layer == *layer) {
-                Some((.., note)) => {
-                    noted_row = Some(index);
-                    let remark = note.not_packed.map(String::from).unwrap_or_default();
+            let product = match Factors::of(trace, node.origin) {
+                Some(factors) => {
+                    row_with_factors = Some(index);
                     Product {
-                        input_bits: note.input_bits.into(),
-                        weight_bits: note.weight_bits.into(),
-                        macs: note.macs,
-                        remark,
+                        input_bits: factors.input.bits.into(),
+                        weight_bits: factors.weights.bits.into(),
+                        remark: factors.why_not_packed().unwrap_or_default().into(),
+                        ..plain
                     }
                 }
-                None if noted_row == Some(index) => continue,
+                // It corrects the layer's own product for a zero point.
+                None if row_with_factors == Some(index) => continue,
                 None => plain,
             };
             rows[index].products.push(Product { macs: product.macs / batch, ..product });

@@ -20,9 +20,9 @@ pub use network::Network;
 pub mod internal {
     pub use crate::floats::floats;
     pub use crate::layers::checks::check_spatial_rank;
-    pub use crate::layers::product::ProductNote;
     pub use crate::layers::product::settings::ProductSettings;
     pub use crate::layers::product::shape::{LayerKind, LayerShape};
+    pub use crate::layers::product::traced::Factors;
     pub use crate::layers::weight::WeightSettings;
     pub use crate::network::final_softmax;
     pub use crate::quantizers::effect::Effect;

@@ -69,7 +69,7 @@ fn every_layer_and_activation_has_a_row() {
     names.extend(capitalized("global_pools!(", ");", &text));
     names.extend(capitalized("pub enum Activation", "}", &text));
     names.extend(capitalized("pub enum Merge", "}", &text));
-    names.retain(|name| !name.ends_with("Builder") && !["Merge", "ProductNote"].contains(name));
+    names.retain(|name| !name.ends_with("Builder") && *name != "Merge");
     assert!(["QuantDense", "MaxPool3d", "GlobalMaxPool1d"].iter().all(|name| names.contains(name)));
     assert_covered(&names, "Gelu", &row_names(&["layers", "activations"]));
 }

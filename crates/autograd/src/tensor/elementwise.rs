@@ -90,7 +90,10 @@ impl Tensor {
         if dtype == self.dtype() {
             return self.clone();
         }
-        Self { one_bit: self.one_bit, ..map(Instruction::Cast(dtype, 0), &[self]) }
+        Self {
+            quantization: self.quantization.clone(),
+            ..map(Instruction::Cast(dtype, 0), &[self])
+        }
     }
 
     /// `if_true` where this [`DType::Bool`] tensor is true, and `if_false` elsewhere.

@@ -34,6 +34,7 @@ pub(crate) use bounds::Bounds;
 pub use host::Element;
 pub use window::{ConvOptions, Padding};
 
+use crate::quantization::Quantization;
 use crate::rematerialize::Rematerialization;
 use crate::session::Session;
 use crate::storage::Storage;
@@ -67,8 +68,8 @@ pub struct Tensor {
     pub(crate) device: Device,
     pub(crate) slot: Option<Slot>,
     pub(crate) bounds: Arc<Bounds>,
-    /// Whether these floats are one-bit values, for binary products to refuse.
-    pub(crate) one_bit: bool,
+    /// How its elements are quantized, if a layer has said so.
+    pub(crate) quantization: Option<Arc<Quantization>>,
     pub(crate) rematerialization: Option<Rematerialization>,
     /// Whether it follows from a batch or a random draw, and so would differ between ranks.
     pub(crate) per_rank: bool,
@@ -162,7 +163,7 @@ impl Tensor {
             device,
             slot: None,
             bounds: Bounds::UNKNOWN.into(),
-            one_bit: false,
+            quantization: None,
             rematerialization: None,
             per_rank: false,
             session: None,
@@ -188,7 +189,7 @@ impl Tensor {
     /// [`bare`](Self::bare), if it has values.
     pub(crate) fn stored(&self) -> crate::Result<Self> {
         self.storage()
-            .map(|_| Self { bounds: Bounds::UNKNOWN.into(), one_bit: false, ..self.bare() })
+            .map(|_| Self { bounds: Bounds::UNKNOWN.into(), quantization: None, ..self.bare() })
             .ok_or_else(crate::session::stray_tensor)
     }
 

@@ -61,7 +61,7 @@ pub struct ConvOptions {
     dilation: Vec<usize>,
     padding: Padding,
     /// More padding, before and after each spatial axis.
-    pub(crate) margins: Vec<(usize, usize)>,
+    pub(crate) explicit_padding: Vec<(usize, usize)>,
     pad_value: f32,
     groups: usize,
 }
@@ -72,7 +72,7 @@ impl Default for ConvOptions {
             stride: vec![1],
             dilation: vec![1],
             padding: Padding::Valid,
-            margins: Vec::new(),
+            explicit_padding: Vec::new(),
             pad_value: 0.0,
             groups: 1,
         }
@@ -110,7 +110,7 @@ impl ConvOptions {
         let taps = &weights[..weights.len().saturating_sub(2)];
         let window = self.padding.window(taps, &self.stride, &self.dilation, input)?;
         let mut axes = window.axes().to_vec();
-        for (axis, &(before, after)) in axes.iter_mut().zip(&self.margins) {
+        for (axis, &(before, after)) in axes.iter_mut().zip(&self.explicit_padding) {
             axis.before = axis.before.saturating_add(before);
             axis.after = axis.after.saturating_add(after);
         }
@@ -216,6 +216,7 @@ impl Tensor {
             padded = padded.pad(position + 1, axis.before, axis.after, value);
             axes.push(Axis { before: 0, after: 0, ..*axis });
         }
+        padded.quantization = self.quantization.clone();
         padded.sums(weights, Conv { window: or_fail!(self, "conv", Window::new(&axes)), ..conv })
     }
 }

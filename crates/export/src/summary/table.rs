@@ -4,6 +4,10 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use bitgrad_ir::Printable;
+use tabled::builder::Builder;
+use tabled::settings::object::Columns;
+use tabled::settings::style::HorizontalLine;
+use tabled::settings::{Alignment, Padding, Style};
 
 use super::{LayerSummary, Summary};
 
@@ -26,38 +30,7 @@ impl fmt::Display for Summary {
         let mut rows = vec![header];
         rows.extend(self.layers().iter().chain([&total]).map(|layer| cells(layer, &total)));
 
-        let width =
-            |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-        let widths: Vec<usize> = (0..rows[0].len()).map(width).collect();
-        for (position, row) in rows.iter().enumerate() {
-            if position == 1 || position == rows.len() - 1 {
-                writeln!(
-                    f,
-                    "{}",
-                    "-".repeat(widths.iter().sum::<usize>() + 2 * (widths.len() - 1))
-                )?;
-            }
-            let cell = |(column, (cell, &width)): (usize, (&String, &usize))| {
-                if column == row.len() - 1 {
-                    cell.clone()
-                } else if column < 2 {
-                    format!("{cell:width$}")
-                } else {
-                    format!("{cell:>width$}")
-                }
-            };
-            writeln!(
-                f,
-                "{}",
-                row.iter()
-                    .zip(&widths)
-                    .enumerate()
-                    .map(cell)
-                    .collect::<Vec<_>>()
-                    .join("  ")
-                    .trim_end()
-            )?;
-        }
+        write_table(f, rows)?;
 
         let sum = |counts: &BTreeMap<u32, u64>| {
             counts.values().fold(0u64, |sum, &count| sum.saturating_add(count))
@@ -81,6 +54,19 @@ impl fmt::Display for Summary {
             write!(f, ", {:.1}% {bits}-bit", 100.0 * count as f64 / macs as f64)
         })
     }
+}
+
+/// With a rule below the header and above the total. All columns are numbers but the first two and
+/// the last.
+fn write_table(f: &mut fmt::Formatter<'_>, rows: Vec<Vec<String>>) -> fmt::Result {
+    let mut table = Builder::from(rows).build();
+    let (total, last) = (table.count_rows() - 1, table.count_columns() - 1);
+    let rules = [1, total].map(|row| (row, HorizontalLine::new('-')));
+    table.with(Style::empty().horizontals(rules)).with(Padding::new(0, 2, 0, 0));
+    table
+        .modify(Columns::last(), Padding::zero())
+        .modify(Columns::new(2..last), Alignment::right());
+    table.to_string().lines().try_for_each(|line| writeln!(f, "{}", line.trim_end()))
 }
 
 fn cells(layer: &LayerSummary, total: &LayerSummary) -> Vec<String> {

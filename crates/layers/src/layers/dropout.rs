@@ -1,3 +1,4 @@
+use bitgrad_autograd::internal::Quantization;
 use bitgrad_autograd::{Cx, Error, ErrorKind, Tensor, internal};
 
 use crate::Layer;
@@ -32,7 +33,7 @@ impl Layer for Dropout {
         let x = floats(cx, x);
         if !cx.is_training() || self.rate == 0.0 {
             // What training accepts, eval mode must too.
-            return internal::mark_one_bit(x, false);
+            return Quantization::unmark(x);
         }
         let mut shape = x.shape().to_vec();
         if let (true, [_, spatial @ .., _]) = (self.whole_channels, &mut shape[..]) {

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use bitgrad_autograd::{Cx, Scope, Tensor, internal};
+use bitgrad_autograd::{Cx, Scope, Tensor};
 
 use super::check_last_axes;
 use crate::Layer;
@@ -35,10 +35,7 @@ impl Layer for Quantize {
                 (Err(error), _) => cx.fail(error),
                 (Ok(()), Some(quantizer)) => {
                     let quantized = quantizer.quantize(cx, x);
-                    internal::mark_one_bit(
-                        quantized.values().cast(cx.dtype()),
-                        quantized.bits() == 1,
-                    )
+                    quantized.quantization.width_alone().mark(quantized.values().cast(cx.dtype()))
                 }
                 (Ok(()), None) => x.cast(cx.dtype()),
             }

@@ -1,34 +1,29 @@
-//! Which products reach the engine as bits by bits, and what layers tell summaries.
+//! Which products reach the engine as bits by bits, and what the graph says of their widths.
 
 use std::sync::Arc;
 
-use bitgrad_autograd::internal::{self, Execution};
+use bitgrad_autograd::internal::{self, Codes, Execution, Quantization};
 use bitgrad_autograd::{DType, Padding, Precision, Step, Tensor, Vars};
-use bitgrad_ir::Op;
+use bitgrad_ir::{Node, Product};
 use bitgrad_layers::layers::*;
 use bitgrad_layers::quantizers::*;
-use bitgrad_layers::{Layer, internal::ProductNote};
+use bitgrad_layers::{Layer, internal::Factors};
 
 use crate::support::{assert_error, backward_step, fresh, predict, set, tensor};
 use crate::table::cases;
 
-/// Each note, and whether the first product after it multiplies bits by bits.
-pub fn products(layer: &dyn Layer, vars: &Vars, x: &Tensor) -> Vec<(ProductNote, bool)> {
+/// For each product of a layer: how it is quantized, whether its op multiplies bits by bits, and its
+/// multiply-accumulates.
+pub fn products(layer: &dyn Layer, vars: &Vars, x: &Tensor) -> Vec<(Factors, bool, u64)> {
     let step = Step::eval(|cx, [x]| [layer.forward(cx, x)]);
     let pass = internal::pass(&step, vars, std::slice::from_ref(x), Execution::Captured).unwrap();
     let trace = pass.trace.unwrap();
-    let is_packed = |from: usize| {
-        let mut later = trace.graph.nodes()[from..].iter();
-        let product =
-            later.find(|node| matches!(node.op, Op::Conv { .. } | Op::ConvInputGrad { .. }));
-        trace.graph.types_of(&product.unwrap().operands).iter().all(|ty| ty.dtype == DType::Bit)
+    let described = |node: &Node| {
+        let factors = Factors::of(&trace, node.tag as usize)?;
+        let product = Product::of_node(&trace.graph, node).unwrap();
+        Some((factors, product.dtypes() == [DType::Bit; 2], product.macs()))
     };
-    let notes = trace.notes.iter();
-    notes
-        .map(|(from, _, note)| {
-            (note.downcast_ref::<ProductNote>().unwrap().clone(), is_packed(*from))
-        })
-        .collect()
+    trace.graph.nodes().iter().filter_map(described).collect()
 }
 
 #[test]
@@ -45,14 +40,20 @@ fn one_bit_by_one_bit_is_packed_unless_a_scale_varies_within_a_sum() {
         let products = products(&*case.layer, &case.vars, &case.x);
         let expected = is_sign(input) && is_sign(weights) && !scales_input_channels;
         assert_eq!(products[0].1, expected, "{}", case.name);
-        for (note, is_packed) in products {
-            assert_eq!(note.not_packed.is_none(), is_packed, "{}: {note:?}", case.name);
+        assert_eq!(
+            products.len(),
+            1 + usize::from(layer.starts_with("separable")),
+            "{}",
+            case.name
+        );
+        for (factors, is_packed, _) in products {
+            assert_eq!(factors.why_not_packed().is_none(), is_packed, "{}: {factors:?}", case.name);
         }
     }
 }
 
 #[test]
-fn notes_count_the_true_macs() {
+fn products_have_the_true_macs() {
     for case in cases(|words| words[1..] == ["sign", "sign"]) {
         let expected: &[u64] = match case.name.split(' ').next().unwrap() {
             "dense" => &[6 * 5 * 4],
@@ -64,9 +65,37 @@ fn notes_count_the_true_macs() {
             _ => continue,
         };
         let macs: Vec<u64> =
-            products(&*case.layer, &case.vars, &case.x).iter().map(|(note, _)| note.macs).collect();
+            products(&*case.layer, &case.vars, &case.x).iter().map(|&(.., macs)| macs).collect();
         assert_eq!(macs, expected, "{}", case.name);
     }
+}
+
+#[test]
+fn the_graph_has_each_factors_width_scale_and_zero_point() {
+    let mut vars = fresh();
+    // Padding with a value is an op of its own, between the quantizer and the product.
+    let conv =
+        QuantConv1d::builder(vars.scope("conv"), 2, 3, 3).padding(Padding::Same).pad_values(1.0);
+    let conv =
+        conv.input_quantizer(DoReFa::activations(3)).kernel_quantizer(SteHeaviside::default());
+    let [(factors, ..)] = products(&conv.build(), &vars, &Tensor::ones([1, 4, 2]))[..] else {
+        panic!("a correction for the zero point was taken for a product");
+    };
+    let input = Quantization { scale: 1.0 / 7.0, ..Quantization::new(3, Codes::Integers) };
+    let weights =
+        Quantization { scale: 0.5, zero_point: -1.0, ..Quantization::new(1, Codes::Signs) };
+    assert_eq!(factors, Factors { input, weights });
+}
+
+#[test]
+fn one_bit_values_of_different_quantizers_are_still_refused_once_joined() {
+    let mut vars = fresh();
+    let both = Branches::new(Merge::Concatenate(-1))
+        .branch(Quantize::new(vars.scope("sign"), 2, SteSign::default()))
+        .branch(Quantize::new(vars.scope("step"), 2, SteHeaviside::default()));
+    let dense = QuantDense::builder(vars.scope("dense"), 4, 3).input_quantizer(None).build();
+    let net = Sequential::new().then(both).then(dense);
+    assert_error(predict(&net, &vars, &Tensor::ones([1, 2])), &["would not run packed"]);
 }
 
 #[test]

@@ -2,8 +2,9 @@
 
 use bitgrad_autograd::internal::{self, Execution};
 use bitgrad_autograd::{Device, ErrorKind, Step, Tensor, Vars};
+use bitgrad_ir::Product;
 use bitgrad_layers::losses::cross_entropy;
-use bitgrad_layers::{Layer, internal::ProductNote};
+use bitgrad_layers::{Layer, internal::Factors};
 use bitgrad_zoo::Architecture::{self, *};
 use bitgrad_zoo::Built;
 
@@ -14,11 +15,13 @@ fn count(model: &Built, vars: &Vars) -> (usize, u64, u64) {
     let pass = internal::pass(&step, vars, &[image], Execution::Captured).unwrap();
     assert_eq!(&pass.results[0].shape()[1..], model.output_shape());
     let (mut quantized, mut float) = (0, 0);
-    for (.., note) in &pass.trace.unwrap().notes {
-        let note: &ProductNote = note.downcast_ref().unwrap();
-        let width = note.input_bits.max(note.weight_bits);
-        assert_eq!(note.not_packed.is_none(), width == 1, "{note:?}");
-        *(if width < 32 { &mut quantized } else { &mut float }) += note.macs;
+    let trace = pass.trace.unwrap();
+    for node in trace.graph.nodes() {
+        let Some(factors) = Factors::of(&trace, node.tag as usize) else { continue };
+        let width = factors.input.bits.max(factors.weights.bits);
+        assert_eq!(factors.why_not_packed().is_none(), width == 1, "{factors:?}");
+        let macs = Product::of_node(&trace.graph, node).unwrap().macs();
+        *(if width < 32 { &mut quantized } else { &mut float }) += macs;
     }
     let own = vars.iter().filter(|(var, _)| var.is_under(model.path()));
     (own.map(|(_, value)| value.size()).sum(), quantized, float)

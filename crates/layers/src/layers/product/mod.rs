@@ -6,13 +6,13 @@ pub(crate) mod settings;
 pub(crate) mod shape;
 mod stage;
 mod sums;
+pub(crate) mod traced;
 mod types;
 
-use bitgrad_autograd::internal::Codes;
-use bitgrad_autograd::{Cx, DType, Error, ErrorKind, Regularizer, Tensor, Var, internal};
+use bitgrad_autograd::internal::{Codes, Quantization};
+use bitgrad_autograd::{Cx, DType, Error, ErrorKind, Regularizer, Tensor, Var};
 
 pub use builder::LayerBuilder;
-pub use stage::ProductNote;
 use stage::Stage;
 pub use types::*;
 
@@ -42,10 +42,11 @@ impl Layer for ProductLayer {
             if let Err(error) = self.first.shape.check_input(x.shape()) {
                 return cx.fail(error);
             }
+            let is_one_bit = Quantization::of(x).is_some_and(|of_x| of_x.bits == 1);
             let input = match &self.input_quantizer {
                 Some(quantizer) => quantizer.quantize(cx, x),
                 None if x.dtype() == DType::Bit => Quantized::new(1, Codes::Signs, x),
-                None if internal::is_one_bit(x) && self.first.kernel.is_binary() => {
+                None if is_one_bit && self.first.kernel.is_binary() => {
                     return cx.fail(Error::new(ErrorKind::Usage, NOT_PACKED));
                 }
                 None => Quantized::unquantized(x),

@@ -175,17 +175,6 @@ impl LayerShape {
         [front, &self.output_size(spatial), &[self.outputs]].concat()
     }
 
-    /// Multiply-accumulates, without those of a transposed convolution's inserted zeros.
-    pub(super) fn macs(&self, input: &[usize]) -> u64 {
-        let (elements, each) = match self.kind {
-            LayerKind::Transposed => {
-                (product(input), product(&self.size).saturating_mul(self.outputs))
-            }
-            _ => (product(&self.output_shape(input)), self.depth()),
-        };
-        (elements as u64).saturating_mul(each as u64)
-    }
-
     /// A scale of the kernel as a scale of the output, if it is the same for all terms of a sum.
     pub(super) fn kernel_scale_of_output(&self, scale: &Tensor) -> Option<Tensor> {
         let mut shape = self.kernel_shape();

@@ -1,30 +1,12 @@
 //! One kernel times one input: the codes are multiplied, and the scales applied to the sums.
 
 use bitgrad_autograd::internal::{Codes, Quantization};
-use bitgrad_autograd::{Cx, DType, Tensor, Var, internal};
+use bitgrad_autograd::{Cx, DType, Tensor, Var};
 
 use super::shape::{LayerKind, LayerShape, is_per_channel};
 use super::sums::Operands;
 use crate::floats::wide;
 use crate::quantizers::{Attached, Quantized};
-
-const FLOAT_BITS: u32 = Quantization::NONE.bits;
-
-/// What a layer tells summaries. The next product op in the trace is the one that it describes.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct ProductNote {
-    /// The latent weights.
-    pub kernel: Var,
-    /// The width that the input is quantized to; 32 if it is not.
-    pub input_bits: u32,
-    /// The width that the weights are quantized to; 32 if they are not.
-    pub weight_bits: u32,
-    /// Multiply-accumulates for the whole batch.
-    pub macs: u64,
-    /// Why it is not a product of bits by bits, if it is not.
-    pub not_packed: Option<&'static str>,
-}
 
 #[derive(Debug)]
 pub(super) struct Stage {
@@ -45,25 +27,19 @@ impl Stage {
             None => Quantized::unquantized(&latent),
         };
         let exact = x.is_exact() && w.is_exact();
-        let declared = why_not_packed(&x, &w);
+        let declared = [x.quantization, w.quantization];
         let (x, w) = self.with_scales_of_output(x, w);
-        let note = ProductNote {
-            kernel: self.kernel.clone(),
-            input_bits: x.bits(),
-            weight_bits: w.bits(),
-            macs: shape.macs(x.codes.shape()),
-            not_packed: declared
-                .or(why_not_packed(&x, &w).and(Some("a scale differs between the terms of a sum"))),
-        };
+        let quantization = [(declared[0], &x), (declared[1], &w)].map(|(declared, now)| {
+            if now.quantization.codes == declared.codes { declared } else { declared.dequantized() }
+        });
 
         let operand = |q: &Quantized| match (q.is_exact(), exact) {
             (true, _) => q.codes.clone(),
             (false, true) => wide(&q.codes),
             (false, false) => q.codes.cast(cx.dtype()),
         };
-        let operands = Operands::new(shape, &operand(&x), &operand(&w), w.offset());
+        let operands = Operands::new(shape, &operand(&x), &operand(&w), quantization, w.offset());
         let pad = f64::from(shape.pad_value) / x.quantization.scale;
-        internal::note(cx, note);
         let sums = match &x.tensor_scale {
             None => operands.unflatten(&operands.sums(&operands.input, x.offset(), pad)),
             Some(scale) => {
@@ -77,7 +53,7 @@ impl Stage {
         let scale = x.quantization.scale * w.quantization.scale;
         let sums = Quantized { tensor_scale: w.tensor_scale, ..Quantized::unquantized(&sums) };
         let codes = if exact { Codes::Integers } else { Codes::Floats };
-        Quantized::new(FLOAT_BITS, codes, &sums.scaled(scale).values())
+        Quantized::new(Quantization::NONE.bits, codes, &sums.scaled(scale).values())
     }
 
     /// The same operands, whose scales now broadcast to the output. A scale that cannot be applied
@@ -105,21 +81,4 @@ impl Stage {
 
 fn flat(scale: &Tensor) -> Tensor {
     scale.reshape([scale.size()])
-}
-
-fn why_not_packed(x: &Quantized, w: &Quantized) -> Option<&'static str> {
-    let is_bits = |q: &Quantized| q.codes.dtype() == DType::Bit;
-    Some(match (x.bits(), w.bits()) {
-        _ if is_bits(x) && is_bits(w) => return None,
-        (FLOAT_BITS, FLOAT_BITS) => "neither the input nor the weights are quantized",
-        (FLOAT_BITS, _) if x.is_exact() => "the input is the sums of the depthwise stage",
-        (FLOAT_BITS, _) => "the input is not quantized",
-        (_, FLOAT_BITS) => "the weights are not quantized",
-        (2.., _) => "the input has more than one bit",
-        (_, 2..) => "the weights have more than one bit",
-        _ if is_bits(w) => "the input claims one bit, but its quantizer returns floats",
-        _ => {
-            "the weights claim one bit, but their quantizer returns floats; for ±1 use `NoOp::signs`"
-        }
-    })
 }

@@ -1,6 +1,6 @@
 //! Every kind of product as a grouped convolution of codes, or as its adjoint.
 
-use bitgrad_autograd::internal::with_margins;
+use bitgrad_autograd::internal::{Quantization, with_explicit_padding};
 use bitgrad_autograd::{ConvOptions, DType, Tensor};
 
 use super::shape::{LayerKind, LayerShape};
@@ -18,7 +18,14 @@ pub(super) struct Operands<'a> {
 }
 
 impl<'a> Operands<'a> {
-    pub fn new(shape: &'a LayerShape, x: &Tensor, kernel: &Tensor, weight_offset: f64) -> Self {
+    /// `quantization` is that of `x` and of `kernel`, and goes into the graph with their product.
+    pub fn new(
+        shape: &'a LayerShape,
+        x: &Tensor,
+        kernel: &Tensor,
+        quantization: [Quantization; 2],
+        weight_offset: f64,
+    ) -> Self {
         let LayerShape { inputs, outputs, groups, .. } = *shape;
         let (input, weights, groups) = match shape.kind {
             LayerKind::Conv | LayerKind::Transposed => (x.clone(), kernel.clone(), groups),
@@ -30,12 +37,13 @@ impl<'a> Operands<'a> {
                 (im2col(shape, x), kernel.transpose(0, 1).flatten(1), kernel.dim(0))
             }
         };
+        let (input, weights) = (quantization[0].mark(input), quantization[1].mark(weights));
         let output_shape = shape.output_shape(x.shape());
         Self { shape, input, weights, weight_offset, groups, output_shape }
     }
 
-    /// The sums of `input + offset`, padded with `pad`, times the weights. The first op that it
-    /// multiplies with is the product itself; any others account for the offsets.
+    /// The sums of `input + offset`, padded with `pad`, times the weights. One op is the product
+    /// itself; any others correct for the zero points.
     pub fn sums(&self, input: &Tensor, offset: f64, pad: f64) -> Tensor {
         let mut sums = self.sums_with(&self.weights, input, offset, pad);
         if self.weight_offset != 0.0 {
@@ -88,7 +96,10 @@ impl<'a> Operands<'a> {
         if *kind == LayerKind::Transposed {
             input.conv_transpose(weights, &self.output_shape[1..=*rank], &options)
         } else {
-            input.conv(weights, &with_margins(options, explicit_padding).pad_values(pad as f32))
+            input.conv(
+                weights,
+                &with_explicit_padding(options, explicit_padding).pad_values(pad as f32),
+            )
         }
     }
 }
