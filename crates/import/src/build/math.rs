@@ -23,7 +23,7 @@ pub(super) fn apply(cx: &Cx, op: &Math, operands: &[Tensor]) -> Tensor {
         Math::Binary(function) => binary(function, &broadcast(x, &operands[1]), &operands[1]),
         Math::Merge(merge) => merged(cx, merge, operands),
         Math::Clamp => x.clamp(&operands[1], &operands[2]),
-        Math::Rescale { ref scale, ref offset } => (x * scale + offset).cast(cx.dtype()),
+        Math::Rescale(ref terms) => (x * &terms[0] + &terms[1]).cast(cx.dtype()),
         Math::Reduce { reduction, ref axes, keepdims } => {
             let axes = or_all(axes);
             let kept = match reduction {

@@ -30,7 +30,7 @@ pub(crate) enum Op {
     Standardize {
         axes: Vec<i32>,
         invert: bool,
-        statistics: Option<[Tensor; 2]>,
+        statistics: Option<Box<[Tensor; 2]>>,
     },
     /// The shape of its weight says which axes share a slope.
     PRelu(Rules),
@@ -102,10 +102,8 @@ pub(crate) enum Math {
     Merge(Merge),
     /// The first operand, between the second and the third.
     Clamp,
-    Rescale {
-        scale: Tensor,
-        offset: Tensor,
-    },
+    /// Times the first, plus the second.
+    Rescale(Box<[Tensor; 2]>),
     Reduce {
         reduction: Reduction,
         axes: Option<Vec<i32>>,

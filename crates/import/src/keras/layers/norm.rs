@@ -35,13 +35,14 @@ pub(super) fn layer_norm(options: &mut Options) -> Op {
 pub(super) fn rescaling(options: &mut Options) -> Op {
     let scale = numbers(options, "scale").unwrap_or(1.0.into());
     let offset = numbers(options, "offset").unwrap_or(0.0.into());
-    Math::Rescale { scale, offset }.into()
+    Math::Rescale(Box::new([scale, offset])).into()
 }
 
 /// Its statistics are constants in the configuration, or else weights that `adapt` has set.
 pub(super) fn normalization(options: &mut Options) -> Op {
     let (axes, invert) = (options.list("axis").unwrap_or_default(), options.flag("invert", false));
-    let statistics = numbers(options, "mean").zip(numbers(options, "variance")).map(Into::into);
+    let statistics = numbers(options, "mean").zip(numbers(options, "variance"));
+    let statistics = statistics.map(|pair| Box::new(pair.into()));
     Op::Standardize { axes, invert, statistics }
 }
 
