@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use bitgrad_ir::{Op, Pooling, Type};
+use bitgrad_ir::{Effect, Op, Pooling, Type};
 
 use crate::quantization::Quantization;
 use crate::rematerialize::Rematerialization;
@@ -44,10 +44,10 @@ pub fn apply_all(op: &Op, operands: &[&Tensor]) -> Result<Vec<Tensor>> {
     let mut results: Vec<Tensor> = std::iter::zip(types, contents)
         .map(|(ty, content)| Tensor::from_parts(ty, content, device).in_session(session.clone()))
         .collect();
-    let per_rank = match op {
-        Op::AllReduce(_) => false,
-        Op::Random { .. } => true,
-        _ => operands.iter().any(|operand| operand.per_rank),
+    let per_rank = match op.effect() {
+        Effect::Collective => false,
+        Effect::Random => true,
+        Effect::Pure | Effect::MayFail => operands.iter().any(|operand| operand.per_rank),
     };
     results.iter_mut().for_each(|result| result.per_rank = per_rank);
     results[0].bounds = Bounds::of_result(op, operands, &results[0]).into();

@@ -14,6 +14,7 @@ extern crate std;
 #[macro_use]
 mod type_error;
 mod dtype;
+mod enumeration;
 mod error;
 mod file_kind;
 mod graph;
@@ -29,11 +30,12 @@ mod program;
 mod shape;
 mod window;
 
-pub use dtype::{DType, WORD_BITS};
+pub use dtype::{DType, Repr, WORD_BITS};
+pub use enumeration::Enumeration;
 pub use error::{Error, ErrorKind, Result};
 pub use file_kind::FileKind;
 pub use graph::{Graph, Node, Value};
-pub use op::{MAX_F32_TERMS, MAX_OPERANDS, Op, Pooling, Reduction, Requirement};
+pub use op::{Effect, MAX_F32_TERMS, MAX_OPERANDS, Op, Pooling, Reduction, Requirement};
 pub use origin::Origin;
 pub use peers::{Peers, Sum};
 pub use plan::{ALIGNMENT, Place, Plan};

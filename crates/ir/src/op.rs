@@ -1,4 +1,6 @@
-use crate::{Conv, Peers, Program, Shape, Type, WORD_BITS, Window};
+use crate::{
+    Conv, DType, Enumeration, Peers, Program, Repr, Shape, Type, WORD_BITS, Window, enumeration,
+};
 
 /// The most operands, and the most results, that one op may have.
 pub const MAX_OPERANDS: usize = 32;
@@ -7,21 +9,19 @@ pub const MAX_OPERANDS: usize = 32;
 /// their number. An op whose shapes allow more adds in `F64`, and rounds once to `F32`.
 pub const MAX_F32_TERMS: usize = 256;
 
-/// What [`Op::Assert`] demands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Requirement {
-    /// No integer has wrapped.
-    NoOverflow,
-    /// No integer was divided by 0.
-    NonZeroDivisor,
-    /// The targets of a loss are probabilities.
-    Probability,
+enumeration! {
+    /// What [`Op::Assert`] demands.
+    pub enum Requirement {
+        /// No integer has wrapped.
+        NoOverflow = 0, "no integer overflows";
+        /// No integer was divided by 0.
+        NonZeroDivisor = 1, "no divisor is 0";
+        /// The targets of a loss are probabilities.
+        Probability = 2, "targets are probabilities";
+    }
 }
 
 impl Requirement {
-    /// All of them, in the order of their codes in files and on GPUs.
-    pub const ALL: [Self; 3] = [Self::NoOverflow, Self::NonZeroDivisor, Self::Probability];
-
     /// What the user is told when it is not met.
     pub fn message(self) -> &'static str {
         match self {
@@ -32,27 +32,42 @@ impl Requirement {
     }
 }
 
-/// How [`Op::Reduce`] combines elements.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Reduction {
-    /// Of `F32`, `F64` or `I32`. The order of additions depends on the reduced length and on the
-    /// size of the axes behind it, not on the axes in front.
-    Sum,
-    /// Of `F32`, `F64` or `I32`. Any NaN gives NaN.
-    Max,
-    /// The `I32` position of the first maximum, or of the first NaN.
-    ArgMax,
+enumeration! {
+    /// How [`Op::Reduce`] combines elements.
+    pub enum Reduction {
+        /// Of `F32`, `F64` or `I32`. The order of additions depends on the reduced length and on
+        /// the size of the axes behind it, not on the axes in front.
+        Sum = 0, "sum";
+        /// Of `F32`, `F64` or `I32`. Any NaN gives NaN.
+        Max = 1, "max";
+        /// The `I32` position of the first maximum, or of the first NaN.
+        ArgMax = 2, "argmax";
+    }
 }
 
-/// How [`Op::Pool`] combines the cells of a window. Padding is never among them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Pooling {
-    /// The first maximum in row-major order, or the first NaN. Also takes `Bit`.
-    Max,
-    /// `Max`, and as a second result the tap that won: `U8` up to 256 taps, `I32` beyond.
-    MaxWithTap,
-    /// The cells, added in row-major order as [`MAX_F32_TERMS`] says, divided by their number.
-    Average,
+enumeration! {
+    /// How [`Op::Pool`] combines the cells of a window. Padding is never among them.
+    pub enum Pooling {
+        /// The first maximum in row-major order, or the first NaN. Also takes `Bit`.
+        Max = 0, "max";
+        /// `Max`, and as a second result the tap that won: `U8` up to 256 taps, `I32` beyond.
+        MaxWithTap = 1, "max and the winning tap";
+        /// The cells, added in row-major order as [`MAX_F32_TERMS`] says, divided by their number.
+        Average = 2, "average";
+    }
+}
+
+/// What there is to an op beyond computing its results from its operands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effect {
+    /// Nothing.
+    Pure,
+    /// Some values of its operands fail the run.
+    MayFail,
+    /// It draws random numbers, and each rank draws its own.
+    Random,
+    /// The other ranks wait for it, and all get the same result.
+    Collective,
 }
 
 /// Everything that a backend must be able to run.
@@ -163,9 +178,7 @@ impl Op {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Map { program, .. } => program.name(),
-            Self::Reduce { kind: Reduction::Sum, .. } => "sum",
-            Self::Reduce { kind: Reduction::Max, .. } => "max",
-            Self::Reduce { kind: Reduction::ArgMax, .. } => "argmax",
+            Self::Reduce { kind, .. } => kind.name(),
             Self::Gather { .. } => "gather",
             Self::ScatterAdd { .. } => "scatter_add",
             Self::Reshape(_) => "reshape",
@@ -187,24 +200,55 @@ impl Op {
         }
     }
 
+    /// What passes and ranks must respect.
+    pub fn effect(&self) -> Effect {
+        use Op::*;
+        match self {
+            Gather { .. } | ScatterAdd { .. } | Assert(_) => Effect::MayFail,
+            Random { .. } => Effect::Random,
+            AllReduce(_) => Effect::Collective,
+            Map { .. } | Reduce { .. } | Pool(..) | PoolGrad { .. } => Effect::Pure,
+            Reshape(_) | Permute(_) | Slice { .. } | Pad { .. } | Concat(_) => Effect::Pure,
+            Matmul { .. } | Conv { .. } | ConvInputGrad { .. } | ConvWeightGrad(_) => Effect::Pure,
+        }
+    }
+
     /// Whether it is a matmul, a convolution or one of a convolution's gradients.
     pub fn is_product(&self) -> bool {
-        use Op::{Conv, ConvInputGrad, ConvWeightGrad, Matmul};
-        matches!(self, Matmul { .. } | Conv { .. } | ConvInputGrad { .. } | ConvWeightGrad(_))
+        use Op::*;
+        match self {
+            Matmul { .. } | Conv { .. } | ConvInputGrad { .. } | ConvWeightGrad(_) => true,
+            Map { .. } | Reduce { .. } | Pool(..) | PoolGrad { .. } => false,
+            Reshape(_) | Permute(_) | Slice { .. } | Pad { .. } | Concat(_) => false,
+            Gather { .. } | ScatterAdd { .. } | Random { .. } | AllReduce(_) | Assert(_) => false,
+        }
     }
 
     /// Whether it is a pool, a pool's gradient or a scatter that may add more than
     /// [`MAX_F32_TERMS`] terms into one element.
     pub fn has_long_sums(&self, operands: &[Type]) -> bool {
+        use Op::*;
         let terms = match self {
-            Self::Pool(Pooling::Average, window) => window.taps(),
-            Self::PoolGrad { window, .. } => {
+            Pool(Pooling::Average, window) => window.taps(),
+            PoolGrad { window, .. } => {
                 window.axes().iter().map(|axis| axis.size.div_ceil(axis.stride)).product()
             }
-            Self::ScatterAdd { batch, .. } => operands[1].shape[*batch..].iter().product(),
-            _ => 0,
+            ScatterAdd { batch, .. } => operands[1].shape[*batch..].iter().product(),
+            Pool(Pooling::Max | Pooling::MaxWithTap, _) | Map { .. } | Reduce { .. } => 0,
+            Reshape(_) | Permute(_) | Slice { .. } | Pad { .. } | Concat(_) => 0,
+            Matmul { .. } | Conv { .. } | ConvInputGrad { .. } | ConvWeightGrad(_) => 0,
+            Gather { .. } | Random { .. } | AllReduce(_) | Assert(_) => 0,
         };
         terms > MAX_F32_TERMS
+    }
+
+    /// The type in which a pool, a pool's gradient or a scatter adds up a result of this type.
+    pub fn accumulator(&self, operands: &[Type], result: DType) -> DType {
+        match Repr::of(result) {
+            Repr::I32 | Repr::F64 => result,
+            _ if self.has_long_sums(operands) => DType::F64,
+            Repr::F32 | Repr::F16 | Repr::BF16 | Repr::U8 | Repr::Bool | Repr::Bit => DType::F32,
+        }
     }
 
     /// Whether the result has its first operand's bytes, so that nothing needs to run.

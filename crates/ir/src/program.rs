@@ -7,7 +7,7 @@
 use alloc::vec;
 use alloc::vec::Vec;
 
-use crate::{DType, Shape, Type, TypeError};
+use crate::{DType, Enumeration, Shape, Type, TypeError, enumeration};
 
 /// The most registers, inputs included, that a program may have.
 pub const MAX_REGISTERS: usize = 128;
@@ -15,49 +15,72 @@ pub const MAX_REGISTERS: usize = 128;
 /// A program's inputs are its first registers, and each instruction defines the next one.
 pub type Register = usize;
 
-/// A function of one float. `Neg` and `Abs` also take `I32`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[expect(missing_docs, reason = "the names say it all")]
-pub enum Unary {
-    Neg,
-    Abs,
-    Sqrt,
-    Exp,
-    Log,
-    Tanh,
-    Floor,
-    /// To the nearest integer, ties to even.
-    Round,
+enumeration! {
+    /// A function of one float.
+    #[expect(missing_docs, reason = "the names say it all")]
+    pub enum Unary {
+        Neg = 0, "neg";
+        Abs = 1, "abs";
+        Sqrt = 2, "sqrt";
+        Exp = 3, "exp";
+        Log = 4, "log";
+        Tanh = 5, "tanh";
+        Floor = 6, "floor";
+        /// To the nearest integer, ties to even.
+        Round = 7, "round";
+    }
 }
 
-/// A function of two values of one type, which is not `Bit`. Arithmetic takes floats and `I32`,
-/// which wraps.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[expect(missing_docs, reason = "the names say it all")]
-pub enum Binary {
-    Add,
-    Sub,
-    Mul,
-    /// Integers divide toward zero, and give 0 for a zero divisor.
-    Div,
-    /// `if a > b || a.is_nan() { a } else { b }`.
-    Max,
-    /// `if a < b || a.is_nan() { a } else { b }`.
-    Min,
-    Eq,
-    Ne,
-    Lt,
-    Le,
+impl Unary {
+    /// Whether it also takes `I32`, which wraps.
+    pub fn takes_integers(self) -> bool {
+        match self {
+            Self::Neg | Self::Abs => true,
+            Self::Sqrt | Self::Exp | Self::Log | Self::Tanh | Self::Floor | Self::Round => false,
+        }
+    }
+}
+
+enumeration! {
+    /// A function of two values of one type, which is not `Bit`. Arithmetic takes floats and `I32`,
+    /// which wraps.
+    #[expect(missing_docs, reason = "the names say it all")]
+    pub enum Binary {
+        Add = 0, "add";
+        Sub = 1, "sub";
+        Mul = 2, "mul";
+        /// Integers divide toward zero, and give 0 for a zero divisor.
+        Div = 3, "div";
+        /// `if a > b || a.is_nan() { a } else { b }`.
+        Max = 4, "maximum";
+        /// `if a < b || a.is_nan() { a } else { b }`.
+        Min = 5, "minimum";
+        Eq = 6, "equal";
+        Ne = 7, "not_equal";
+        Lt = 8, "less";
+        Le = 9, "less_equal";
+    }
 }
 
 impl Binary {
     /// Whether it gives a `Bool`.
     pub fn is_comparison(self) -> bool {
-        matches!(self, Self::Eq | Self::Ne | Self::Lt | Self::Le)
+        match self {
+            Self::Eq | Self::Ne | Self::Lt | Self::Le => true,
+            Self::Add | Self::Sub | Self::Mul | Self::Div | Self::Max | Self::Min => false,
+        }
+    }
+
+    /// Whether it makes a new number, and does not just compare its operands or pick one.
+    pub fn is_arithmetic(self) -> bool {
+        match self {
+            Self::Add | Self::Sub | Self::Mul | Self::Div => true,
+            Self::Max | Self::Min | Self::Eq | Self::Ne | Self::Lt | Self::Le => false,
+        }
     }
 }
 
-/// One step of a [`Program`].
+/// One line of a [`Program`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Instruction {
     /// `f(a)`.
@@ -95,24 +118,8 @@ impl Instruction {
     /// What error messages call it.
     pub fn name(self) -> &'static str {
         match self {
-            Self::Unary(Unary::Neg, _) => "neg",
-            Self::Unary(Unary::Abs, _) => "abs",
-            Self::Unary(Unary::Sqrt, _) => "sqrt",
-            Self::Unary(Unary::Exp, _) => "exp",
-            Self::Unary(Unary::Log, _) => "log",
-            Self::Unary(Unary::Tanh, _) => "tanh",
-            Self::Unary(Unary::Floor, _) => "floor",
-            Self::Unary(Unary::Round, _) => "round",
-            Self::Binary(Binary::Add, ..) => "add",
-            Self::Binary(Binary::Sub, ..) => "sub",
-            Self::Binary(Binary::Mul, ..) => "mul",
-            Self::Binary(Binary::Div, ..) => "div",
-            Self::Binary(Binary::Max, ..) => "maximum",
-            Self::Binary(Binary::Min, ..) => "minimum",
-            Self::Binary(Binary::Eq, ..) => "equal",
-            Self::Binary(Binary::Ne, ..) => "not_equal",
-            Self::Binary(Binary::Lt, ..) => "less",
-            Self::Binary(Binary::Le, ..) => "less_equal",
+            Self::Unary(f, _) => f.name(),
+            Self::Binary(f, ..) => f.name(),
             Self::Select(..) => "select",
             Self::Cast(..) => "cast",
         }
@@ -130,13 +137,12 @@ impl Instruction {
         match self {
             Self::Unary(f, a) => {
                 let dtype = registers[a];
-                let keeps_integers = matches!(f, Unary::Neg | Unary::Abs);
-                let fits = if keeps_integers { is_number(dtype) } else { dtype.is_float() };
+                let fits = if f.takes_integers() { is_number(dtype) } else { dtype.is_float() };
                 require!(DType: fits, "{dtype} must be cast to a float type first");
                 Ok(dtype)
             }
             Self::Binary(f, a, b) if f.is_comparison() => common(a, b).and(Ok(DType::Bool)),
-            Self::Binary(Binary::Max | Binary::Min, a, b) => common(a, b),
+            Self::Binary(f, a, b) if !f.is_arithmetic() => common(a, b),
             Self::Binary(_, a, b) => {
                 let dtype = common(a, b)?;
                 require!(DType: is_number(dtype), "{dtype} must be cast to a float type first");

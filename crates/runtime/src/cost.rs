@@ -28,9 +28,6 @@ pub(crate) fn check(graph: &Graph, limits: &Limits, samples: usize) -> Result<()
 pub(crate) fn of_preparing(graph: &Graph, node: &Node) -> u64 {
     let ty = |operand: usize| graph.type_of(node.operands[operand]);
     let result = graph.type_of(node.results[0]).shape;
-    if let Some(product) = Product::of_node(graph, node) {
-        return of_packing(&product);
-    }
     let tables = |window: &Window, cells: &[usize], windows: &[usize]| {
         let mut entries = [1; 3];
         let axes = window.axes().iter().zip(cells[1..].iter().zip(&windows[1..]));
@@ -43,7 +40,12 @@ pub(crate) fn of_preparing(graph: &Graph, node: &Node) -> u64 {
     match &node.op {
         Op::Pool(_, window) => tables(window, &ty(0).shape, &result),
         Op::PoolGrad { window, input } => tables(window, input, &ty(0).shape),
-        _ => 0,
+        Op::Matmul { .. } | Op::Conv { .. } | Op::ConvInputGrad { .. } | Op::ConvWeightGrad(_) => {
+            Product::of_node(graph, node).as_ref().map_or(0, of_packing)
+        }
+        Op::Map { .. } | Op::Reduce { .. } | Op::Gather { .. } | Op::ScatterAdd { .. } => 0,
+        Op::Reshape(_) | Op::Permute(_) | Op::Slice { .. } | Op::Pad { .. } | Op::Concat(_) => 0,
+        Op::Random { .. } | Op::AllReduce(_) | Op::Assert(_) => 0,
     }
 }
 
@@ -60,24 +62,15 @@ fn of_packing(Product { dims, factors: [_, weights], sums, .. }: &Product) -> u6
 
 /// What running one node by itself allocates.
 pub(crate) fn of_evaluating(graph: &Graph, node: &Node, kernel: &Kernel) -> u64 {
-    let passing = of_the_reference(graph, node, kernel.name());
-    sum([bytes(graph, &node.results), kernel.scratch_bytes() as u64, passing])
+    sum([bytes(graph, &node.results), kernel.scratch_bytes() as u64, kernel.heap_bytes()])
 }
 
 /// What a runner and its caller hold: the workspace, the inputs and the outputs. The first `inputs`
 /// of the graph's are the caller's.
 pub(crate) fn of_running(executable: &Executable, inputs: usize) -> u64 {
     let graph = executable.plan().graph();
-    let nodes = graph.nodes().iter().enumerate();
-    let passing = nodes
-        .map(|(position, node)| of_the_reference(graph, node, executable.kernel_name(position)));
     let ports = [bytes(graph, &graph.inputs()[..inputs]), bytes(graph, graph.outputs())];
-    sum([executable.workspace_bytes() as u64, sum(ports), passing.max().unwrap_or(0)])
-}
-
-/// The reference kernel widens all that it touches to `f64`.
-fn of_the_reference(graph: &Graph, node: &Node, kernel: &str) -> u64 {
-    if kernel == "reference" { positions(graph, node).saturating_mul(8) } else { 0 }
+    sum([executable.workspace_bytes() as u64, sum(ports), executable.heap_bytes()])
 }
 
 /// The elements that a node reads and writes. A loop may walk the other axes of an empty value.
@@ -89,15 +82,17 @@ fn positions(graph: &Graph, node: &Node) -> u64 {
 fn terms(graph: &Graph, node: &Node) -> u64 {
     let shape = |operand: usize| graph.type_of(node.operands[operand]).shape;
     let result = graph.type_of(node.results[0]).shape;
-    if let Some(product) = Product::of_node(graph, node) {
-        return terms_of_product(&product);
+    match &node.op {
+        Op::Pool(_, window) => span(&result).saturating_mul(window.taps() as u64),
+        Op::PoolGrad { window, .. } => span(&shape(0)).saturating_mul(window.taps() as u64),
+        Op::Matmul { .. } | Op::Conv { .. } | Op::ConvInputGrad { .. } | Op::ConvWeightGrad(_) => {
+            Product::of_node(graph, node).as_ref().map_or(0, terms_of_product)
+        }
+        // These touch each element once, which `positions` counts.
+        Op::Map { .. } | Op::Reduce { .. } | Op::Gather { .. } | Op::ScatterAdd { .. } => 0,
+        Op::Reshape(_) | Op::Permute(_) | Op::Slice { .. } | Op::Pad { .. } | Op::Concat(_) => 0,
+        Op::Random { .. } | Op::AllReduce(_) | Op::Assert(_) => 0,
     }
-    let (outer, inner) = match &node.op {
-        Op::Pool(_, window) => (span(&result), window.taps() as u64),
-        Op::PoolGrad { window, .. } => (span(&shape(0)), window.taps() as u64),
-        _ => (0, 0),
-    };
-    outer.saturating_mul(inner)
 }
 
 /// Unlike [`Product::macs`], it counts an empty axis as 1, and a stride's inserted zeros.

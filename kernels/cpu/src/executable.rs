@@ -151,6 +151,11 @@ impl Executable {
         self.names[node]
     }
 
+    /// The largest [`Kernel::heap_bytes`].
+    pub fn heap_bytes(&self) -> u64 {
+        self.kernels.iter().map(Kernel::heap_bytes).max().unwrap_or(0)
+    }
+
     /// The arena and the kernels' scratch.
     pub fn workspace_bytes(&self) -> usize {
         self.scratch_start().saturating_add(self.scratch_bytes)

@@ -125,6 +125,11 @@ impl Kernel {
         self.scratch.bytes
     }
 
+    /// What [`Kernel::run`] allocates and frees again, estimated from above.
+    pub fn heap_bytes(&self) -> u64 {
+        self.routine.heap_bytes()
+    }
+
     /// Writes every byte of the results. Only the reference allocates.
     ///
     /// Operands and results must have their type's length and natural alignment, and the scratch

@@ -10,8 +10,8 @@ use alloc::vec::Vec;
 use core::fmt;
 
 use bitgrad_ir::{
-    Binary, DType, Error, ErrorKind, Fill, Graph, Instruction, Node, Op, Output, Program, Type,
-    Value,
+    Binary, DType, Error, ErrorKind, Fill, Graph, Instruction, Node, Op, Output, Program, Repr,
+    Type, Value,
 };
 
 use crate::{Buffer, Cpu, Kernel};
@@ -307,11 +307,11 @@ fn has(odd: Odd, dtype: DType, bytes: &[u8]) -> bool {
         })
     }
     let skip = u64::from(matches!(odd, Odd::Nan));
-    match dtype {
-        DType::F16 => any_from::<2>(0x7c00 + skip, bytes),
-        DType::BF16 => any_from::<2>(0x7f80 + skip, bytes),
-        DType::F32 => any_from::<4>(u64::from(f32::INFINITY.to_bits()) + skip, bytes),
-        DType::F64 => any_from::<8>(f64::INFINITY.to_bits() + skip, bytes),
-        _ => false,
+    match Repr::of(dtype) {
+        Repr::F16 => any_from::<2>(0x7c00 + skip, bytes),
+        Repr::BF16 => any_from::<2>(0x7f80 + skip, bytes),
+        Repr::F32 => any_from::<4>(u64::from(f32::INFINITY.to_bits()) + skip, bytes),
+        Repr::F64 => any_from::<8>(f64::INFINITY.to_bits() + skip, bytes),
+        Repr::I32 | Repr::U8 | Repr::Bool | Repr::Bit => false,
     }
 }

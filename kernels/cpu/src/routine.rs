@@ -32,6 +32,11 @@ pub(crate) trait Routine: Send + Sync {
         0
     }
 
+    /// What `run` allocates and frees again. Only the reference may.
+    fn heap_bytes(&self) -> u64 {
+        0
+    }
+
     /// Writes every byte of the results, and allocates nothing. The caller has checked all lengths
     /// and alignments against the request. Scratch, and results not in place, hold garbage.
     fn run(

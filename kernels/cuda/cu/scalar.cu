@@ -68,7 +68,7 @@ OUTLINED double logarithm(double x) {
 
 }  // namespace elementary
 
-// Named as the IR's variants are.
+// `src/ops/names.rs` says which instruction each one is.
 namespace op {
 
 template <class X> DEVICE X Neg(X x) { return -x; }

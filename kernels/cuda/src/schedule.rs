@@ -1,6 +1,6 @@
 //! Launches whose buffers are offsets from a few base addresses, which each run supplies.
 
-use bitgrad_ir::{ALIGNMENT, Error, ErrorKind, Requirement, Result};
+use bitgrad_ir::{ALIGNMENT, Enumeration, Error, ErrorKind, Requirement, Result};
 
 use crate::driver::{Address, Call, Extent, Function};
 use crate::launch::Argument;

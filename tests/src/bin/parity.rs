@@ -57,6 +57,6 @@ fn main() -> ExitCode {
     if rows > 0 && failures.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-fn print_row(name: &str, cells: [String; 5]) {
+fn print_row(name: &str, cells: [String; Check::ALL.len()]) {
     println!("{name:<48}{}", cells.map(|cell| format!("{cell:>11}")).concat());
 }

@@ -14,6 +14,7 @@ pub struct Case {
     /// What it is tried on.
     pub samples: Vec<Sample>,
     pub(super) differentiable: bool,
+    pub(super) exportable: bool,
     forward: Build<Forward>,
     optimizer: Option<Build<Box<dyn Optimizer>>>,
 }
@@ -65,6 +66,7 @@ impl Case {
             name: name.into(),
             samples: Vec::new(),
             differentiable: true,
+            exportable: true,
             forward,
             optimizer: None,
         }
@@ -115,9 +117,26 @@ impl Case {
         Self { differentiable: false, ..self }
     }
 
+    /// Says that it has an op for training alone, so that exporting it must be an error.
+    #[must_use]
+    pub fn without_export(self) -> Self {
+        Self { exportable: false, ..self }
+    }
+
     fn sample(mut self, inputs: Vec<Tensor>, expected: Option<Tensor>, large: bool) -> Self {
         self.samples.push(Sample { inputs, expected, large });
         self
+    }
+
+    /// Makes the function's variables.
+    pub(super) fn forward(&self, vars: &mut Vars) -> Forward {
+        let forward = (self.forward)(vars);
+        // Zeros and ones, as biases and scales start with, would hide a term that a rule forgets.
+        for (seed, param) in (0..).zip(vars.params("model")) {
+            let moved = vars.get(&param).map(|value| value + normal(param.shape(), seed) / 8.0);
+            moved.and_then(|moved| vars.set(&param, &moved)).expect("the value fits");
+        }
+        forward
     }
 
     pub(super) fn trial(&self, sample: &Sample, precision: Precision, gradients: bool) -> Trial {
@@ -128,12 +147,7 @@ impl Case {
             is_float.then(|| scope.var(position, input.shape()).value(input).param())
         };
         let floats: Vec<Option<Var>> = sample.inputs.iter().enumerate().map(&mut param).collect();
-        let forward = (self.forward)(&mut vars);
-        // Zeros and ones, as biases and scales start with, would hide a term that a rule forgets.
-        for (seed, param) in (0..).zip(vars.params("model")) {
-            let moved = vars.get(&param).map(|value| value + normal(param.shape(), seed) / 8.0);
-            moved.and_then(|moved| vars.set(&param, &moved)).expect("the value fits");
-        }
+        let forward = self.forward(&mut vars);
         let optimizer = self.optimizer.as_ref().map(|build| build(&mut vars));
         let params = vars.params("");
 

@@ -9,6 +9,7 @@ use bitgrad_ir::{Op, Type};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::case::{Case, Sample, Trial};
+use super::packed;
 use crate::support::test_devices;
 
 /// The precisions that each check runs in, unless it needs `f64`.
@@ -41,6 +42,8 @@ pub enum Check {
     Modes,
     /// Several threads give the bits of one, eager and compiled.
     Threads,
+    /// Exported and run by the runtime, it gives the bits of eval mode.
+    Export,
 }
 
 /// Each op that a case applies to its first sample, with the types of its operands.
@@ -57,15 +60,16 @@ pub fn applied_ops(case: &Case) -> Result<Vec<(Op, Vec<Type>)>> {
 
 impl Check {
     /// Every check.
-    pub const ALL: [Self; 5] =
-        [Self::Values, Self::Devices, Self::Gradients, Self::Modes, Self::Threads];
+    pub const ALL: [Self; 6] =
+        [Self::Values, Self::Devices, Self::Gradients, Self::Modes, Self::Threads, Self::Export];
 
     /// Checks each of a case's samples that it applies to, and returns how many runs that took.
     ///
     /// # Errors
     /// The first failure, with the case, sample, precision and device.
     pub fn run(self, case: &Case) -> Result<usize> {
-        let precisions = if self == Self::Gradients { &PRECISIONS[..1] } else { &PRECISIONS[..] };
+        let only_f32 = matches!(self, Self::Gradients | Self::Export);
+        let precisions = if only_f32 { &PRECISIONS[..1] } else { &PRECISIONS[..] };
         self.run_on(case, precisions, |sample| self.devices(sample))
     }
 
@@ -109,6 +113,9 @@ impl Check {
             Self::Modes => all.skip(1).filter(|_| !sample.large).collect(),
             Self::Threads if sample.large => all.skip(1).collect(),
             Self::Threads => all.filter(|device| !device.is_gpu()).last().into_iter().collect(),
+            Self::Export if sample.large => Vec::new(),
+            // The runtime takes the best instruction set, and float products depend on it.
+            Self::Export => vec![Device::cpu().threads(1)],
         }
     }
 
@@ -149,6 +156,17 @@ impl Check {
                 }
                 Ok(())
             }),
+            Self::Export if !case.exportable => match packed::both_results(case, sample, device) {
+                Err(error) if error.to_string().contains("a packed model cannot hold it") => Ok(()),
+                result => result.and(Err(failure("it can be exported"))),
+            },
+            Self::Export => {
+                let [eval, packed] = packed::both_results(case, sample, device)?;
+                if internal::bytes(&eval) == internal::bytes(&packed) {
+                    return Ok(());
+                }
+                Err(failure(&format!("the runtime gives {packed:?}, and eval mode {eval:?}")))
+            }
         }
     }
 }

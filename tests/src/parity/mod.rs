@@ -7,6 +7,7 @@ mod checks;
 pub mod graphs;
 mod layers;
 mod ops;
+mod packed;
 mod training;
 
 use std::sync::LazyLock;

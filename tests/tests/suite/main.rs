@@ -11,6 +11,7 @@ mod examples;
 mod export;
 mod failed_steps;
 mod fit;
+mod format_page;
 mod good_guest;
 mod half_gradients;
 mod held_out;

@@ -1,11 +1,13 @@
 //! Nothing public, and no op of the IR, is left without a row in the parity suite's tables.
 
 use std::collections::BTreeSet;
+use std::fmt::Debug;
 use std::fs;
 use std::path::Path;
 
 use bitgrad::DType;
-use bitgrad_ir::{Op, Pooling};
+use bitgrad_ir::Instruction::{Binary, Cast, Select, Unary};
+use bitgrad_ir::{Enumeration, Op, Output, Repr};
 use bitgrad_tests::parity::{TABLES, applied_ops};
 
 /// A file of the workspace, or all those below a folder, without comments.
@@ -84,19 +86,80 @@ fn every_quantizer_loss_metric_and_optimizer_has_a_row() {
     assert_covered(&after(" Optimizer for ", &optimizers), "Bop", &row_names(&["optimizers"]));
 }
 
+/// Asserts that each pattern matches one of the items, and compiles only if the patterns leave out
+/// nothing but the exceptions.
+macro_rules! assert_all_reached {
+    ($items:expr, [$($pattern:pat),+ $(,)?] $(, except $exception:pat)?) => {
+        for item in &$items {
+            match item {
+                $($pattern => {})+
+                $($exception => {})?
+            }
+        }
+        $(assert!(
+            $items.iter().any(|item| matches!(item, $pattern)),
+            "add a row to tests/src/parity that reaches {}",
+            stringify!($pattern)
+        );)+
+    };
+}
+
+/// Asserts that `pick` finds every variant among the items.
+#[track_caller]
+fn assert_all_picked<I, T: Enumeration + Debug>(items: &[I], pick: impl Fn(&I) -> Option<T>) {
+    let reached: BTreeSet<usize> = items.iter().filter_map(pick).map(T::code).collect();
+    let missing: Vec<_> = T::ALL.iter().filter(|one| !reached.contains(&one.code())).collect();
+    assert!(missing.is_empty(), "add a row to tests/src/parity for each of {missing:?}");
+}
+
 #[test]
 fn every_op_of_the_ir_is_reached() {
     let cases: Vec<_> = TABLES.iter().flat_map(|(_, cases)| cases).collect();
     let applied: Vec<_> = cases.iter().flat_map(|case| applied_ops(case).unwrap()).collect();
-    let reached: String = applied.iter().map(|(op, _)| format!("{op:?}\n")).collect();
-    let reached =
-        words(&reached).collect::<BTreeSet<_>>().into_iter().collect::<Vec<_>>().join(" ");
-    let text = source("ir/src/op.rs") + &source("ir/src/program.rs");
-    let enums = text.split("pub enum ").skip(1).filter_map(|rest| rest.split("\n}").next());
-    let variants = enums.flat_map(|body| after("\n    ", body));
-    let variants: Vec<_> = variants.filter(|word| word.starts_with(char::is_uppercase)).collect();
-    // A row is one process. `distributed` compares the modes on several ranks.
-    assert_covered(&variants, "ScatterAdd", &(reached + " AllReduce"));
+    let ops: Vec<&Op> = applied.iter().map(|(op, _)| op).collect();
+    assert_all_reached!(
+        ops,
+        [
+            Op::Map { .. },
+            Op::Reduce { .. },
+            Op::Gather { .. },
+            Op::ScatterAdd { .. },
+            Op::Reshape(_),
+            Op::Permute(_),
+            Op::Slice { .. },
+            Op::Pad { .. },
+            Op::Concat(_),
+            Op::Matmul { .. },
+            Op::Conv { epilogue: None, .. },
+            Op::Conv { epilogue: Some(_), .. },
+            Op::ConvInputGrad { .. },
+            Op::ConvWeightGrad(_),
+            Op::Pool(..),
+            Op::PoolGrad { .. },
+            Op::Random { .. },
+            Op::Assert(_),
+        ],
+        // A row is one process. `distributed` compares the modes on several ranks.
+        except Op::AllReduce(_)
+    );
+    macro_rules! field {
+        ($pattern:pat => $field:expr) => {
+            |item| if let $pattern = item { Some($field) } else { None }
+        };
+    }
+    assert_all_picked(&ops, field!(Op::Reduce { kind, .. } => *kind));
+    assert_all_picked(&ops, field!(Op::Pool(kind, _) => *kind));
+    assert_all_picked(&ops, field!(Op::Conv { conv, .. } => conv.fill));
+    assert_all_picked(&ops, field!(Op::Assert(requirement) => *requirement));
+
+    let programs = ops.iter().copied().filter_map(field!(Op::Map { program, .. } => program));
+    let outputs: Vec<_> = programs.clone().flat_map(|program| &program.outputs).collect();
+    assert_all_reached!(outputs, [Output::Store(_), Output::ColumnSum(_)]);
+    let instructions: Vec<_> = programs.flat_map(|program| &program.instructions).collect();
+    assert_all_reached!(instructions, [Unary(..), Binary(..), Select(..), Cast(..)]);
+    assert_all_picked(&instructions, field!(Unary(function, _) => *function));
+    assert_all_picked(&instructions, field!(Binary(function, ..) => *function));
+    assert_all_picked(&instructions, field!(Cast(dtype, _) => Repr::of(*dtype)));
 
     let packed: BTreeSet<_> = applied
         .iter()
@@ -108,6 +171,4 @@ fn every_op_of_the_ir_is_reached() {
         assert!(packed.contains(&("conv_input_grad", operands)));
     }
     assert!(packed.contains(&("conv_weight_grad", [true, false])));
-    assert!(applied.iter().any(|(op, _)| matches!(op, Op::Conv { epilogue: Some(_), .. })));
-    assert!(applied.iter().any(|(op, _)| matches!(op, Op::Pool(Pooling::Max, _))));
 }

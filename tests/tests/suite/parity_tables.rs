@@ -38,6 +38,11 @@ fn several_threads_give_the_bits_of_one() {
 }
 
 #[test]
+fn the_runtime_gives_the_bits_of_eval_mode() {
+    check_every_row(Check::Export);
+}
+
+#[test]
 fn random_graphs_pass_every_check() {
     assert_all_pass((0..graphs::IN_TESTS).map(graphs::check));
 }

@@ -1,6 +1,6 @@
 //! Ops that treat each element by itself.
 
-use bitgrad_ir::{Binary, Instruction, Op, Program, Shape, Unary};
+use bitgrad_ir::{Binary, Instruction, Op, Program, Repr, Shape, Unary};
 
 use super::arguments::Argument;
 use super::{Bounds, promotion};
@@ -24,14 +24,19 @@ fn map(instruction: Instruction, operands: &[&Tensor]) -> Tensor {
 }
 
 macro_rules! unary {
-    ($($(#[$doc:meta])+ $name:ident => $function:ident;)+) => {$(
-        $(#[$doc])+
-        #[must_use]
-        #[track_caller]
-        pub fn $name(&self) -> Self {
-            self.unary(Unary::$function)
-        }
-    )+};
+    ($($(#[$doc:meta])+ $name:ident => $function:ident;)+) => {
+        impl Tensor {$(
+            $(#[$doc])+
+            #[must_use]
+            #[track_caller]
+            pub fn $name(&self) -> Self {
+                self.unary(Unary::$function)
+            }
+        )+}
+
+        // Each function of the IR has a method. `Neg` has an operator.
+        const _: fn(Unary) = |(Unary::Neg $(| Unary::$function)+)| ();
+    };
 }
 
 macro_rules! binary {
@@ -45,24 +50,24 @@ macro_rules! binary {
     )+};
 }
 
-impl Tensor {
-    unary! {
-        /// The magnitude. Its slope at 0 is 0.
-        abs => Abs;
-        /// The square root.
-        sqrt => Sqrt;
-        /// `e` to the power of each element.
-        exp => Exp;
-        /// The natural logarithm.
-        log => Log;
-        /// The hyperbolic tangent.
-        tanh => Tanh;
-        /// Rounds down. It has no gradient.
-        floor => Floor;
-        /// Rounds to the nearest integer, ties to even. It has no gradient.
-        round => Round;
-    }
+unary! {
+    /// The magnitude. Its slope at 0 is 0.
+    abs => Abs;
+    /// The square root.
+    sqrt => Sqrt;
+    /// `e` to the power of each element.
+    exp => Exp;
+    /// The natural logarithm.
+    log => Log;
+    /// The hyperbolic tangent.
+    tanh => Tanh;
+    /// Rounds down. It has no gradient.
+    floor => Floor;
+    /// Rounds to the nearest integer, ties to even. It has no gradient.
+    round => Round;
+}
 
+impl Tensor {
     binary! {
         /// The larger of each pair; NaN if either is. On a tie the gradient goes to `self`.
         maximum => swapped(Max);
@@ -238,10 +243,10 @@ impl Tensor {
     /// In a type that sums can accumulate in.
     #[track_caller]
     pub(crate) fn widened(&self) -> Self {
-        self.cast(match self.dtype() {
-            DType::F64 => DType::F64,
-            DType::I32 | DType::U8 | DType::Bool => DType::I32,
-            _ => DType::F32,
+        self.cast(match Repr::of(self.dtype()) {
+            Repr::F64 => DType::F64,
+            Repr::I32 | Repr::U8 | Repr::Bool => DType::I32,
+            Repr::F32 | Repr::F16 | Repr::BF16 | Repr::Bit => DType::F32,
         })
     }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use bitgrad_cpu::Buffer;
-use bitgrad_ir::{Shape, Type};
+use bitgrad_ir::{Repr, Shape, Type};
 use half::{bf16, f16};
 
 use super::arguments::{Argument, sealed};
@@ -120,16 +120,15 @@ impl Tensor {
     }
 
     pub(crate) fn scalar(value: f64, dtype: DType) -> Self {
-        let bytes: &[u8] = match dtype {
-            DType::F32 => &(value as f32).to_le_bytes(),
-            DType::F16 => &f16::from_f64(value).to_le_bytes(),
-            DType::BF16 => &bf16::from_f64(value).to_le_bytes(),
-            DType::F64 => &value.to_le_bytes(),
-            DType::I32 => &(value as i32).to_le_bytes(),
-            DType::U8 => &[value as u8],
-            DType::Bool => &u32::from(value != 0.0).to_le_bytes(),
-            DType::Bit => &u32::from(value < 0.0).to_le_bytes(),
-            other => unreachable!("no kernel knows {other}"),
+        let bytes: &[u8] = match Repr::of(dtype) {
+            Repr::F32 => &(value as f32).to_le_bytes(),
+            Repr::F16 => &f16::from_f64(value).to_le_bytes(),
+            Repr::BF16 => &bf16::from_f64(value).to_le_bytes(),
+            Repr::F64 => &value.to_le_bytes(),
+            Repr::I32 => &(value as i32).to_le_bytes(),
+            Repr::U8 => &[value as u8],
+            Repr::Bool => &u32::from(value != 0.0).to_le_bytes(),
+            Repr::Bit => &u32::from(value < 0.0).to_le_bytes(),
         };
         let buffer = Buffer::copy_of(bytes).expect("there is memory for a scalar");
         let scalar = Self::from_buffer(Type { dtype, shape: Shape::SCALAR }, buffer);

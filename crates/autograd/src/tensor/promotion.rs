@@ -1,6 +1,6 @@
 //! The dtype in which operands of different dtypes meet.
 
-use bitgrad_ir::{Binary, Op};
+use bitgrad_ir::{Binary, Op, Repr};
 use half::{bf16, f16};
 
 use super::arguments::Argument;
@@ -9,12 +9,13 @@ use crate::{DType, Tensor};
 
 /// The type that holds the values of both, up to the rounding of large integers to `F32`.
 fn wider(a: DType, b: DType) -> DType {
-    match (a, b) {
+    use Repr::{BF16, Bit, Bool, F16, F32, F64, I32, U8};
+    match (Repr::of(a), Repr::of(b)) {
         _ if a == b => a,
-        (DType::Bool, other) | (other, DType::Bool) => other,
-        (DType::U8, other) | (other, DType::U8) => other,
-        (DType::F64, _) | (_, DType::F64) => DType::F64,
-        _ => DType::F32,
+        (Bool, other) | (other, Bool) => other.dtype(),
+        (U8, other) | (other, U8) => other.dtype(),
+        (F64, _) | (_, F64) => DType::F64,
+        (F32 | F16 | BF16 | I32 | Bit, F32 | F16 | BF16 | I32 | Bit) => DType::F32,
     }
 }
 
@@ -52,11 +53,12 @@ pub(super) fn of_choice(a: &Argument, b: &Argument) -> DType {
         _ => return DType::F32,
     };
     let is_normal_f16 = f16::from_f64(number).is_normal() || !(number as f32).is_normal();
-    match dtype {
-        DType::F16 if !is_normal_f16 => DType::F32,
-        DType::I32 | DType::U8 | DType::Bool if is_float => DType::F32,
-        DType::U8 | DType::Bool if !holds(dtype, number) => DType::I32,
-        _ => dtype,
+    match Repr::of(dtype) {
+        Repr::F16 if !is_normal_f16 => DType::F32,
+        Repr::I32 | Repr::U8 | Repr::Bool if is_float => DType::F32,
+        Repr::U8 | Repr::Bool if !holds(dtype, number) => DType::I32,
+        Repr::F32 | Repr::F16 | Repr::BF16 | Repr::F64 => dtype,
+        Repr::I32 | Repr::U8 | Repr::Bool | Repr::Bit => dtype,
     }
 }
 
@@ -69,7 +71,6 @@ pub(super) fn of_function(function: Binary, a: &Argument, b: &Argument) -> (DTyp
         }
         _ => None,
     };
-    let is_arithmetic = matches!(function, Binary::Add | Binary::Sub | Binary::Mul | Binary::Div);
     match (beside_number, of_choice(a, b)) {
         // `F32` would confuse neighbouring integers.
         (Some((DType::I32, number)), _)
@@ -77,7 +78,7 @@ pub(super) fn of_function(function: Binary, a: &Argument, b: &Argument) -> (DTyp
         {
             (DType::I32, None)
         }
-        (_, dtype) if !is_arithmetic => (dtype, None),
+        (_, dtype) if !function.is_arithmetic() => (dtype, None),
         // Only the result is rounded, and never the number.
         (Some((half @ (DType::F16 | DType::BF16), number)), _) => {
             (if holds(half, number) { half } else { DType::F32 }, Some(half))
@@ -91,21 +92,21 @@ pub(super) fn of_function(function: Binary, a: &Argument, b: &Argument) -> (DTyp
 
 /// The value of a float type that is nearest to `number`.
 pub(super) fn rounded(dtype: DType, number: f64) -> f64 {
-    match dtype {
-        DType::F32 => f64::from(number as f32),
-        DType::F16 => f16::from_f64(number).into(),
-        DType::BF16 => bf16::from_f64(number).into(),
-        _ => number,
+    match Repr::of(dtype) {
+        Repr::F32 => f64::from(number as f32),
+        Repr::F16 => f16::from_f64(number).into(),
+        Repr::BF16 => bf16::from_f64(number).into(),
+        Repr::F64 | Repr::I32 | Repr::U8 | Repr::Bool | Repr::Bit => number,
     }
 }
 
 /// Whether `number` is exactly one of the type's values.
 pub(super) fn holds(dtype: DType, number: f64) -> bool {
-    match dtype {
-        DType::I32 => f64::from(number as i32) == number,
-        DType::U8 => f64::from(number as u8) == number,
-        DType::Bool => number == 0.0 || number == 1.0,
-        DType::Bit => number.abs() == 1.0,
-        _ => rounded(dtype, number) == number,
+    match Repr::of(dtype) {
+        Repr::I32 => f64::from(number as i32) == number,
+        Repr::U8 => f64::from(number as u8) == number,
+        Repr::Bool => number == 0.0 || number == 1.0,
+        Repr::Bit => number.abs() == 1.0,
+        Repr::F32 | Repr::F16 | Repr::BF16 | Repr::F64 => rounded(dtype, number) == number,
     }
 }

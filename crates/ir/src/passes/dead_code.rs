@@ -1,6 +1,6 @@
 use alloc::vec;
 
-use crate::{Graph, Op, Pooling};
+use crate::{Effect, Graph, Op, Pooling};
 
 /// Removes the nodes that no output depends on.
 ///
@@ -17,11 +17,11 @@ pub fn remove_dead_code(graph: &mut Graph) {
             *kind = Pooling::Max;
             node.results.pop();
         }
-        let can_fault = matches!(
-            node.op,
-            Op::Gather { .. } | Op::ScatterAdd { .. } | Op::Assert(_) | Op::AllReduce(_)
-        );
-        let keep = can_fault || node.results.iter().any(|result| needed[result.index()]);
+        let must_run = match node.op.effect() {
+            Effect::MayFail | Effect::Collective => true,
+            Effect::Pure | Effect::Random => false,
+        };
+        let keep = must_run || node.results.iter().any(|result| needed[result.index()]);
         if keep {
             node.operands.iter().for_each(|operand| needed[operand.index()] = true);
         }

@@ -123,13 +123,14 @@ impl Window {
     }
 }
 
-/// The value of a convolution's padding. Only a `Bit` input may have another than zero.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[expect(missing_docs, reason = "the names say it all")]
-pub enum Fill {
-    Zero,
-    PlusOne,
-    MinusOne,
+crate::enumeration! {
+    /// The value of a convolution's padding. Only a `Bit` input may have another than zero.
+    #[expect(missing_docs, reason = "the names say it all")]
+    pub enum Fill {
+        Zero = 0, "zeros";
+        PlusOne = 1, "plus ones";
+        MinusOne = 2, "minus ones";
+    }
 }
 
 impl Fill {

@@ -21,7 +21,7 @@ pub(crate) use container::HEADER_BYTES;
 pub use container::{DATA_ALIGNMENT, VERSION, read, seal, write};
 pub(crate) use container::{claimed_length, read_within};
 pub(crate) use ops::decode;
-pub use ops::encode;
+pub use ops::{Tag, encode};
 
 use crate::Error;
 use crate::error::damaged;

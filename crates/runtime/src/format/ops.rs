@@ -4,86 +4,87 @@ use alloc::vec;
 use alloc::vec::Vec;
 
 use bitgrad_ir::{
-    Axis, Binary, Conv, Fill, Instruction, Op, Pooling, Program, Reduction, Requirement, Shape,
-    Type, Unary, Window,
+    Axis, Conv, Enumeration, Instruction, Op, Program, Repr, Shape, Type, Window, enumeration,
 };
 
-use super::wire::{DTYPES, code_of, from_code, unknown};
+use super::wire::from_code;
 use crate::Error;
 use crate::error::damaged;
 
-const BROADCAST: usize = 0;
-const COLUMN_SUM: usize = 1;
-const CAST: usize = 2;
-const SELECT: usize = 3;
-const UNARY: usize = 4;
-const BINARY: usize = 5;
-const REDUCE: usize = 6;
-const GATHER: usize = 7;
-const SCATTER_ADD: usize = 8;
-const RESHAPE: usize = 9;
-const PERMUTE: usize = 10;
-const SLICE: usize = 11;
-const PAD: usize = 12;
-const CONCAT: usize = 13;
-const MATMUL: usize = 14;
-const CONV: usize = 15;
-const CONV_TRANSPOSE: usize = 16;
-const POOL: usize = 17;
-const POOL_GRAD: usize = 18;
-const ASSERT: usize = 19;
-
-const UNARIES: [Unary; 8] = {
-    use Unary::*;
-    [Neg, Abs, Sqrt, Exp, Log, Tanh, Floor, Round]
-};
-const BINARIES: [Binary; 10] = {
-    use Binary::*;
-    [Add, Sub, Mul, Div, Max, Min, Eq, Ne, Lt, Le]
-};
-const REDUCTIONS: [Reduction; 3] = [Reduction::Sum, Reduction::Max, Reduction::ArgMax];
-const POOLINGS: [Pooling; 3] = [Pooling::Max, Pooling::MaxWithTap, Pooling::Average];
-const FILLS: [Fill; 3] = [Fill::Zero, Fill::PlusOne, Fill::MinusOne];
+enumeration! {
+    /// What a node of a file does. `docs/formats.md` has a row for each.
+    #[expect(missing_docs, reason = "the names say it all")]
+    pub enum Tag {
+        Broadcast = 0, "broadcast";
+        ColumnSum = 1, "column sum";
+        Cast = 2, "cast";
+        Select = 3, "select";
+        Unary = 4, "unary";
+        Binary = 5, "binary";
+        Reduce = 6, "reduce";
+        Gather = 7, "gather";
+        ScatterAdd = 8, "scatter-add";
+        Reshape = 9, "reshape";
+        Permute = 10, "permute";
+        Slice = 11, "slice";
+        Pad = 12, "pad";
+        Concat = 13, "concat";
+        Matmul = 14, "matmul";
+        Conv = 15, "conv";
+        ConvTranspose = 16, "transposed conv";
+        Pool = 17, "pool";
+        PoolGrad = 18, "pool gradient";
+        Assert = 19, "assert";
+    }
+}
 
 /// An op's tag and attributes, or `None` for one that has no place in a model.
 pub fn encode(op: &Op) -> Option<(usize, Vec<usize>)> {
-    Some(match *op {
+    let (tag, attributes) = match *op {
         Op::Map { shape, ref program } => match program.instructions[..] {
-            [] if *program == Program::copy() => (BROADCAST, shape.to_vec()),
-            [] if *program == Program::column_sum() => (COLUMN_SUM, vec![]),
-            [Instruction::Cast(dtype, 0)] => (CAST, vec![code_of(&DTYPES, dtype)]),
-            [Instruction::Select(0, 1, 2)] => (SELECT, vec![]),
-            [Instruction::Unary(function, 0)] => (UNARY, vec![code_of(&UNARIES, function)]),
-            [Instruction::Binary(function, 0, 1)] => (BINARY, vec![code_of(&BINARIES, function)]),
+            [] if *program == Program::copy() => (Tag::Broadcast, shape.to_vec()),
+            [] if *program == Program::column_sum() => (Tag::ColumnSum, vec![]),
+            [instruction] if *program == Program::single(instruction) => match instruction {
+                Instruction::Cast(dtype, 0) => (Tag::Cast, vec![Repr::of(dtype).code()]),
+                Instruction::Select(0, 1, 2) => (Tag::Select, vec![]),
+                Instruction::Unary(function, 0) => (Tag::Unary, vec![function.code()]),
+                Instruction::Binary(function, 0, 1) => (Tag::Binary, vec![function.code()]),
+                // A file has no place for registers.
+                Instruction::Cast(..)
+                | Instruction::Select(..)
+                | Instruction::Unary(..)
+                | Instruction::Binary(..) => return None,
+            },
             _ => return None,
         },
-        Op::Reduce { kind, start, end } => (REDUCE, vec![code_of(&REDUCTIONS, kind), start, end]),
-        Op::Gather { axis, batch } => (GATHER, vec![axis, batch]),
-        Op::ScatterAdd { axis, batch, size } => (SCATTER_ADD, vec![axis, batch, size]),
-        Op::Reshape(shape) => (RESHAPE, shape.to_vec()),
-        Op::Permute(ref order) => (PERMUTE, order.clone()),
-        Op::Slice { axis, start, step, len } => (SLICE, vec![axis, start, step, len]),
-        Op::Pad { axis, start, step, size } => (PAD, vec![axis, start, step, size]),
-        Op::Concat(axis) => (CONCAT, vec![axis]),
-        Op::Matmul { transposed } => (MATMUL, transposed.map(usize::from).into()),
-        Op::Conv { conv, epilogue: None } => (CONV, conv_attributes(&conv)),
+        Op::Reduce { kind, start, end } => (Tag::Reduce, vec![kind.code(), start, end]),
+        Op::Gather { axis, batch } => (Tag::Gather, vec![axis, batch]),
+        Op::ScatterAdd { axis, batch, size } => (Tag::ScatterAdd, vec![axis, batch, size]),
+        Op::Reshape(shape) => (Tag::Reshape, shape.to_vec()),
+        Op::Permute(ref order) => (Tag::Permute, order.clone()),
+        Op::Slice { axis, start, step, len } => (Tag::Slice, vec![axis, start, step, len]),
+        Op::Pad { axis, start, step, size } => (Tag::Pad, vec![axis, start, step, size]),
+        Op::Concat(axis) => (Tag::Concat, vec![axis]),
+        Op::Matmul { transposed } => (Tag::Matmul, transposed.map(usize::from).into()),
+        Op::Conv { conv, epilogue: None } => (Tag::Conv, conv_attributes(&conv)),
         Op::ConvInputGrad { conv, input } => {
-            (CONV_TRANSPOSE, [conv_attributes(&conv), input.to_vec()].concat())
+            (Tag::ConvTranspose, [conv_attributes(&conv), input.to_vec()].concat())
         }
         Op::Pool(kind, window) => {
-            (POOL, [vec![code_of(&POOLINGS, kind)], window_attributes(&window)].concat())
+            (Tag::Pool, [vec![kind.code()], window_attributes(&window)].concat())
         }
         Op::PoolGrad { window, input } => {
-            (POOL_GRAD, [window_attributes(&window), input.to_vec()].concat())
+            (Tag::PoolGrad, [window_attributes(&window), input.to_vec()].concat())
         }
-        Op::Assert(requirement) => (ASSERT, vec![code_of(&Requirement::ALL, requirement)]),
+        Op::Assert(requirement) => (Tag::Assert, vec![requirement.code()]),
         Op::Conv { epilogue: Some(_), .. }
         | Op::ConvWeightGrad(_)
         | Op::Random { .. }
         | Op::AllReduce(_) => {
             return None;
         }
-    })
+    };
+    Some((tag.code(), attributes))
 }
 
 /// The inverse of [`encode`]. The op has yet to pass its shape rule.
@@ -94,48 +95,84 @@ pub(crate) fn decode(tag: usize, attributes: &[usize], operands: &[Type]) -> Res
             .ok_or_else(|| damaged("shapes do not broadcast"))
     };
     let single = |instruction| map(Program::single(instruction));
-    Ok(match (tag, attributes) {
-        (BROADCAST, shape) => Op::Map { shape: Shape::new(shape)?, program: Program::copy() },
-        (COLUMN_SUM, []) => map(Program::column_sum())?,
-        (CAST, &[dtype]) => single(Instruction::Cast(from_code(&DTYPES, dtype, "dtype")?, 0))?,
-        (SELECT, []) => single(Instruction::Select(0, 1, 2))?,
-        (UNARY, &[code]) => single(Instruction::Unary(from_code(&UNARIES, code, "function")?, 0))?,
-        (BINARY, &[code]) => {
-            single(Instruction::Binary(from_code(&BINARIES, code, "operator")?, 0, 1))?
+    Ok(match from_code(tag, "op")? {
+        Tag::Broadcast => Op::Map { shape: Shape::new(attributes)?, program: Program::copy() },
+        Tag::ColumnSum => {
+            let [] = exactly(attributes)?;
+            map(Program::column_sum())?
         }
-        (REDUCE, &[kind, start, end]) => {
-            Op::Reduce { kind: from_code(&REDUCTIONS, kind, "reduction")?, start, end }
+        Tag::Cast => {
+            let [code] = exactly(attributes)?;
+            single(Instruction::Cast(from_code::<Repr>(code, "dtype")?.dtype(), 0))?
         }
-        (GATHER, &[axis, batch]) => Op::Gather { axis, batch },
-        (SCATTER_ADD, &[axis, batch, size]) => Op::ScatterAdd { axis, batch, size },
-        (RESHAPE, shape) => Op::Reshape(Shape::new(shape)?),
-        (PERMUTE, order) => Op::Permute(order.to_vec()),
-        (SLICE, &[axis, start, step, len]) => Op::Slice { axis, start, step, len },
-        (PAD, &[axis, start, step, size]) => Op::Pad { axis, start, step, size },
-        (CONCAT, &[axis]) => Op::Concat(axis),
-        (MATMUL, &[left @ (0 | 1), right @ (0 | 1)]) => {
+        Tag::Select => {
+            let [] = exactly(attributes)?;
+            single(Instruction::Select(0, 1, 2))?
+        }
+        Tag::Unary => {
+            let [code] = exactly(attributes)?;
+            single(Instruction::Unary(from_code(code, "function")?, 0))?
+        }
+        Tag::Binary => {
+            let [code] = exactly(attributes)?;
+            single(Instruction::Binary(from_code(code, "operator")?, 0, 1))?
+        }
+        Tag::Reduce => {
+            let [kind, start, end] = exactly(attributes)?;
+            Op::Reduce { kind: from_code(kind, "reduction")?, start, end }
+        }
+        Tag::Gather => {
+            let [axis, batch] = exactly(attributes)?;
+            Op::Gather { axis, batch }
+        }
+        Tag::ScatterAdd => {
+            let [axis, batch, size] = exactly(attributes)?;
+            Op::ScatterAdd { axis, batch, size }
+        }
+        Tag::Reshape => Op::Reshape(Shape::new(attributes)?),
+        Tag::Permute => Op::Permute(attributes.to_vec()),
+        Tag::Slice => {
+            let [axis, start, step, len] = exactly(attributes)?;
+            Op::Slice { axis, start, step, len }
+        }
+        Tag::Pad => {
+            let [axis, start, step, size] = exactly(attributes)?;
+            Op::Pad { axis, start, step, size }
+        }
+        Tag::Concat => {
+            let [axis] = exactly(attributes)?;
+            Op::Concat(axis)
+        }
+        Tag::Matmul => {
+            let &[left @ (0 | 1), right @ (0 | 1)] = attributes else { return Err(misfit()) };
             Op::Matmul { transposed: [left == 1, right == 1] }
         }
-        (CONV, _) => match read_conv(attributes)? {
-            (conv, []) => Op::Conv { conv, epilogue: None },
-            _ => return Err(misfit()),
-        },
-        (CONV_TRANSPOSE, _) => {
+        Tag::Conv => {
+            let (conv, []) = read_conv(attributes)? else { return Err(misfit()) };
+            Op::Conv { conv, epilogue: None }
+        }
+        Tag::ConvTranspose => {
             let (conv, input) = read_conv(attributes)?;
             Op::ConvInputGrad { conv, input: Shape::new(input)? }
         }
-        (POOL, [kind, rest @ ..]) => match read_window(rest)? {
-            (window, []) => Op::Pool(from_code(&POOLINGS, *kind, "pooling")?, window),
-            _ => return Err(misfit()),
-        },
-        (POOL_GRAD, _) => {
+        Tag::Pool => {
+            let (&kind, rest) = attributes.split_first().ok_or_else(misfit)?;
+            let (window, []) = read_window(rest)? else { return Err(misfit()) };
+            Op::Pool(from_code(kind, "pooling")?, window)
+        }
+        Tag::PoolGrad => {
             let (window, input) = read_window(attributes)?;
             Op::PoolGrad { window, input: Shape::new(input)? }
         }
-        (ASSERT, &[code]) => Op::Assert(from_code(&Requirement::ALL, code, "requirement")?),
-        (..=ASSERT, _) => return Err(misfit()),
-        _ => return Err(unknown("op", tag)),
+        Tag::Assert => {
+            let [code] = exactly(attributes)?;
+            Op::Assert(from_code(code, "requirement")?)
+        }
     })
+}
+
+fn exactly<const N: usize>(attributes: &[usize]) -> Result<[usize; N], Error> {
+    attributes.try_into().map_err(|_| misfit())
 }
 
 fn window_attributes(window: &Window) -> Vec<usize> {
@@ -160,13 +197,13 @@ fn read_window(attributes: &[usize]) -> Result<(Window, &[usize]), Error> {
 }
 
 fn conv_attributes(conv: &Conv) -> Vec<usize> {
-    [vec![conv.groups, code_of(&FILLS, conv.fill)], window_attributes(&conv.window)].concat()
+    [vec![conv.groups, conv.fill.code()], window_attributes(&conv.window)].concat()
 }
 
 fn read_conv(attributes: &[usize]) -> Result<(Conv, &[usize]), Error> {
     let (&[groups, fill], rest) = attributes.split_first_chunk().ok_or_else(misfit)?;
     let (window, rest) = read_window(rest)?;
-    Ok((Conv { window, groups, fill: from_code(&FILLS, fill, "fill")? }, rest))
+    Ok((Conv { window, groups, fill: from_code(fill, "fill")? }, rest))
 }
 
 fn misfit() -> Error {

@@ -3,34 +3,18 @@
 use alloc::string::String;
 use alloc::vec::Vec;
 
-use bitgrad_ir::DType;
+use bitgrad_ir::{DType, Enumeration, Repr};
 
 use super::Size;
 use crate::error::damaged;
 use crate::limits::Budget;
 use crate::{Error, ErrorKind, Limits};
 
-/// A dtype's code is its position. Like every table of codes, it may only grow at its end.
-pub(super) const DTYPES: [DType; 8] = [
-    DType::F32,
-    DType::F16,
-    DType::BF16,
-    DType::F64,
-    DType::I32,
-    DType::U8,
-    DType::Bool,
-    DType::Bit,
-];
-
-pub(super) fn code_of<T: PartialEq>(table: &[T], entry: T) -> usize {
-    table.iter().position(|known| *known == entry).expect("every variant has a code")
+pub(super) fn from_code<T: Enumeration>(code: usize, what: &str) -> Result<T, Error> {
+    T::ALL.get(code).copied().ok_or_else(|| unknown(what, code))
 }
 
-pub(super) fn from_code<T: Copy>(table: &[T], code: usize, what: &str) -> Result<T, Error> {
-    table.get(code).copied().ok_or_else(|| unknown(what, code))
-}
-
-pub(super) fn unknown(what: &str, code: usize) -> Error {
+fn unknown(what: &str, code: usize) -> Error {
     let message = format_args!("the model uses {what} {code}, which needs a newer bitgrad-runtime");
     Error::new(ErrorKind::Unsupported, message)
 }
@@ -123,11 +107,11 @@ impl Wire for Size {
 
 impl Wire for DType {
     fn put(&self, out: &mut Vec<u8>) {
-        code_of(&DTYPES, *self).put(out);
+        Repr::of(*self).code().put(out);
     }
 
     fn take(input: &mut Reader) -> Result<Self, Error> {
-        from_code(&DTYPES, usize::take(input)?, "dtype")
+        from_code(usize::take(input)?, "dtype").map(Repr::dtype)
     }
 }
 

@@ -60,7 +60,21 @@ fn rounding(applied: &Applied, devices: [Device; 2]) -> Result<Option<Vec<f64>>>
         Op::Conv { .. } => weights().rows(),
         Op::ConvInputGrad { .. } => weights().elements() / y.dim(-1).max(1),
         Op::ConvWeightGrad(_) => weights().rows(),
-        _ => return Ok(None),
+        // These add in one order on every device, or not at all.
+        Op::Reduce { kind: Reduction::Max | Reduction::ArgMax, .. }
+        | Op::Map { .. }
+        | Op::Pool(..)
+        | Op::PoolGrad { .. }
+        | Op::Gather { .. }
+        | Op::ScatterAdd { .. }
+        | Op::Reshape(_)
+        | Op::Permute(_)
+        | Op::Slice { .. }
+        | Op::Pad { .. }
+        | Op::Concat(_)
+        | Op::Random { .. }
+        | Op::AllReduce(_)
+        | Op::Assert(_) => return Ok(None),
     };
     let is_cut = op.is_product()
         && devices.iter().any(|device| device.is_gpu())

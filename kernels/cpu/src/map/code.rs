@@ -3,7 +3,7 @@
 use alloc::vec;
 use alloc::vec::Vec;
 
-use bitgrad_ir::{Binary, DType, Instruction, Output, Program, Register, Unary};
+use bitgrad_ir::{Binary, DType, Instruction, Output, Program, Register, Repr, Unary};
 
 use super::functions::Function;
 use super::opcode::{Chain, Constant, Opcode};
@@ -127,16 +127,11 @@ impl Compiler<'_> {
 
     fn unary(&mut self, f: Unary, dtype: DType) {
         match f {
-            Unary::Neg if dtype == DType::I32 => self.call(Function::IntegerNeg),
-            Unary::Abs if dtype == DType::I32 => self.call(Function::IntegerAbs),
+            _ if !dtype.is_float() => self.call(Function::IntegerUnary(f)),
             Unary::Neg => return self.with(Opcode::Xor, Constant::Sign),
             Unary::Abs => return self.with(Opcode::And, Constant::Magnitude),
             Unary::Sqrt => self.emit(Opcode::Sqrt, 0),
-            Unary::Exp => self.call(Function::Exp),
-            Unary::Log => self.call(Function::Log),
-            Unary::Tanh => self.call(Function::Tanh),
-            Unary::Floor => self.call(Function::Floor),
-            Unary::Round => self.call(Function::Round),
+            _ => self.call(Function::Unary(f)),
         }
         self.round(dtype);
     }
@@ -189,47 +184,48 @@ impl Compiler<'_> {
 
     /// Lanes hold halves as `f32`, bytes as `i32`, and packed types as masks of their set bits.
     fn cast(&mut self, from: DType, to: DType) {
-        use DType::{BF16, Bit, Bool, I32, U8};
-        match (from, to) {
-            _ if from == to => {}
+        use Repr::{BF16, Bit, Bool, F16, F32, F64, I32, U8};
+        match (Repr::of(from), Repr::of(to)) {
+            (F64, _) | (_, F64) => unreachable!("f64 programs run on the reference"),
+            (F32, F32) | (F16, F16) | (BF16, BF16) | (I32, I32) | (U8, U8 | I32) => {}
+            (Bool, Bool) | (Bit, Bit) => {}
             (Bit, Bool) => self.with(Opcode::Or, Constant::Ones),
             (Bit, I32) => self.with(Opcode::Or, Constant::IntegerOne),
             (Bit, U8) => {
                 self.not();
-                self.cast(Bool, U8);
+                self.cast(DType::Bool, to);
             }
-            (Bit, _) => {
+            (Bit, F32 | F16 | BF16) => {
                 self.with(Opcode::And, Constant::Sign);
                 self.with(Opcode::Or, Constant::One);
             }
             (Bool, Bit) => self.with(Opcode::And, Constant::Zero),
             (Bool, I32 | U8) => self.with(Opcode::And, Constant::IntegerOne),
-            (Bool, _) => self.with(Opcode::And, Constant::One),
-            (U8, I32) => {}
+            (Bool, F32 | F16 | BF16) => self.with(Opcode::And, Constant::One),
             (I32, U8) => self.call(Function::IntegerToByte),
             (I32, BF16) => self.call(Function::IntegerToBf16),
-            (I32 | U8, _) => {
+            (I32 | U8, F32 | F16 | BF16 | Bool | Bit) => {
                 self.call(Function::IntegerToFloat);
                 self.cast(DType::F32, to);
             }
-            (_, I32 | U8) => {
+            (F32 | F16 | BF16, I32 | U8) => {
                 self.call(Function::FloatToInteger);
-                self.cast(I32, to);
+                self.cast(DType::I32, to);
             }
-            (_, Bit) => self.emit(Opcode::Negative, 0),
-            (_, Bool) => {
+            (F32 | F16 | BF16, Bit) => self.emit(Opcode::Negative, 0),
+            (F32 | F16 | BF16, Bool) => {
                 self.with(Opcode::Eq, Constant::Zero);
                 self.not();
             }
-            _ => self.round(to),
+            (F32 | F16 | BF16, F32 | F16 | BF16) => self.round(to),
         }
     }
 
     fn round(&mut self, dtype: DType) {
-        match dtype {
-            DType::F16 => self.emit(Opcode::RoundToF16, 0),
-            DType::BF16 => self.emit(Opcode::RoundToBf16, 0),
-            _ => {}
+        match Repr::of(dtype) {
+            Repr::F16 => self.emit(Opcode::RoundToF16, 0),
+            Repr::BF16 => self.emit(Opcode::RoundToBf16, 0),
+            Repr::F32 | Repr::F64 | Repr::I32 | Repr::U8 | Repr::Bool | Repr::Bit => {}
         }
     }
 
@@ -328,12 +324,12 @@ impl Compiler<'_> {
 
 /// What loads, and what stores, the elements of a type.
 fn transfers(dtype: DType) -> (Opcode, Opcode) {
-    match dtype {
-        DType::F32 | DType::I32 => (Opcode::Load, Opcode::Store),
-        DType::F16 => (Opcode::LoadF16, Opcode::StoreF16),
-        DType::BF16 => (Opcode::LoadBf16, Opcode::StoreBf16),
-        DType::U8 => (Opcode::LoadBytes, Opcode::StoreBytes),
-        DType::Bool | DType::Bit => (Opcode::LoadBits, Opcode::StoreBits),
-        other => unreachable!("{other} programs run on the reference"),
+    match Repr::of(dtype) {
+        Repr::F32 | Repr::I32 => (Opcode::Load, Opcode::Store),
+        Repr::F16 => (Opcode::LoadF16, Opcode::StoreF16),
+        Repr::BF16 => (Opcode::LoadBf16, Opcode::StoreBf16),
+        Repr::U8 => (Opcode::LoadBytes, Opcode::StoreBytes),
+        Repr::Bool | Repr::Bit => (Opcode::LoadBits, Opcode::StoreBits),
+        Repr::F64 => unreachable!("f64 programs run on the reference"),
     }
 }

@@ -1,22 +1,17 @@
 //! The instructions that are too long or too rare for the machine's own loop.
 
-use bitgrad_ir::{Binary, DType};
-use bytemuck::{Pod, cast};
+use bitgrad_ir::{Binary, DType, Unary};
+use bytemuck::{Pod, cast, cast_mut};
 
 use crate::scalar::{self, math};
 use crate::simd::{LANES, Lanes, Vectorized};
 
 #[derive(Clone, Copy, Default)]
 pub(super) enum Function {
-    #[default]
-    Exp,
-    Log,
-    Tanh,
-    Floor,
-    Round,
-    IntegerNeg,
-    IntegerAbs,
+    Unary(Unary),
+    IntegerUnary(Unary),
     Integer(Binary),
+    #[default]
     IntegerToByte,
     IntegerToFloat,
     IntegerToBf16,
@@ -44,13 +39,10 @@ impl Vectorized for Call<'_> {
     fn run<V: Lanes>(self) {
         let mask = |is_set: bool| -i32::from(is_set);
         match self.function {
-            Function::Exp => self.each(|x, _| math::exp_f32(x)),
-            Function::Log => self.each(|x, _| math::log_f32(x)),
-            Function::Tanh => self.each(|x, _| math::tanh_f32(x)),
-            Function::Floor => self.each(|x: f32, _| math::floor(x.into()) as f32),
-            Function::Round => self.each(|x: f32, _| math::round(x.into()) as f32),
-            Function::IntegerNeg => self.each(|x: i32, _| x.wrapping_neg()),
-            Function::IntegerAbs => self.each(|x: i32, _| x.wrapping_abs()),
+            Function::Unary(f) => math::of_singles::<{ 2 * LANES }>(f, cast_mut(self.values)),
+            Function::IntegerUnary(f) => {
+                math::of_integers::<{ 2 * LANES }>(f, cast_mut(self.values))
+            }
             Function::Integer(Binary::Add) => self.each(i32::wrapping_add),
             Function::Integer(Binary::Sub) => self.each(i32::wrapping_sub),
             Function::Integer(Binary::Mul) => self.each(i32::wrapping_mul),

@@ -226,6 +226,12 @@ impl Routine for Pipeline {
         self.cpu.scratch_for_threads(Carver::measure(|carver| self.carve(carver)))
     }
 
+    fn heap_bytes(&self) -> u64 {
+        let kernels = self.stages.iter().flat_map(|stage| &stage.kernels);
+        let most = kernels.map(|(_, kernel)| kernel.heap_bytes()).max().unwrap_or(0);
+        most.saturating_mul(self.cpu.threads() as u64)
+    }
+
     fn run(
         &self,
         operands: &[&[u8]],

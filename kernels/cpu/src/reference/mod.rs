@@ -40,6 +40,15 @@ impl Routine for Reference {
         "reference"
     }
 
+    /// It widens all that it touches to `f64`.
+    fn heap_bytes(&self) -> u64 {
+        let widened = |ty: &Type| {
+            let sizes = ty.shape.iter().map(|&size| size.max(1) as u64);
+            sizes.fold(size_of::<f64>() as u64, u64::saturating_mul)
+        };
+        self.operands.iter().chain(&self.results).map(widened).fold(0, u64::saturating_add)
+    }
+
     fn run(
         &self,
         operands: &[&[u8]],
@@ -53,21 +62,21 @@ impl Routine for Reference {
         let operands = operands.collect::<Result<Vec<_>, _>>()?;
         let mut arrays =
             self.results.iter().map(|&ty| Array::zeros(ty)).collect::<Result<Vec<_>, _>>()?;
-        compute(&self.op, self.op.has_long_sums(&self.operands), &operands, &mut arrays)?;
+        let accumulator = self.op.accumulator(&self.operands, self.results[0].dtype);
+        compute(&self.op, accumulator, &operands, &mut arrays)?;
         arrays.iter().zip(results).for_each(|(array, bytes)| array.encode(bytes));
         Ok(())
     }
 }
 
 /// The results start as zeros.
-fn compute(op: &Op, is_long: bool, operands: &[Array], results: &mut [Array]) -> Result<(), Fault> {
+fn compute(
+    op: &Op,
+    accumulator: DType,
+    operands: &[Array],
+    results: &mut [Array],
+) -> Result<(), Fault> {
     let result = &mut results[0];
-    // What a pool or a scatter adds in.
-    let accumulator = match result.ty.dtype {
-        DType::I32 => DType::I32,
-        dtype if is_long || dtype == DType::F64 => DType::F64,
-        _ => DType::F32,
-    };
     match *op {
         Op::Map { shape, ref program } => {
             elementwise::map(shape, program, &operands.iter().collect::<Vec<_>>(), results)?;

@@ -1,6 +1,6 @@
 //! Reads and writes single elements of any type.
 
-use bitgrad_ir::{DType, Type, WORD_BITS};
+use bitgrad_ir::{Repr, Type, WORD_BITS};
 use bytemuck::{Pod, bytes_of, pod_read_unaligned};
 use half::{bf16, f16};
 
@@ -13,16 +13,15 @@ pub(crate) fn read(ty: &Type, bytes: &[u8], index: usize) -> f64 {
         let bit = bit_position(ty, index);
         bytes[bit / 8] >> (bit % 8) & 1 == 1
     };
-    match ty.dtype {
-        DType::F32 => get::<f32>(bytes, index).into(),
-        DType::F16 => get::<f16>(bytes, index).to_f32().into(),
-        DType::BF16 => get::<bf16>(bytes, index).to_f32().into(),
-        DType::F64 => get(bytes, index),
-        DType::I32 => get::<i32>(bytes, index).into(),
-        DType::U8 => bytes[index].into(),
-        DType::Bool => is_set().into(),
-        DType::Bit => 1.0 - 2.0 * f64::from(is_set()),
-        other => unreachable!("no kernel knows {other}"),
+    match Repr::of(ty.dtype) {
+        Repr::F32 => get::<f32>(bytes, index).into(),
+        Repr::F16 => get::<f16>(bytes, index).to_f32().into(),
+        Repr::BF16 => get::<bf16>(bytes, index).to_f32().into(),
+        Repr::F64 => get(bytes, index),
+        Repr::I32 => get::<i32>(bytes, index).into(),
+        Repr::U8 => bytes[index].into(),
+        Repr::Bool => is_set().into(),
+        Repr::Bit => 1.0 - 2.0 * f64::from(is_set()),
     }
 }
 
@@ -35,16 +34,15 @@ pub(crate) fn write(ty: &Type, bytes: &mut [u8], index: usize, x: f64) {
         let bit = bit_position(ty, index);
         bytes[bit / 8] = bytes[bit / 8] & !(1 << (bit % 8)) | u8::from(set) << (bit % 8);
     };
-    match ty.dtype {
-        DType::Bool => put_bit(x != 0.0),
-        DType::Bit => put_bit(x < 0.0),
-        DType::F32 => put(bytes, index, x as f32),
-        DType::F16 => put(bytes, index, f16::from_f32(x as f32)),
-        DType::BF16 => put(bytes, index, bf16::from_f32(x as f32)),
-        DType::F64 => put(bytes, index, x),
-        DType::I32 => put(bytes, index, x as i32),
-        DType::U8 => bytes[index] = x as u8,
-        other => unreachable!("no kernel knows {other}"),
+    match Repr::of(ty.dtype) {
+        Repr::Bool => put_bit(x != 0.0),
+        Repr::Bit => put_bit(x < 0.0),
+        Repr::F32 => put(bytes, index, x as f32),
+        Repr::F16 => put(bytes, index, f16::from_f32(x as f32)),
+        Repr::BF16 => put(bytes, index, bf16::from_f32(x as f32)),
+        Repr::F64 => put(bytes, index, x),
+        Repr::I32 => put(bytes, index, x as i32),
+        Repr::U8 => bytes[index] = x as u8,
     }
 }
 

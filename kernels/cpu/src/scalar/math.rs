@@ -6,6 +6,8 @@
 
 use core::f64::consts::{FRAC_1_SQRT_2, LOG2_E};
 
+use bitgrad_ir::Unary;
+
 /// Adding this to a smaller magnitude leaves the nearest integer in the low bits.
 const TWO_TO_52: f64 = (1u64 << 52) as f64;
 /// The leading 32 bits of ln 2, so that its product with an exponent is exact.
@@ -34,41 +36,66 @@ const LOG_SERIES: [f64; 11] = {
     series
 };
 
-pub(crate) fn exp(x: f64) -> f64 {
-    exp_with::<13>(x)
+pub(crate) fn of_double(f: Unary, x: f64) -> f64 {
+    match f {
+        Unary::Neg => -x,
+        Unary::Abs => x.abs(),
+        Unary::Sqrt => sqrt(x),
+        Unary::Exp => exp::<13>(x),
+        Unary::Log => log::<11>(x),
+        Unary::Tanh => tanh::<13>(x),
+        Unary::Floor => floor(x),
+        Unary::Round => round(x),
+    }
 }
 
-pub(crate) fn log(x: f64) -> f64 {
-    log_with::<11>(x)
+/// Replaces each value with `f` of it. The reference passes one value, and the SIMD kernels a strip.
+#[inline(always)]
+pub(crate) fn of_singles<const N: usize>(f: Unary, values: &mut [f32; N]) {
+    // A closure might not be inlined, and so not be compiled for the caller's instruction set.
+    macro_rules! each {
+        ($x:ident => $result:expr) => {
+            for value in values.iter_mut() {
+                let $x = f64::from(*value);
+                *value = $result as f32;
+            }
+        };
+    }
+    match f {
+        // The SIMD kernels have instructions for these, so they need no fast loop.
+        Unary::Neg | Unary::Abs | Unary::Sqrt => of_singles_slowly(f, values),
+        Unary::Exp => each!(x => exp::<8>(x)),
+        Unary::Log => each!(x => log::<6>(x)),
+        Unary::Tanh => each!(x => tanh::<8>(x)),
+        Unary::Floor => each!(x => floor(x)),
+        Unary::Round => each!(x => round(x)),
+    }
 }
 
-pub(crate) fn tanh(x: f64) -> f64 {
-    tanh_with::<13>(x)
+#[inline(never)]
+fn of_singles_slowly(f: Unary, values: &mut [f32]) {
+    values.iter_mut().for_each(|value| *value = of_double(f, (*value).into()) as f32);
 }
 
 #[inline(always)]
-pub(crate) fn exp_f32(x: f32) -> f32 {
-    exp_with::<8>(x.into()) as f32
-}
-
-#[inline(always)]
-pub(crate) fn log_f32(x: f32) -> f32 {
-    log_with::<6>(x.into()) as f32
-}
-
-#[inline(always)]
-pub(crate) fn tanh_f32(x: f32) -> f32 {
-    tanh_with::<8>(x.into()) as f32
+pub(crate) fn of_integers<const N: usize>(f: Unary, values: &mut [i32; N]) {
+    match f {
+        Unary::Neg => *values = values.map(i32::wrapping_neg),
+        Unary::Abs => *values = values.map(i32::wrapping_abs),
+        Unary::Sqrt | Unary::Exp | Unary::Log | Unary::Tanh | Unary::Floor | Unary::Round => {
+            unreachable!("the shape rule refuses integers")
+        }
+    }
 }
 
 /// To the nearest integer, ties to even.
 #[inline(always)]
-pub(crate) fn round(x: f64) -> f64 {
+fn round(x: f64) -> f64 {
     if x.abs() < TWO_TO_52 { (x.abs() + TWO_TO_52 - TWO_TO_52).copysign(x) } else { x }
 }
 
 #[inline(always)]
-pub(crate) fn floor(x: f64) -> f64 {
+fn floor(x: f64) -> f64 {
     let nearest = round(x);
     if nearest > x { nearest - 1.0 } else { nearest }
 }
@@ -127,7 +154,7 @@ fn split_exp<const TERMS: usize>(x: f64) -> (f64, f64) {
 }
 
 #[inline(always)]
-fn exp_with<const TERMS: usize>(x: f64) -> f64 {
+fn exp<const TERMS: usize>(x: f64) -> f64 {
     let (k, p) = split_exp::<TERMS>(x.clamp(-750.0, 750.0));
     // In two steps, since 2^k itself may be out of range.
     let half = round_small(k * 0.5);
@@ -135,14 +162,14 @@ fn exp_with<const TERMS: usize>(x: f64) -> f64 {
 }
 
 #[inline(always)]
-fn tanh_with<const TERMS: usize>(x: f64) -> f64 {
+fn tanh<const TERMS: usize>(x: f64) -> f64 {
     let (k, p) = split_exp::<TERMS>((2.0 * x.abs()).clamp(0.0, 44.0));
     let exp_minus_one = two_to(k) * p + (two_to(k) - 1.0);
     (exp_minus_one / (exp_minus_one + 2.0)).copysign(x)
 }
 
 #[inline(always)]
-fn log_with<const TERMS: usize>(x: f64) -> f64 {
+fn log<const TERMS: usize>(x: f64) -> f64 {
     let (normal, bias) = if x < f64::MIN_POSITIVE { (x * TWO_TO_52, 1075.0) } else { (x, 1023.0) };
     // Makes the exponent step at the square root of 2, so that x = 2^k m with m near 1.
     let lowest = FRAC_1_SQRT_2.to_bits();
@@ -158,6 +185,8 @@ fn log_with<const TERMS: usize>(x: f64) -> f64 {
 
 #[cfg(test)]
 mod tests {
+    use bitgrad_ir::Enumeration;
+
     use super::*;
 
     const SPECIALS: [f64; 14] = [
@@ -190,39 +219,47 @@ mod tests {
         got.to_bits() == want.to_bits() || got.is_nan() && want.is_nan()
     }
 
+    /// The standard library's version, and whether ours may differ from it at all.
+    fn oracle(f: Unary) -> (fn(f64) -> f64, bool) {
+        match f {
+            Unary::Neg => (|x| -x, false),
+            Unary::Abs => (f64::abs, false),
+            Unary::Sqrt => (f64::sqrt, false),
+            Unary::Exp => (f64::exp, true),
+            Unary::Log => (f64::ln, true),
+            Unary::Tanh => (f64::tanh, true),
+            Unary::Floor => (f64::floor, false),
+            Unary::Round => (f64::round_ties_even, false),
+        }
+    }
+
     #[test]
     fn single_precision_is_within_half_an_ulp_and_a_little() {
-        for x in samples().map(|x| x as f32) {
-            let wide = f64::from(x);
-            for (got, want) in
-                [(exp_f32(x), wide.exp()), (log_f32(x), wide.ln()), (tanh_f32(x), wide.tanh())]
-            {
-                let ulp = f64::from(got.abs().next_up() - got.abs());
-                let is_close = got != 0.0 && (f64::from(got) - want).abs() <= 0.51 * ulp;
-                assert!(
-                    is_close || is_same(got.into(), f64::from(want as f32)),
-                    "{x}: {got}, {want}"
-                );
-            }
+        for (&f, x) in Unary::ALL.iter().flat_map(|f| samples().map(move |x| (f, x as f32))) {
+            let ((oracle, is_series), mut got) = (oracle(f), [x]);
+            of_singles(f, &mut got);
+            let ([got], want) = (got, oracle(x.into()));
+            let ulp = f64::from(got.abs().next_up() - got.abs());
+            let is_close = is_series && got != 0.0 && (f64::from(got) - want).abs() <= 0.51 * ulp;
+            let is_nearest = is_same(got.into(), f64::from(want as f32));
+            assert!(is_close || is_nearest, "{f:?}({x}): {got}, {want}");
         }
     }
 
     #[test]
     fn double_precision_is_within_four_ulps() {
-        for x in samples() {
-            for (got, want) in [(exp(x), x.exp()), (log(x), x.ln()), (tanh(x), x.tanh())] {
-                let is_close = got.to_bits().abs_diff(want.to_bits()) <= 4;
-                assert!(is_close || is_same(got, want), "{x}: {got}, {want}");
-            }
+        for (&f, x) in Unary::ALL.iter().flat_map(|f| samples().map(move |x| (f, x))) {
+            let (oracle, is_series) = oracle(f);
+            let (got, want) = (of_double(f, x), oracle(x));
+            let is_close = is_series && got.to_bits().abs_diff(want.to_bits()) <= 4;
+            assert!(is_close || is_same(got, want), "{f:?}({x}): {got}, {want}");
         }
     }
 
     #[test]
-    fn roots_and_roundings_are_exact() {
+    fn roots_without_the_standard_library_are_exact() {
         for x in samples() {
             assert!(is_same(sqrt_by_integers(x), x.sqrt()), "sqrt({x})");
-            assert!(is_same(floor(x), x.floor()), "floor({x})");
-            assert!(is_same(round(x), x.round_ties_even()), "round({x})");
         }
     }
 }

@@ -6,7 +6,7 @@ pub(crate) mod element;
 pub(crate) mod math;
 pub(crate) mod philox;
 
-use bitgrad_ir::{Binary, DType, Instruction, Register, Unary};
+use bitgrad_ir::{Binary, DType, Instruction, Register, Repr, Unary};
 use half::{bf16, f16};
 
 /// The result, of type `dtype`, of an instruction whose operands are `register(..)`.
@@ -28,17 +28,16 @@ pub(crate) fn evaluate(
 /// The element of `dtype` that a cast makes of `x`.
 #[inline]
 pub(crate) fn cast(dtype: DType, x: f64) -> f64 {
-    match dtype {
-        DType::F64 => x,
-        DType::F32 => f64::from(x as f32),
-        DType::F16 => f16::from_f32(narrow_to_odd(x)).to_f32().into(),
-        DType::BF16 => bf16::from_f32(narrow_to_odd(x)).to_f32().into(),
-        DType::I32 => f64::from(x as i32),
-        DType::U8 => f64::from(x as u8),
-        DType::Bool => f64::from(x != 0.0),
-        DType::Bit if x < 0.0 => -1.0,
-        DType::Bit => 1.0,
-        other => unreachable!("no kernel knows {other}"),
+    match Repr::of(dtype) {
+        Repr::F64 => x,
+        Repr::F32 => f64::from(x as f32),
+        Repr::F16 => f16::from_f32(narrow_to_odd(x)).to_f32().into(),
+        Repr::BF16 => bf16::from_f32(narrow_to_odd(x)).to_f32().into(),
+        Repr::I32 => f64::from(x as i32),
+        Repr::U8 => f64::from(x as u8),
+        Repr::Bool => f64::from(x != 0.0),
+        Repr::Bit if x < 0.0 => -1.0,
+        Repr::Bit => 1.0,
     }
 }
 
@@ -58,22 +57,20 @@ fn rounded(dtype: DType, x: f64) -> f64 {
 }
 
 fn unary(f: Unary, dtype: DType, x: f64) -> f64 {
-    let result = match (f, dtype) {
-        (Unary::Neg, DType::I32) => return (x as i32).wrapping_neg().into(),
-        (Unary::Abs, DType::I32) => return (x as i32).wrapping_abs().into(),
-        (Unary::Neg, _) => -x,
-        (Unary::Abs, _) => x.abs(),
-        (Unary::Sqrt, _) => math::sqrt(x),
-        (Unary::Floor, _) => math::floor(x),
-        (Unary::Round, _) => math::round(x),
-        (Unary::Exp, DType::F64) => math::exp(x),
-        (Unary::Log, DType::F64) => math::log(x),
-        (Unary::Tanh, DType::F64) => math::tanh(x),
-        (Unary::Exp, _) => math::exp_f32(x as f32).into(),
-        (Unary::Log, _) => math::log_f32(x as f32).into(),
-        (Unary::Tanh, _) => math::tanh_f32(x as f32).into(),
-    };
-    rounded(dtype, result)
+    match Repr::of(dtype) {
+        Repr::F64 => math::of_double(f, x),
+        Repr::F32 | Repr::F16 | Repr::BF16 => {
+            let mut value = [x as f32];
+            math::of_singles(f, &mut value);
+            cast(dtype, value[0].into())
+        }
+        Repr::I32 => {
+            let mut value = [x as i32];
+            math::of_integers(f, &mut value);
+            value[0].into()
+        }
+        Repr::U8 | Repr::Bool | Repr::Bit => unreachable!("the shape rule refuses {dtype}"),
+    }
 }
 
 /// `f(a, b)`, for a result of type `dtype`.

@@ -2,21 +2,11 @@
 
 use bitgrad_cpu::{Cpu, Isa};
 use bitgrad_ir::DType::{self, BF16, Bit, Bool, F16, F32, F64, I32, U8};
-use bitgrad_ir::{Binary, Instruction, Op, Output, Program, Shape, Type, Unary};
+use bitgrad_ir::{Binary, Enumeration, Instruction, Op, Output, Program, Shape, Type, Unary};
 
 use crate::support::{Data, Rng, assert_matches, check, run};
 
 const DTYPES: [DType; 7] = [F32, F16, BF16, I32, U8, Bool, Bit];
-
-const UNARIES: [Unary; 8] = {
-    use Unary::*;
-    [Neg, Abs, Sqrt, Exp, Log, Tanh, Floor, Round]
-};
-
-const BINARIES: [Binary; 10] = {
-    use Binary::*;
-    [Add, Sub, Mul, Div, Max, Min, Eq, Ne, Lt, Le]
-};
 
 /// Zeros, subnormals, ties and limits of each type, with both signs.
 fn awkward() -> Vec<f64> {
@@ -37,11 +27,11 @@ pub fn random_program(rng: &mut Rng, inputs: &[Type], length: usize) -> Program 
         let last = inputs.len() + program.instructions.len() - 1;
         let [a, b, c] = [(); 3].map(|()| rng.between(0, last + last / 2).min(last));
         program.instructions.push(match rng.between(0, 9) {
-            0 => Instruction::Unary(rng.pick(&UNARIES), a),
+            0 => Instruction::Unary(rng.pick(Unary::ALL), a),
             1 => Instruction::Cast(rng.pick(&DTYPES), a),
             2 => Instruction::Cast(F32, a),
             3 | 4 => Instruction::Select(a, b, c),
-            _ => Instruction::Binary(rng.pick(&BINARIES), a, b),
+            _ => Instruction::Binary(rng.pick(Binary::ALL), a, b),
         });
         if program.register_dtypes(inputs).is_err() {
             program.instructions.pop();
@@ -72,10 +62,10 @@ fn every_instruction_matches_the_reference_on_awkward_values() {
     let n = values.len();
     for dtype in DTYPES {
         let operands = [Data::new(dtype, &[n, 1], &values), Data::new(dtype, &[n], &values)];
-        let unaries = UNARIES.map(|f| Instruction::Unary(f, 1));
+        let unaries = Unary::ALL.iter().map(|&f| Instruction::Unary(f, 1));
         let casts = DTYPES.map(|to| Instruction::Cast(to, 1));
         // Register 2 is in the accumulator when the instruction starts.
-        let binaries = BINARIES.iter().flat_map(|&f| {
+        let binaries = Binary::ALL.iter().flat_map(|&f| {
             [(0, 1), (0, 2), (2, 0), (2, 2)].map(|(a, b)| Instruction::Binary(f, a, b))
         });
         for instruction in binaries.chain(unaries).chain(casts) {

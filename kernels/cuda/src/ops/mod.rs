@@ -1,13 +1,14 @@
-//! From an op and its types to launches. The C++ name of a dtype is its `Debug` name.
+//! From an op and its types to launches.
 
 mod map;
 mod movement;
+mod names;
 mod pool;
 mod products;
 mod program;
 mod reduce;
 
-use bitgrad_ir::{DType, Error, ErrorKind, Op, Result, Type, WORD_BITS};
+use bitgrad_ir::{Error, ErrorKind, Op, Result, Type, WORD_BITS};
 
 use crate::{Launch, Routine, Slot, Source};
 
@@ -26,11 +27,7 @@ pub(crate) struct Request<'a> {
 impl Request<'_> {
     /// The C++ type that a pool or a scatter adds in.
     fn accumulator(&self) -> &'static str {
-        match self.results[0].dtype {
-            DType::I32 => "int",
-            dtype if dtype == DType::F64 || self.op.has_long_sums(self.operands) => "double",
-            _ => "float",
-        }
+        names::number(self.op.accumulator(self.operands, self.results[0].dtype))
     }
 }
 

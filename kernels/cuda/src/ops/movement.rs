@@ -1,6 +1,6 @@
 //! Ops that move elements about, in the largest units that stay together.
 
-use bitgrad_ir::{DType, MAX_OPERANDS, MAX_RANK, Requirement, Type, WORD_BITS};
+use bitgrad_ir::{MAX_OPERANDS, MAX_RANK, Repr, Requirement, Type, WORD_BITS};
 
 use super::Request;
 use crate::launch::THREADS;
@@ -147,10 +147,13 @@ pub(super) fn gather(axis: usize, batch: usize, request: &Request) -> Routine {
 
 pub(super) fn scatter_add(axis: usize, batch: usize, request: &Request) -> Routine {
     let result = request.results[0];
-    let numbers = match result.dtype {
-        DType::F64 => "Units<double>",
-        DType::I32 => "Units<int>",
-        _ => "Units<float>",
+    let numbers = match Repr::of(result.dtype) {
+        Repr::F64 => "Units<double>",
+        Repr::I32 => "Units<int>",
+        Repr::F32 => "Units<float>",
+        Repr::F16 | Repr::BF16 | Repr::U8 | Repr::Bool | Repr::Bit => {
+            unreachable!("the shape rule refuses it")
+        }
     };
     let unit = Unit { array: numbers, elements: 1, bytes: result.dtype.bits() / 8 };
     let (total, count) = (request.operands[1].shape.elements(), picks(batch, request));

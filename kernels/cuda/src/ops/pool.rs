@@ -2,7 +2,7 @@
 
 use bitgrad_ir::{DType, Pooling, Window};
 
-use super::Request;
+use super::{Request, names};
 use crate::launch::RUN;
 use crate::{Launch, Routine, Slot, Source};
 
@@ -12,10 +12,10 @@ pub(super) fn pool(kind: Pooling, window: &Window, request: &Request) -> Routine
     let (x, pooled, taps) = (request.operands[0], request.results[0].shape, request.results.get(1));
     let (rows, channels) = (pooled.rows(), pooled.columns());
     let kernel = format!(
-        "Pool<{:?}, {}, {:?}, {}, {}, {}>",
-        x.dtype,
+        "Pool<{}, {}, {}, {}, {}, {}>",
+        names::dtype(x.dtype),
         request.accumulator(),
-        taps.map_or(DType::U8, |taps| taps.dtype),
+        names::dtype(taps.map_or(DType::U8, |taps| taps.dtype)),
         kind == Pooling::Average,
         taps.is_some(),
         channels.is_multiple_of(RUN),
@@ -32,10 +32,10 @@ pub(super) fn pool_grad(window: &Window, request: &Request) -> Routine {
         (request.operands[0], request.operands.get(1), request.results[0].shape);
     let (rows, channels) = (input.rows(), input.columns());
     let kernel = format!(
-        "PoolGrad<{:?}, {}, {:?}, {}, {}>",
-        dy.dtype,
+        "PoolGrad<{}, {}, {}, {}, {}>",
+        names::dtype(dy.dtype),
         request.accumulator(),
-        taps.map_or(DType::U8, |taps| taps.dtype),
+        names::dtype(taps.map_or(DType::U8, |taps| taps.dtype)),
         taps.is_some(),
         channels.is_multiple_of(RUN),
     );

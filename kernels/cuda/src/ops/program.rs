@@ -10,9 +10,9 @@
 //! `finish(args, row, column, inputs, ..)`. `column` is a multiple of `RUN`, and the run starts
 //! inside the matrix. The text depends on types and on how operands are broadcast, but not on sizes.
 
-use bitgrad_ir::{DType, Instruction, Output, Product, Program, Shape, Type};
+use bitgrad_ir::{DType, Instruction, Output, Product, Program, Repr, Shape, Type};
 
-use super::Request;
+use super::{Request, names};
 use crate::launch::RUN;
 use crate::{Launch, Slot, Source};
 
@@ -40,7 +40,7 @@ impl Code {
 
     /// `source`, with `Program` defined in front of its generated lines.
     pub fn define_in(&self, mut source: Source) -> Source {
-        source.files.push(include_str!("../../cu/scalar.cu"));
+        source.files.push(names::SCALAR);
         source.generated.insert_str(0, &self.text);
         source
     }
@@ -54,7 +54,7 @@ impl Code {
 
     fn new(program: &Program, shape: Shape, inputs: &[Type], is_epilogue: bool) -> Self {
         let dtypes = program.register_dtypes(inputs).expect("the shape rule has passed");
-        let value = |register: usize| format!("{:?}::Value", dtypes[register]);
+        let value = |register: usize| format!("{}::Value", names::dtype(dtypes[register]));
         let whole = shape.columns().is_multiple_of(RUN);
         let [mut fields, mut parameters, mut before, mut body, mut after] =
             [""; 5].map(String::from);
@@ -65,6 +65,7 @@ impl Code {
             fields += &format!("void* out{index}; ");
         }
         for (index, &Type { dtype, shape: from }) in inputs.iter().enumerate() {
+            let dtype = names::dtype(dtype);
             let mut element = format!("inputs.in{index}[j]");
             if is_epilogue && index == 0 {
                 parameters += &format!(", const {} (&in0)[RUN]", value(0));
@@ -76,11 +77,11 @@ impl Code {
                 loads += &if from.columns() == 1 {
                     element = format!("inputs.in{index}");
                     loaded += &format!("{} in{index}; ", value(index));
-                    format!("    {element} = load<{dtype:?}>(args.in{index}, {row}, 0, 1);\n")
+                    format!("    {element} = load<{dtype}>(args.in{index}, {row}, 0, 1);\n")
                 } else {
                     loaded += &format!("{} in{index}[RUN]; ", value(index));
                     format!(
-                        "    load_run<{dtype:?}, {whole}>(args.in{index}, {row}, column, \
+                        "    load_run<{dtype}, {whole}>(args.in{index}, {row}, column, \
                          args.columns, inputs.in{index});\n"
                     )
                 };
@@ -94,13 +95,13 @@ impl Code {
             );
         }
         for (index, &output) in program.outputs.iter().enumerate() {
-            let (register, dtype) = (output.register(), dtypes[output.register()]);
+            let (register, dtype) = (output.register(), names::dtype(dtypes[output.register()]));
             match output {
                 Output::Store(_) => {
                     before += &format!("    {} out{index}[RUN];\n", value(register));
                     body += &format!("      out{index}[j] = r{register};\n");
                     after += &format!(
-                        "    store_run<{dtype:?}, {whole}>(args.out{index}, row, column, \
+                        "    store_run<{dtype}, {whole}>(args.out{index}, row, column, \
                          args.columns, out{index});\n"
                     );
                 }
@@ -155,15 +156,16 @@ impl Code {
 
 /// Arithmetic is done in the operands' `Value`, and then rounded to the type.
 fn expression(instruction: Instruction, dtype: DType) -> String {
-    let rounded = |exact: String| match dtype {
-        DType::F16 | DType::BF16 => format!("{dtype:?}::from({exact})"),
-        _ => exact,
+    let converted = |value: String| format!("{}::from({value})", names::dtype(dtype));
+    let rounded = |exact: String| match Repr::of(dtype) {
+        Repr::F16 | Repr::BF16 => converted(exact),
+        Repr::F32 | Repr::F64 | Repr::I32 | Repr::U8 | Repr::Bool | Repr::Bit => exact,
     };
     match instruction {
-        Instruction::Unary(f, a) => rounded(format!("op::{f:?}(r{a})")),
-        Instruction::Binary(f, a, b) => rounded(format!("op::{f:?}(r{a}, r{b})")),
+        Instruction::Unary(f, a) => rounded(format!("op::{}(r{a})", names::unary(f))),
+        Instruction::Binary(f, a, b) => rounded(format!("op::{}(r{a}, r{b})", names::binary(f))),
         Instruction::Select(condition, a, b) => format!("r{condition} != 0.0f ? r{a} : r{b}"),
-        Instruction::Cast(_, a) => format!("{dtype:?}::from(r{a})"),
+        Instruction::Cast(_, a) => converted(format!("r{a}")),
     }
 }
 

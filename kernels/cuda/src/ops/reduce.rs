@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use bitgrad_ir::{DType, Reduction, Type};
 
+use super::names;
 use crate::launch::THREADS;
 use crate::{Launch, Routine, Slot, Source};
 
@@ -46,7 +47,7 @@ fn push(
     let (results, element_bytes) = (outer * segments * inner, dtype.bits() / 8);
     let target = if segments == 1 { to } else { routine.temporary(results * element_bytes) };
 
-    let kernel = format!("Reduce<{dtype:?}, Reduction::{kind:?}>");
+    let kernel = format!("Reduce<{}, {}>", names::dtype(dtype), names::reduction(kind));
     let source = Source::new("reduce", &[include_str!("../../cu/reduce.cu")], &kernel);
     routine.push(
         Launch::for_threads(source, results * lanes)

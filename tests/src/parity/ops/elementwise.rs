@@ -129,11 +129,13 @@ pub fn elementwise() -> Vec<Case> {
         Case::model("random_uniform", |_| {
             |cx: &Cx, [x]: &[Tensor; 1]| x * cx.random_uniform(x.shape())
         })
+        .without_export()
         .on([normal([3, 37], 1)])
         .on_large([normal([257, 301], 1)]),
         Case::model("random_normal", |_| {
             |cx: &Cx, [x]: &[Tensor; 1]| x * cx.random_normal(x.shape())
         })
+        .without_export()
         .on([normal([3, 37], 1)]),
     ]
 }

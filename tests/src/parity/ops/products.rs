@@ -155,7 +155,8 @@ pub fn products() -> Vec<Case> {
         second_order("grad of a conv's gradient", |x, w| {
             x.conv(w, &ConvOptions::default().strides(2).padding(Padding::Same))
         })
-        .on(pair(&[2, 4, 3, 2], &[2, 2, 2, 3])),
+        .on(pair(&[2, 4, 3, 2], &[2, 2, 2, 3]))
+        .without_export(),
         second_order("grad of a matmul's gradient", Tensor::matmul)
             .on(pair(&[2, 3, 4], &[2, 4, 2])),
         second_order("grad of an average_pool's gradient", |x, w| {

@@ -4,8 +4,8 @@ use bitgrad_ir::{Product, ProductKind};
 
 use super::{BUSY_BLOCKS, IM2COL, TILE, WINDOW, im2col, split_k};
 use crate::launch::{RUN, THREADS};
-use crate::ops::Request;
 use crate::ops::program::Code;
+use crate::ops::{Request, names};
 use crate::{Launch, Routine, Slot, Source};
 
 const FILES: &[&str] = &[WINDOW, TILE, IM2COL, include_str!("../../../cu/depthwise.cu")];
@@ -26,14 +26,14 @@ pub(super) fn plan(product: &Product, request: &Request) -> Option<Routine> {
     if dims.group_channels() != [1, 1] || !channels.is_multiple_of(RUN) || taps > MAX_TAPS {
         return None;
     }
-    let [a, b] = product.dtypes();
+    let [a, b] = product.dtypes().map(names::dtype);
     let factors = |launch: Launch| launch.reads(Slot::Operand(0)).reads(Slot::Operand(1));
 
     if product.kind == ProductKind::WeightGrad {
         let (positions, turns) = (dims.output_rows(), taps.div_ceil(TAPS));
         let splits = BUSY_THREADS.div_ceil(turns * channels / RUN);
         let splits = splits.min(positions.div_ceil(LEAST_SPLIT_POSITIONS));
-        let kernel = format!("DepthwiseWeightGrad<{TAPS}, {a:?}, {b:?}, Known>");
+        let kernel = format!("DepthwiseWeightGrad<{TAPS}, {a}, {b}, Known>");
         let source = Source::new("depthwise_weight_grad", FILES, &kernel);
         let launch = Launch::new(source, [(splits * channels / RUN).div_ceil(THREADS), turns, 1]);
         return Some(split_k(product, splits, |partials| {
@@ -45,7 +45,7 @@ pub(super) fn plan(product: &Product, request: &Request) -> Option<Routine> {
     let [slices, rows] = im2col::slices_and_rows(product);
     let strip_rows = if slices * rows * channels / RUN >= BUSY_THREADS { STRIP_ROWS } else { 1 };
     let (strips, kind) = (rows.div_ceil(strip_rows), im2col::kind(product));
-    let kernel = format!("Depthwise<{kind}, {strip_rows}, {a:?}, {b:?}, Known, Program>");
+    let kernel = format!("Depthwise<{kind}, {strip_rows}, {a}, {b}, Known, Program>");
     let code = Code::epilogue(product, request);
     let source = code.define_in(Source::new("depthwise", FILES, &kernel));
     let launch =

@@ -4,8 +4,8 @@ use bitgrad_ir::{ConvDims, Product, ProductKind};
 
 use super::{WINDOW, split_k};
 use crate::launch::RUN;
-use crate::ops::Request;
 use crate::ops::program::Code;
+use crate::ops::{Request, names};
 use crate::{Launch, Routine, Slot, Source};
 
 const FILES: &[&str] = &[WINDOW, include_str!("../../../cu/direct.cu")];
@@ -19,8 +19,9 @@ pub(super) fn plan(product: &Product, request: &Request) -> Routine {
     match product.kind {
         ProductKind::Matmul { transposed } => {
             let [m, n, depth] = product.gemm();
-            let ([a, _], sum) = (product.dtypes(), product.sums.dtype);
-            let kernel = format!("DirectMatmul<{a:?}, {sum:?}>");
+            let ([a, _], sum) =
+                (product.dtypes().map(names::dtype), names::dtype(product.sums.dtype));
+            let kernel = format!("DirectMatmul<{a}, {sum}>");
             factors(Source::new("direct_matmul", FILES, &kernel), rows, n)
                 .writes(Slot::Result(0))
                 .runs(rows, n)
@@ -73,9 +74,9 @@ fn parameters(product: &Product) -> String {
     } else {
         "Any"
     };
-    let ([a, b], sum) = (product.dtypes(), product.sums.dtype);
+    let ([a, b], sum) = (product.dtypes().map(names::dtype), names::dtype(product.sums.dtype));
     let whole = product.sums.shape.columns().is_multiple_of(RUN);
-    format!("{a:?}, {b:?}, {sum:?}, Grouping::{grouping}, {whole}")
+    format!("{a}, {b}, {sum}, Grouping::{grouping}, {whole}")
 }
 
 /// Appends `Channels` and `Window`.

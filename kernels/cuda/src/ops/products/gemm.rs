@@ -4,8 +4,8 @@ use bitgrad_ir::{DType, Product, ProductKind};
 
 use super::{BUSY_BLOCKS, IM2COL, TENSOR_CORES, TILE, WINDOW, im2col, split_k};
 use crate::launch::RUN;
-use crate::ops::Request;
 use crate::ops::program::Code;
+use crate::ops::{Request, names};
 use crate::{Launch, Routine, Slot, Source};
 
 const FILES: &[&str] = &[WINDOW, TILE, IM2COL, include_str!("../../../cu/gemm.cu")];
@@ -88,11 +88,15 @@ pub(super) fn plan(product: &Product, request: &Request) -> Option<Routine> {
     let split_depth = depth.div_ceil(splits).next_multiple_of(STAGE_DEPTH);
     let splits = depth.div_ceil(split_depth);
 
-    let [left, right] = [0, 1].map(|side| format!("{:?}, {}", dtypes[side], whole[side]));
+    let [left, right] =
+        [0, 1].map(|side| format!("{}, {}", names::dtype(dtypes[side]), whole[side]));
     let kind = im2col::kind(product);
+    let (name, core_type) = match core {
+        Core::Float => ("float_product", "FloatCore"),
+        Core::Tensor => ("tensor_product", "TensorCore"),
+    };
     let kernel =
-        format!("Gemm<{kind}, {core:?}Core, {rows}, {columns}, {left}, {right}, Known, Program>");
-    let name = if core == Core::Tensor { "tensor_product" } else { "float_product" };
+        format!("Gemm<{kind}, {core_type}, {rows}, {columns}, {left}, {right}, Known, Program>");
     let source = Source { threads: TILE_THREADS, ..Source::new(name, FILES, &kernel) };
     let stage_bytes = STAGE_DEPTH
         * (rows * core.element_bytes(dtypes[0], dtypes[1])

@@ -1,7 +1,7 @@
 //! Elementwise programs, reductions and random numbers.
 
 use bitgrad_ir::DType::{self, BF16, Bit, Bool, F16, F32, F64, I32, U8};
-use bitgrad_ir::{Binary, Instruction, Op, Output, Program, Reduction, Unary};
+use bitgrad_ir::{Binary, Enumeration, Instruction, Op, Output, Program, Reduction, Unary};
 
 use super::{SUM_TOLERANCE, shape};
 use crate::support::{Case, Data, Rng};
@@ -59,10 +59,7 @@ pub fn instructions(rng: &mut Rng) -> Vec<Case> {
         let (unary, binary): (&[_], &[_]) = match dtype {
             U8 | Bool => (&[], &[Lt, Le, Eq, Ne, Max, Min]),
             I32 => (&[Neg, Abs], &[Lt, Le, Eq, Ne, Max, Min, Add, Sub, Div, Mul]),
-            _ => (
-                &[Neg, Abs, Sqrt, Exp, Log, Tanh, Floor, Round],
-                &[Lt, Le, Eq, Ne, Max, Min, Add, Sub, Div, Mul],
-            ),
+            _ => (Unary::ALL, &[Lt, Le, Eq, Ne, Max, Min, Add, Sub, Div, Mul]),
         };
         let mut all: Vec<_> = binary.iter().map(|&f| Instruction::Binary(f, 0, 1)).collect();
         if binary.contains(&Mul) {
