@@ -237,6 +237,8 @@ fn map_rule(
         Instruction::Unary(Unary::Exp, _) => saving([y], |dy, [y]| dy * y),
         Instruction::Unary(Unary::Log, _) => saving([x], |dy, [x]| dy / x),
         Instruction::Unary(Unary::Tanh, _) => saving([y], |dy, [y]| dy * (1.0 - y * y)),
+        Instruction::Unary(Unary::Sin, _) => saving([x], |dy, [x]| dy * x.cos()),
+        Instruction::Unary(Unary::Cos, _) => saving([x], |dy, [x]| -(dy * x.sin())),
         Instruction::Unary(Unary::Floor | Unary::Round, _) => None,
         Instruction::Binary(Binary::Sub, ..) if position == 1 => saving([], |dy, []| -dy),
         Instruction::Binary(Binary::Add | Binary::Sub, ..) | Instruction::Cast(..) => {

@@ -28,6 +28,8 @@ enumeration! {
         Floor = 6, "floor";
         /// To the nearest integer, ties to even.
         Round = 7, "round";
+        Sin = 8, "sin";
+        Cos = 9, "cos";
     }
 }
 
@@ -37,6 +39,7 @@ impl Unary {
         match self {
             Self::Neg | Self::Abs => true,
             Self::Sqrt | Self::Exp | Self::Log | Self::Tanh | Self::Floor | Self::Round => false,
+            Self::Sin | Self::Cos => false,
         }
     }
 }

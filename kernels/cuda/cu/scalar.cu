@@ -66,6 +66,56 @@ OUTLINED double logarithm(double x) {
   return k * LN_2_HIGH + (s * log_series<TERMS>(s * s) + k * LN_2_LOW);
 }
 
+// The series in r * r of cos(r) from N = 0, and of sin(r) / r from N = 1.
+template <int TERMS, int N>
+DEVICE double sine_series(double x) {
+  constexpr double term = (N % 4 < 2 ? 1.0 : -1.0) / factorial(N);
+  if constexpr (N / 2 + 1 == TERMS) return term;
+  else return sine_series<TERMS, N + 2>(x) * x + term;
+}
+
+// The high word of a 128-bit product.
+DEVICE u64 high_product(u64 a, u64 b) {
+  u64 first = (a >> 32) * u32(b) + (u64(u32(a)) * u32(b) >> 32), second = u32(a) * (b >> 32) + u32(first);
+  return (a >> 32) * (b >> 32) + (first >> 32) + (second >> 32);
+}
+
+// What is left of a large angle after `turned` quarter turns.
+DEVICE double reduce_large(double x, u64& turned) {
+  static const u64 TWO_OVER_PI[20] = {
+      0x0000000000000000, 0xA2F9836E4E441529, 0xFC2757D1F534DDC0, 0xDB6295993C439041, 0xFE5163ABDEBBC561,
+      0xB7246E3A424DD2E0, 0x06492EEA09D1921C, 0xFE1DEB1CB129A73E, 0xE88235F52EBB4484, 0xE99C7026B45F7E41,
+      0x3991D639835339F4, 0x9C845F8BBDF9283B, 0x1FF897FFDE05980F, 0xEF2F118B5A0A6D1F, 0x6D367ECF27CB09B7,
+      0x4F463F669E5FEA2D, 0x7527BAC7EBE5F17B, 0x3D0739F78A5292EA, 0x6BFB5FB11F8D5D08, 0x56033046FC7B6BAB,
+  };
+  u64 mantissa = (to_bits(x) & 0xFFFFFFFFFFFFF) | u64(1) << 52, words[3];
+  u32 first_bit = u32(to_bits(fabs(x)) >> 52) - 1013, shift = first_bit % 64;
+#pragma unroll
+  for (u32 i = 0; i < 3; i++) {
+    words[i] = TWO_OVER_PI[first_bit / 64 + i] << shift | TWO_OVER_PI[first_bit / 64 + i + 1] >> 1 >> (63 - shift);
+  }
+  u64 middle = mantissa * words[1], low = middle + high_product(mantissa, words[2]);
+  u64 high = mantissa * words[0] + high_product(mantissa, words[1]) + (low < middle);
+  turned = (high + (u64(1) << 61)) >> 62;
+  double fraction = double(int(u32(high >> 30))) * 0x1p32 + double(u32(high << 2 | low >> 62));
+  fraction = (fraction * 0x1p32 + double(u32(low >> 30))) * 0x1p32 + double(u32(low << 2));
+  double r = fraction * (1.5707963267948966 * 0x1p-128);
+  if (x < 0.0) turned = 0 - turned;
+  return x < 0.0 ? -r : r;
+}
+
+// sin(x + quarters * pi / 2).
+template <int TERMS>
+OUTLINED double sine(double x, u64 quarters) {
+  double k = round_small(x * 0.6366197723675814);
+  double r = x - k * 1.5707963267341256 - k * 6.077100506303966e-11 - k * 2.0222662487111665e-21 - k * 8.4784276603689e-32;
+  u64 turned = to_bits(k + 1.5 * TWO_TO_52);
+  if (fabs(x) >= 0x1p20 && fabs(x) <= 0x1.fffffffffffffp1023) r = reduce_large(x, turned);
+  u64 quadrant = turned + quarters;
+  double value = quadrant & 1 ? sine_series<TERMS, 0>(r * r) : r * sine_series<TERMS, 1>(r * r);
+  return from_bits(to_bits(value) ^ quadrant >> 1 << 63);
+}
+
 }  // namespace elementary
 
 // `src/ops/names.rs` says which instruction each one is.
@@ -85,6 +135,8 @@ DEVICE double Round(double x) { return rint(x); }
 template <class X> DEVICE X Exp(X x) { return X(elementary::exponential<sizeof(X) == 8 ? 13 : 8>(x)); }
 template <class X> DEVICE X Log(X x) { return X(elementary::logarithm<sizeof(X) == 8 ? 11 : 6>(x)); }
 template <class X> DEVICE X Tanh(X x) { return X(elementary::hyperbolic_tangent<sizeof(X) == 8 ? 13 : 8>(x)); }
+template <class X> DEVICE X Sin(X x) { return X(elementary::sine<sizeof(X) == 8 ? 9 : 6>(x, 0)); }
+template <class X> DEVICE X Cos(X x) { return X(elementary::sine<sizeof(X) == 8 ? 9 : 6>(x, 1)); }
 
 template <class X> DEVICE X Add(X a, X b) { return add(a, b); }
 template <class X> DEVICE X Sub(X a, X b) { return a - b; }

@@ -61,6 +61,10 @@ unary! {
     log => Log;
     /// The hyperbolic tangent.
     tanh => Tanh;
+    /// The sine of an angle in radians. It is as accurate for large angles as for small ones.
+    sin => Sin;
+    /// The cosine of an angle in radians. It is as accurate for large angles as for small ones.
+    cos => Cos;
     /// Rounds down. It has no gradient.
     floor => Floor;
     /// Rounds to the nearest integer, ties to even. It has no gradient.

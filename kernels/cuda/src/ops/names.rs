@@ -45,6 +45,8 @@ pub(super) const fn unary(function: Unary) -> &'static str {
         Unary::Tanh => "Tanh",
         Unary::Floor => "Floor",
         Unary::Round => "Round",
+        Unary::Sin => "Sin",
+        Unary::Cos => "Cos",
     }
 }
 

@@ -24,6 +24,17 @@ fn unary_where(
     Case::op(name, move |[x]| op(x)).gives([tensor([x.len()], &x)], tensor([y.len()], &y))
 }
 
+/// Angles of every size, side by side in one vector. Finite differences cannot follow them.
+fn of_large_angles(name: &str, op: fn(&Tensor) -> Tensor, oracle: fn(f64) -> f64) -> Case {
+    let angles: Vec<f32> = (0..79).map(|power| (-3f32).powi(power)).collect();
+    let y: Vec<f64> = angles.iter().map(|&angle| oracle(angle.into())).collect();
+    let (x, y) = (tensor([79], &[1.0; 79]), tensor([79], &y));
+    // They are no input, which half precision would round.
+    Case::op(name, move |[x]| op(&(x.detach().cast(DType::F32) * tensor([79], &angles))))
+        .gives([x], y)
+        .without_gradient()
+}
+
 /// Each form of broadcasting, with the smaller operand on either side.
 fn binary(name: &str, op: fn(&Tensor, &Tensor) -> Tensor, oracle: fn(f64, f64) -> f64) -> Case {
     const FULL: [usize; 3] = [2, 3, 37];
@@ -61,6 +72,10 @@ pub fn elementwise() -> Vec<Case> {
         unary("exp", Tensor::exp, f64::exp),
         unary_where("log", Tensor::log, f64::ln, |&x| x > 0.0),
         unary("tanh", Tensor::tanh, f64::tanh).on_large([normal([257, 301], 1)]),
+        unary("sin", Tensor::sin, f64::sin).on_large([normal([257, 301], 1)]),
+        unary("cos", Tensor::cos, f64::cos),
+        of_large_angles("sin of large angles", Tensor::sin, f64::sin),
+        of_large_angles("cos of large angles", Tensor::cos, f64::cos),
         unary("floor", Tensor::floor, f64::floor).without_gradient(),
         unary("ceil", Tensor::ceil, f64::ceil).without_gradient(),
         unary("round", Tensor::round, f64::round_ties_even).without_gradient(),
