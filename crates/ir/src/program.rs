@@ -225,7 +225,7 @@ impl Program {
     /// a program, with its own order of additions, so passes join it with nothing.
     pub fn uses_f64(&self, operands: &[Type]) -> bool {
         operands.iter().any(|operand| operand.dtype == DType::F64)
-            || self.instructions.iter().any(|step| matches!(step, Instruction::Cast(DType::F64, _)))
+            || self.instructions.iter().any(|one| matches!(one, Instruction::Cast(DType::F64, _)))
     }
 
     /// The type of every register.

@@ -8,7 +8,7 @@ use bitgrad_ir::{Binary, DType, Instruction, Output, Program, Register, Repr, Un
 use super::functions::Function;
 use super::opcode::{Chain, Constant, Opcode};
 
-/// Steps name streams by number: first the program's inputs, then its outputs, then the locals.
+/// Opcodes name streams by number: first the program's inputs, then its outputs, then the locals.
 pub(super) struct Code {
     pub opcodes: Vec<Opcode>,
     /// For each opcode, its stream and, if it is a call, its function.
@@ -21,7 +21,7 @@ pub(super) struct Code {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Local {
     Constant(Constant),
-    /// Room for a value that must leave the accumulator, and the last instruction that reads it.
+    /// Scratch for a value that must leave the accumulator, and the last instruction that reads it.
     Spill {
         until: usize,
     },
@@ -30,17 +30,17 @@ pub(super) enum Local {
 /// No register may be `F64`. An input is not read after its last instruction, nor an output stored
 /// before its own, so a plan may put one over the other.
 pub(super) fn compile(program: &Program, dtypes: &[DType]) -> Code {
-    let mut values: Vec<_> = dtypes.iter().map(|&dtype| Value::new(dtype)).collect();
+    let mut values: Vec<_> = dtypes.iter().map(|&dtype| RegisterState::new(dtype)).collect();
     for (input, value) in values.iter_mut().enumerate().take(program.inputs) {
         value.home = (value.dtype.bits() == 32).then_some(input);
     }
     for (target, instruction) in (program.inputs..).zip(&program.instructions) {
         instruction.operands().for_each(|operand| values[operand].last_use = target);
     }
-    let room = 2 * dtypes.len() + 2;
+    let capacity = 2 * dtypes.len() + 2;
     let code = Code {
-        opcodes: Vec::with_capacity(room),
-        arguments: Vec::with_capacity(room),
+        opcodes: Vec::with_capacity(capacity),
+        arguments: Vec::with_capacity(capacity),
         chain: None,
         locals: vec![],
     };
@@ -57,14 +57,14 @@ pub(super) fn compile(program: &Program, dtypes: &[DType]) -> Code {
     compiler.emit(Opcode::End, 0);
     let mut opcodes = &mut compiler.code.opcodes[..];
     while let [first, second, ..] = opcodes {
-        let joined = first.joined_with(*second);
-        *first = joined.unwrap_or(*first);
-        opcodes = &mut opcodes[1 + usize::from(joined.is_some())..];
+        let both = first.superinstruction(*second);
+        *first = both.unwrap_or(*first);
+        opcodes = &mut opcodes[1 + usize::from(both.is_some())..];
     }
     compiler.code
 }
 
-struct Value {
+struct RegisterState {
     dtype: DType,
     /// The stream that has its lanes as the accumulator would hold them.
     home: Option<usize>,
@@ -72,7 +72,7 @@ struct Value {
     last_use: Register,
 }
 
-impl Value {
+impl RegisterState {
     fn new(dtype: DType) -> Self {
         Self { dtype, home: None, last_use: 0 }
     }
@@ -80,7 +80,7 @@ impl Value {
 
 struct Compiler<'a> {
     program: &'a Program,
-    values: Vec<Value>,
+    values: Vec<RegisterState>,
     code: Code,
     /// What the accumulator holds.
     held: Option<Register>,

@@ -11,7 +11,7 @@ use bitgrad_ir::{ALIGNMENT, DType, MAX_OPERANDS, Output, Program, WORD_BITS};
 
 use super::code::{self, Code, Local};
 use super::layout::Layout;
-use super::machine::{self, Step};
+use super::machine::{self, BoundOpcode};
 use crate::Cpu;
 use crate::elements::{self, Run, Shared};
 use crate::simd::LANES;
@@ -46,8 +46,8 @@ pub(super) struct Engine {
     ports: Vec<Port>,
     /// For each input, the output in whose buffer it arrives.
     in_place: Vec<Option<usize>>,
-    /// A thread's scratch has the streams, the steps, the spills, and then the stages.
-    steps: usize,
+    /// A thread's scratch has the streams, the opcodes, the spills, and then the stages.
+    opcodes: usize,
     spills: usize,
     scratch_bytes: usize,
 }
@@ -72,7 +72,7 @@ struct Stream {
     start: *mut u8,
     line_step: usize,
     vector_step: usize,
-    /// A spill stays in place, but has room for both vectors of a strip.
+    /// A spill stays in place, but holds both vectors of a strip.
     gap: usize,
 }
 
@@ -95,8 +95,9 @@ impl Engine {
     ) -> Self {
         let code = code::compile(program, dtypes);
         let streams = program.inputs + program.outputs.len() + code.locals.len();
-        let steps = streams * size_of::<Stream>();
-        let spills = (steps + code.opcodes.len() * size_of::<Step>()).next_multiple_of(ALIGNMENT);
+        let opcodes = streams * size_of::<Stream>();
+        let spills =
+            (opcodes + code.opcodes.len() * size_of::<BoundOpcode>()).next_multiple_of(ALIGNMENT);
         let mut scratch_bytes = spills + code.locals.len() * size_of::<[f32; STRIP]>();
 
         let has_tails = !(columns.is_multiple_of(LANES) && elements.is_multiple_of(LANES));
@@ -117,7 +118,16 @@ impl Engine {
                 Port { role, layout, stage: start..scratch_bytes }
             });
         let ports = ports.collect();
-        Self { cpu, code, columns, ports, in_place: in_place.into(), steps, spills, scratch_bytes }
+        Self {
+            cpu,
+            code,
+            columns,
+            ports,
+            in_place: in_place.into(),
+            opcodes,
+            spills,
+            scratch_bytes,
+        }
     }
 
     pub(super) fn buffers<'a>(
@@ -193,7 +203,7 @@ impl Engine {
             let (buffer, layout) =
                 substitute.filter(|_| index == 0).unwrap_or((buffer.start(), &port.layout));
             has_sums |= port.role == Role::Sum;
-            // SAFETY: the caller's promise; the scratch starts with room for every stream.
+            // SAFETY: the caller's promise; the scratch starts with a place for every stream.
             unsafe {
                 streams.add(index).write(self.open(port, buffer, layout, &mut block, scratch))
             };
@@ -205,7 +215,7 @@ impl Engine {
                 Local::Spill { .. } => (spill, size_of::<[f32; LANES]>()),
             };
             let stream = Stream { start, line_step: 0, vector_step: 0, gap };
-            // SAFETY: the scratch starts with room for every stream.
+            // SAFETY: the scratch starts with a place for every stream.
             unsafe { streams.add(self.ports.len() + index).write(stream) };
         }
         let count = self.ports.len() + self.code.locals.len();
@@ -275,7 +285,7 @@ impl Engine {
         let staged = Panel { lines: if repeats { 1 } else { block.lines }, ..block.clone() };
         assert!(staged.lines * vectors * vector_bytes <= port.stage.len());
         if port.role == Role::Read {
-            // SAFETY: the caller's promise, and the stage has room.
+            // SAFETY: the caller's promise, and the stage is large enough.
             unsafe { self.transfer(Role::Read, buffer, layout, &staged, stage) };
         }
         stream(stage, if repeats { 0 } else { vectors * vector_bytes }, vector_bytes)
@@ -345,7 +355,7 @@ impl Engine {
     /// # Safety
     /// The streams cover the block. The scratch is aligned and long enough.
     unsafe fn sweep(&self, streams: &[Stream], block: &Panel, has_sums: bool, scratch: *mut u8) {
-        let steps = scratch.wrapping_add(self.steps).cast::<Step>();
+        let opcodes = scratch.wrapping_add(self.opcodes).cast::<BoundOpcode>();
         // Each strip's second vector lies `down` lines below and `across` vectors behind its first.
         let run = |lines: Range<usize>, vectors: Range<usize>, down: usize, across: usize| {
             if lines.is_empty() || vectors.is_empty() {
@@ -356,20 +366,20 @@ impl Engine {
             for (index, (&opcode, &(stream, function))) in code.enumerate() {
                 let Stream { start, line_step, vector_step, gap } = streams[stream];
                 let along = 2 * vector_step;
-                let step = Step {
+                let bound = BoundOpcode {
                     opcode,
                     function,
                     next: start.wrapping_add(lines.start * line_step + vectors.start * vector_step),
                     gap: gap + down * line_step + across * vector_step,
                     advances: [along, (line_step << down).wrapping_sub((line_strips - 1) * along)],
                 };
-                // SAFETY: the scratch has room for every step.
-                unsafe { steps.add(index).write(step) };
+                // SAFETY: the scratch has a place for every opcode.
+                unsafe { opcodes.add(index).write(bound) };
             }
-            // SAFETY: the steps were written above, and the strips lie in the block.
+            // SAFETY: the opcodes were written above, and the strips lie in the block.
             unsafe {
-                let steps = slice::from_raw_parts_mut(steps, self.code.opcodes.len());
-                machine::run(self.cpu, steps, self.code.chain, lines.len() >> down, line_strips);
+                let opcodes = slice::from_raw_parts_mut(opcodes, self.code.opcodes.len());
+                machine::run(self.cpu, opcodes, self.code.chain, lines.len() >> down, line_strips);
             }
         };
         let (lines, vectors) = (block.lines, block.columns.len().div_ceil(LANES));

@@ -12,8 +12,8 @@ use crate::simd::{LANES, Lanes, Vectorized};
 
 /// An opcode, and the place that it has reached in its stream. Distances are in bytes, and wrap.
 ///
-/// Finding operands costs as much as computing on them, so each step carries its own address.
-pub(super) struct Step {
+/// Finding operands costs as much as computing on them, so each opcode carries its own address.
+pub(super) struct BoundOpcode {
     pub opcode: Opcode,
     pub function: Function,
     /// The first vector of the next strip.
@@ -24,30 +24,30 @@ pub(super) struct Step {
     pub advances: [usize; 2],
 }
 
-/// Runs the steps on each strip of some lines.
+/// Runs the opcodes on each strip of some lines.
 ///
 /// # Safety
-/// There is a line and a strip, and the steps end with [`Opcode::End`]. The chain, if any, is
-/// theirs. At each strip, a step's stream has room for two vectors of the elements that it moves.
+/// There is a line and a strip, and the opcodes end with [`Opcode::End`]. The chain, if any, is
+/// theirs. At each strip, an opcode's stream holds two vectors of the elements that it moves.
 /// No other thread uses those that are written.
 pub(super) unsafe fn run(
     cpu: Cpu,
-    steps: &mut [Step],
+    opcodes: &mut [BoundOpcode],
     chain: Option<Chain>,
     lines: usize,
     line_strips: usize,
 ) {
-    let sweep = Sweep { cpu, steps, lines, line_strips };
+    let sweep = Sweep { cpu, opcodes, lines, line_strips };
     match chain {
         Some(chain) => cpu.vectorized(Chained(sweep, chain)),
         None => cpu.vectorized(sweep),
     }
 }
 
-/// Finds the code for each step by a jump.
+/// Dispatches on each opcode.
 struct Sweep<'a> {
     cpu: Cpu,
-    steps: &'a mut [Step],
+    opcodes: &'a mut [BoundOpcode],
     lines: usize,
     line_strips: usize,
 }
@@ -55,12 +55,12 @@ struct Sweep<'a> {
 impl Vectorized for Sweep<'_> {
     #[inline(always)]
     fn run<V: Lanes>(self) {
-        let Self { cpu, steps, lines, line_strips } = self;
+        let Self { cpu, opcodes, lines, line_strips } = self;
         let mut value = [V::splat(0); 2];
-        let first = steps.as_mut_ptr();
+        let first = opcodes.as_mut_ptr();
         let (mut next, mut lines_left, mut strips_left) = (first, lines, line_strips);
         let mut ends_line = line_strips == 1;
-        // SAFETY: only `run` makes a sweep, and its caller vouches for the steps.
+        // SAFETY: only `run` makes a sweep, and its caller vouches for the opcodes.
         unsafe {
             loop {
                 let (opcode, strip) = ((*next).opcode, take_strip(&mut next, ends_line));
@@ -113,14 +113,14 @@ impl Vectorized for Sweep<'_> {
     }
 }
 
-/// Passes over the stations that a chain does not have, which costs far less than a jump.
+/// Skips the slots that a chain does not have, which costs far less than a dispatch.
 struct Chained<'a>(Sweep<'a>, Chain);
 
 impl Vectorized for Chained<'_> {
     #[inline(always)]
     fn run<V: Lanes>(self) {
         let Self(sweep, chain) = self;
-        // A chain that is known here has nothing to pass over.
+        // A chain that is known here has nothing to skip.
         match chain {
             _ if !V::IN_REGISTERS => sweep.cpu.vectorized(sweep),
             Chain::COPY => sweep.follow::<V>(Chain::COPY),
@@ -134,51 +134,51 @@ impl Vectorized for Chained<'_> {
 impl Sweep<'_> {
     #[inline(always)]
     fn follow<V: Lanes>(self, chain: Chain) {
-        let Self { steps, lines, line_strips, .. } = self;
-        // SAFETY: `run`'s caller vouches for the steps.
-        if line_strips == 1 && unsafe { super::narrow::run::<V>(steps, chain, lines) } {
+        let Self { opcodes, lines, line_strips, .. } = self;
+        // SAFETY: `run`'s caller vouches for the opcodes.
+        if line_strips == 1 && unsafe { super::narrow::run::<V>(opcodes, chain, lines) } {
             return;
         }
         for _ in 0..lines {
             for strips_left in (0..line_strips).rev() {
-                let (mut next, mut value) = (steps.as_mut_ptr(), [V::splat(0); 2]);
-                macro_rules! stations {
-                    ($($station:literal)+) => {$(
-                        if chain.has($station) {
-                            // SAFETY: `run`'s caller vouches for the steps, one for each station.
+                let (mut next, mut value) = (opcodes.as_mut_ptr(), [V::splat(0); 2]);
+                macro_rules! slots {
+                    ($($slot:literal)+) => {$(
+                        if chain.has($slot) {
+                            // SAFETY: `run`'s caller vouches for the opcodes, one for each slot.
                             value = unsafe {
                                 let strip = take_strip(&mut next, strips_left == 0);
-                                execute(const { Chain::STATIONS[$station] }, value, strip)
+                                execute(const { Chain::TEMPLATE[$slot] }, value, strip)
                             };
                         }
                     )+
-                    const { assert!([$($station),+].len() == Chain::STATIONS.len()) };
+                    const { assert!([$($slot),+].len() == Chain::TEMPLATE.len()) };
                     };
                 }
-                stations!(0 1 2 3 4 5 6 7 8 9 10 11 12 13);
+                slots!(0 1 2 3 4 5 6 7 8 9 10 11 12 13);
                 _ = value;
             }
         }
     }
 }
 
-/// The strip that a step has reached. The step moves on to its next strip, and `step` to the next.
+/// The strip that an opcode has reached, which it then leaves behind. `pc` moves to the next opcode.
 ///
 /// # Safety
-/// `step` points into the steps.
+/// `pc` points into the opcodes.
 #[inline(always)]
-unsafe fn take_strip(step: &mut *mut Step, ends_line: bool) -> [*mut u8; 2] {
+unsafe fn take_strip(pc: &mut *mut BoundOpcode, ends_line: bool) -> [*mut u8; 2] {
     // SAFETY: the caller's promise.
-    let Step { next, gap, advances, .. } = unsafe { &mut **step };
+    let BoundOpcode { next, gap, advances, .. } = unsafe { &mut **pc };
     let first = core::mem::replace(next, next.wrapping_add(advances[usize::from(ends_line)]));
-    *step = step.wrapping_add(1);
+    *pc = pc.wrapping_add(1);
     [first, first.wrapping_add(*gap)]
 }
 
-/// The accumulator after an opcode that takes one step.
+/// The accumulator after an opcode that is no superinstruction.
 ///
 /// # Safety
-/// Each address has room for a vector of the elements that the opcode moves.
+/// Each address holds a vector of the elements that the opcode moves.
 #[inline(always)]
 unsafe fn execute<V: Lanes>(
     opcode: Opcode,

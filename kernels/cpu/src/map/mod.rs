@@ -43,20 +43,20 @@ pub(crate) fn choose(request: &Request) -> Choice {
     let ignores_rows =
         !program.has_sums() && request.operands.iter().chain(request.results).all(is_flat);
     let columns = if ignores_rows { STRIP } else { shape.columns() };
-    let grid = Grid::new(elements, columns, program.has_sums());
-    let cpu = request.cpu.for_tasks(grid.bands * grid.parts);
+    let tiling = Tiling::new(elements, columns, program.has_sums());
+    let cpu = request.cpu.for_tasks(tiling.bands * tiling.parts);
     let layouts = request.operands.iter().map(|ty| Layout::broadcast(ty, shape, columns));
     let engine = Engine::new(cpu, program, dtypes, layouts, request.in_place, columns, elements);
     let sums = program.outputs.iter().enumerate().fold(0, |sums, (position, output)| {
         sums | u32::from(matches!(output, Output::ColumnSum(_))) << position
     });
-    Ok(Some(Box::new(Map { cpu, engine, grid, sums })))
+    Ok(Some(Box::new(Map { cpu, engine, tiling, sums })))
 }
 
 struct Map {
     cpu: Cpu,
     engine: Engine,
-    grid: Grid,
+    tiling: Tiling,
     /// A bit for each result that is a sum.
     sums: u32,
 }
@@ -64,7 +64,7 @@ struct Map {
 /// The positions as lines of `fold` rows, cut into tasks: bands of lines by parts of a line.
 ///
 /// With sums it depends on the shape alone, since it fixes the order of their additions.
-struct Grid {
+struct Tiling {
     columns: usize,
     fold: usize,
     /// The length of the longest line.
@@ -78,7 +78,7 @@ struct Grid {
     parts: usize,
 }
 
-impl Grid {
+impl Tiling {
     fn new(elements: usize, columns: usize, has_sums: bool) -> Self {
         let fold = fold_for(columns);
         let width = elements.min(fold * columns);
@@ -117,11 +117,11 @@ impl Grid {
 impl Map {
     /// The `f64` totals of one band: a line for each sum.
     fn band_totals(&self) -> usize {
-        self.sums.count_ones() as usize * self.grid.width
+        self.sums.count_ones() as usize * self.tiling.width
     }
 
     fn totals_bytes(&self) -> usize {
-        (self.grid.bands * self.band_totals() * size_of::<f64>()).next_multiple_of(ALIGNMENT)
+        (self.tiling.bands * self.band_totals() * size_of::<f64>()).next_multiple_of(ALIGNMENT)
     }
 
     /// Adds up the bands, and the rows within a line.
@@ -134,11 +134,11 @@ impl Map {
             first
         }
         let len = self.band_totals();
-        let lines = add_chunks(&mut totals[..self.grid.bands * len], len);
+        let lines = add_chunks(&mut totals[..self.tiling.bands * len], len);
         let results = results.iter_mut().enumerate().filter(|(at, _)| self.sums >> at & 1 == 1);
-        for (line, (_, result)) in lines.chunks_exact_mut(self.grid.width).zip(results) {
+        for (line, (_, result)) in lines.chunks_exact_mut(self.tiling.width).zip(results) {
             let sums = cast_slice_mut::<_, f32>(result).iter_mut();
-            sums.zip(add_chunks(line, self.grid.columns))
+            sums.zip(add_chunks(line, self.tiling.columns))
                 .for_each(|(sum, total)| *sum = *total as f32);
         }
     }
@@ -159,22 +159,22 @@ impl Routine for Map {
         results: &mut [&mut [u8]],
         scratch: &mut [u8],
     ) -> Result<(), Fault> {
-        let Self { engine, grid, .. } = self;
+        let Self { engine, tiling, .. } = self;
         let (totals, scratch) = scratch.split_at_mut(self.totals_bytes());
         let totals: &mut [f64] = cast_slice_mut(totals);
         let (buffers, shared_totals) = (engine.buffers(operands, results), Disjoint::new(totals));
         let limits = if self.sums == 0 { [usize::MAX; 2] } else { [SUM_LINES, BLOCK] };
-        let cpu = self.cpu.for_elements(grid.whole_lines * grid.width * operands.len());
-        cpu.for_each(grid.bands * grid.parts, scratch, &|task, scratch| {
-            let (band, part) = (task / grid.parts, task % grid.parts);
-            grid.panels(band, part, limits, |panel| {
+        let cpu = self.cpu.for_elements(tiling.whole_lines * tiling.width * operands.len());
+        cpu.for_each(tiling.bands * tiling.parts, scratch, &|task, scratch| {
+            let (band, part) = (task / tiling.parts, task % tiling.parts);
+            tiling.panels(band, part, limits, |panel| {
                 let sum_bytes = panel.columns.len() * size_of::<f32>();
                 engine.sums().for_each(|sums| scratch[sums][..sum_bytes].fill(0));
                 // SAFETY: the buffers fit the request. Tasks meet between rows or on whole words.
                 unsafe { engine.run(&buffers, None, &panel, scratch) };
-                let is_first = panel.first_row == band * grid.band_lines * grid.fold;
+                let is_first = panel.first_row == band * tiling.band_lines * tiling.fold;
                 for (position, sums) in engine.sums().enumerate() {
-                    let start = band * self.band_totals() + position * grid.width;
+                    let start = band * self.band_totals() + position * tiling.width;
                     let own = start + panel.columns.start..start + panel.columns.end;
                     // SAFETY: no other task has these columns of this band.
                     let totals = unsafe { shared_totals.part(own) };

@@ -3,11 +3,11 @@
 //! Operands that are the same in every line, such as BatchNorm's scale, stay in registers, and so
 //! do the addresses of the others. That halves the loads.
 
-use super::machine::{Step, lanes, write};
+use super::machine::{BoundOpcode, lanes, write};
 use super::opcode::Chain;
 use crate::simd::Lanes;
 
-// Positions in `Chain::STATIONS`.
+// Positions in `Chain::TEMPLATE`.
 const LOAD: usize = 0;
 const FIRST_MAX: usize = 1;
 const SUB: usize = 3;
@@ -40,17 +40,16 @@ impl Cursor {
 /// # Safety
 /// As for [`machine::run`](super::machine::run), with one strip in each line.
 #[inline(always)]
-pub(super) unsafe fn run<V: Lanes>(steps: &[Step], chain: Chain, lines: usize) -> bool {
-    let cursor = |station: usize| {
-        let Step { next, gap, advances, .. } = steps[chain.steps_before(station)];
+pub(super) unsafe fn run<V: Lanes>(opcodes: &[BoundOpcode], chain: Chain, lines: usize) -> bool {
+    let cursor = |slot: usize| {
+        let BoundOpcode { next, gap, advances, .. } = opcodes[chain.position_of(slot)];
         Cursor { next, gap, advance: advances[1] }
     };
-    let is_fixed = |station: usize| !chain.has(station) || cursor(station).advance == 0;
+    let is_fixed = |slot: usize| !chain.has(slot) || cursor(slot).advance == 0;
     let fixed = [FIRST_MAX, SUB, MULS[0], MULS[1], ADDS[0], LAST_MAX];
     let moving = [LOAD, ADDS[1], STORE, NEGATIVE, STORE_BITS];
-    let has_others = (0..Chain::STATIONS.len()).any(|station| {
-        chain.has(station) && !fixed.contains(&station) && !moving.contains(&station)
-    });
+    let has_others = (0..Chain::TEMPLATE.len())
+        .any(|slot| chain.has(slot) && !fixed.contains(&slot) && !moving.contains(&slot));
     let packs_signs = chain.has(NEGATIVE) == chain.has(STORE_BITS);
     if has_others || !packs_signs || !chain.has(LOAD) || !fixed.into_iter().all(is_fixed) {
         return false;
@@ -58,8 +57,8 @@ pub(super) unsafe fn run<V: Lanes>(steps: &[Step], chain: Chain, lines: usize) -
     // SAFETY: the caller's promise.
     unsafe {
         macro_rules! hold {
-            ($($station:expr),+) => {[$(if chain.has($station) {
-                let [p, q] = cursor($station).take();
+            ($($slot:expr),+) => {[$(if chain.has($slot) {
+                let [p, q] = cursor($slot).take();
                 [lanes::<V>(p), lanes(q)]
             } else {
                 [V::splat(0); 2]
@@ -73,8 +72,8 @@ pub(super) unsafe fn run<V: Lanes>(steps: &[Step], chain: Chain, lines: usize) -
             let [p, q] = input.take();
             let (mut a, mut b) = (lanes::<V>(p), lanes::<V>(q));
             macro_rules! apply {
-                ($($station:expr => $f:ident $operand:expr;)+) => {$(
-                    if chain.has($station) {
+                ($($slot:expr => $f:ident $operand:expr;)+) => {$(
+                    if chain.has($slot) {
                         let [x, y] = $operand;
                         (a, b) = (a.$f(x), b.$f(y));
                     }

@@ -43,11 +43,11 @@ pub(super) enum Opcode {
     RoundToBf16,
     /// Comes twice: the first stream where the accumulator is set, and the second elsewhere.
     Select,
-    /// Runs the step's [`Function`](super::functions::Function).
+    /// Runs its [`Function`](super::functions::Function).
     Call,
     /// Moves on to the next strip.
     End,
-    // These do the next step as well as their own, which saves a jump.
+    // Superinstructions: each also runs the opcode behind it, which saves a dispatch.
     LoadAdd,
     LoadSub,
     LoadMul,
@@ -59,7 +59,8 @@ pub(super) enum Opcode {
 }
 
 impl Opcode {
-    pub(super) fn joined_with(self, next: Self) -> Option<Self> {
+    /// The one that runs this opcode and `next`.
+    pub(super) fn superinstruction(self, next: Self) -> Option<Self> {
         Some(match (self, next) {
             (Self::Load, Self::Add) => Self::LoadAdd,
             (Self::Load, Self::Sub) => Self::LoadSub,
@@ -74,13 +75,14 @@ impl Opcode {
     }
 }
 
-/// A program that is a selection from [`Chain::STATIONS`], in that order: a bit for each.
+/// A whole program as one superinstruction. It is [`Chain::TEMPLATE`] with some slots left out, and
+/// has a bit for each slot.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Chain(u16);
 
 impl Chain {
     /// Enough for activations, BatchNorm and its statistics, residuals and signs.
-    pub(super) const STATIONS: [Opcode; 14] = {
+    pub(super) const TEMPLATE: [Opcode; 14] = {
         use Opcode::*;
         [
             Load, Max, Accumulate, Sub, Square, Accumulate, Mul, Mul, Add, Add, Max, Store,
@@ -99,27 +101,27 @@ impl Chain {
     };
 
     pub(super) const fn of(mut opcodes: &[Opcode]) -> Option<Self> {
-        let (mut chain, mut station) = (0, 0);
-        while station < Self::STATIONS.len() {
+        let (mut chain, mut slot) = (0, 0);
+        while slot < Self::TEMPLATE.len() {
             if let [first, rest @ ..] = opcodes
-                && *first as u8 == Self::STATIONS[station] as u8
+                && *first as u8 == Self::TEMPLATE[slot] as u8
             {
-                (chain, opcodes) = (chain | 1 << station, rest);
+                (chain, opcodes) = (chain | 1 << slot, rest);
             }
-            station += 1;
+            slot += 1;
         }
         if opcodes.is_empty() { Some(Self(chain)) } else { None }
     }
 
-    /// The position of a station's step, or of the next step if it has none.
+    /// The position of a slot's opcode in the program, or of the next opcode if it is left out.
     #[inline(always)]
-    pub(super) fn steps_before(self, station: usize) -> usize {
-        (self.0 & ((1 << station) - 1)).count_ones() as usize
+    pub(super) fn position_of(self, slot: usize) -> usize {
+        (self.0 & ((1 << slot) - 1)).count_ones() as usize
     }
 
     #[inline(always)]
-    pub(super) fn has(self, station: usize) -> bool {
-        self.0 >> station & 1 == 1
+    pub(super) fn has(self, slot: usize) -> bool {
+        self.0 >> slot & 1 == 1
     }
 }
 

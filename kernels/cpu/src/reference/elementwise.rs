@@ -44,7 +44,7 @@ pub(super) fn reduce(kind: Reduction, axes: Range<usize>, x: &Array, result: &mu
     let length: usize = x.ty.shape[axes].iter().product();
     for (index, value) in result.values.iter_mut().enumerate() {
         let first = index / inner * length * inner + index % inner;
-        let terms = (0..length).map(|step| x.values[first + step * inner]);
+        let terms = (0..length).map(|term| x.values[first + term * inner]);
         *value = match kind {
             Reduction::Sum => terms.fold(0.0, |sum, term| accumulate(x.ty.dtype, sum, term)),
             Reduction::Max => first_maximum(terms.enumerate()).1,

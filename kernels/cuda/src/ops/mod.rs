@@ -12,7 +12,7 @@ use bitgrad_ir::{Error, ErrorKind, Op, Result, Type, WORD_BITS};
 
 use crate::{Launch, Routine, Slot, Source};
 
-/// Kernels index in 32 bits, with room to round up.
+/// Kernels index in 32 bits, and a size may still be rounded up.
 const MAX_ELEMENTS: usize = (1 << 31) - 1;
 
 /// An op whose shape rule has passed.
