@@ -3,7 +3,8 @@
 //! A bit cannot hold NaN, so the kernels take its sign as +1. Callers scan their inputs, which
 //! costs next to nothing, and come here only if one is not finite. The ops that such values reach
 //! then run one by one, with signs as floats that keep their NaNs, as in Larq. A model that masks
-//! its NaNs is followed as far as the mask.
+//! its NaNs is followed as far as the mask. A cast to integers hides NaN as a sign does, and is
+//! followed in the same way if a sign or a lookup depends on it.
 
 use alloc::vec;
 use alloc::vec::Vec;
@@ -37,7 +38,7 @@ pub fn first_non_finite_sample(ty: Type, bytes: &[u8]) -> Option<usize> {
     samples(ty, bytes).position(|sample| has(Odd::NanOrInfinity, ty.dtype, sample))
 }
 
-/// The positions of the float inputs on which a sign depends. The graph must be unfused.
+/// The positions of the float inputs on which a sign or a lookup depends. The graph must be unfused.
 pub fn inputs_of_signs(graph: &Graph) -> Vec<usize> {
     let leads = leads_to_sign(graph);
     let matters = |input: Value| leads[input.index()] && graph.type_of(input).dtype.is_float();
@@ -57,7 +58,7 @@ impl HiddenNan {
     /// The error, given what the user calls the input.
     pub fn error(self, input: impl fmt::Display) -> Error {
         let message = format_args!(
-            "{input} holds an infinity or NaN, which a binary layer would take for +1; \
+            "{input} holds an infinity or NaN, which a binary layer or a lookup would hide; \
              mask it in the model, or leave the sample out"
         );
         self.sample.into_iter().fold(Error::new(ErrorKind::NonFinite, message), Error::in_sample)
@@ -176,14 +177,14 @@ impl Search<'_> {
             (self.admit)(self.graph.type_of(result).shape.elements().saturating_mul(4))?;
         }
         let (mut worst, mut op) = (self.worst(&node.operands), node.op.clone());
-        if let (Some((taint, input)), true) = (&mut worst, is_sign(node)) {
+        if let (Some((taint, input)), Some(to)) = (&mut worst, cast_without_nan(node)) {
             let (ty, bytes) = self.held(node.operands[0])?;
             if has(Odd::Nan, ty.dtype, bytes) {
                 let anywhere = HiddenNan { input: *input, sample: None };
                 let found = self.locate(*input, node.operands[0])?.unwrap_or(anywhere);
                 self.first_hidden.get_or_insert(found);
                 *taint = Taint::Hidden.max(*taint);
-                op = Op::Map { shape: ty.shape, program: sign_that_keeps_nan() };
+                op = Op::Map { shape: ty.shape, program: cast_that_keeps_nan(to) };
             }
         }
         for (&value, (ty, buffer)) in node.results.iter().zip(self.compute(op, &node.operands)?) {
@@ -226,7 +227,9 @@ impl Search<'_> {
         }
         let mut widened = Vec::new();
         for &(ty, bytes) in &held {
-            let is_narrow = matches!(ty.dtype, DType::Bit | DType::F16 | DType::BF16);
+            // Outside a map, integers are indices.
+            let is_narrow = matches!(ty.dtype, DType::Bit | DType::F16 | DType::BF16)
+                || matches!((ty.dtype, &op), (DType::I32 | DType::U8, Op::Map { .. }));
             let program = Program::single(Instruction::Cast(DType::F32, 0));
             let cast = || self.kernel(&Op::Map { shape: ty.shape, program }, &[(ty, bytes)]);
             widened.push((has_float_signs && is_narrow).then(cast).transpose()?);
@@ -261,27 +264,37 @@ impl Search<'_> {
     }
 }
 
-fn is_sign(node: &Node) -> bool {
-    matches!(&node.op, Op::Map { program, .. }
-        if program.instructions == [Instruction::Cast(DType::Bit, 0)])
+/// The dtype to which a node casts, if that has numbers but no NaN.
+fn cast_without_nan(node: &Node) -> Option<DType> {
+    let Op::Map { program, .. } = &node.op else { return None };
+    match program.instructions[..] {
+        [Instruction::Cast(to @ (DType::Bit | DType::I32 | DType::U8), 0)] => Some(to),
+        _ => None,
+    }
 }
 
-/// For each value, whether a sign depends on it.
+fn is_sign(node: &Node) -> bool {
+    cast_without_nan(node) == Some(DType::Bit)
+}
+
+/// For each value, whether a sign or the index of a lookup depends on it.
 fn leads_to_sign(graph: &Graph) -> Vec<bool> {
     let mut leads = vec![false; graph.value_count()];
     for node in graph.nodes().iter().rev() {
         if is_sign(node) || node.results.iter().any(|result| leads[result.index()]) {
             node.operands.iter().for_each(|operand| leads[operand.index()] = true);
+        } else if let (Op::Gather { .. }, [_, indices]) = (&node.op, &node.operands[..]) {
+            leads[indices.index()] = true;
         }
     }
     leads
 }
 
-fn sign_that_keeps_nan() -> Program {
+fn cast_that_keeps_nan(to: DType) -> Program {
     use Instruction::{Cast, Select};
     let is_number = Instruction::Binary(Binary::Eq, 0, 0);
-    let (bit, sign, x) = (Cast(DType::Bit, 0), Cast(DType::F32, 1), Cast(DType::F32, 0));
-    let instructions = vec![bit, sign, x, is_number, Select(4, 2, 3)];
+    let (cast, back, x) = (Cast(to, 0), Cast(DType::F32, 1), Cast(DType::F32, 0));
+    let instructions = vec![cast, back, x, is_number, Select(4, 2, 3)];
     Program { inputs: 1, instructions, outputs: vec![Output::Store(5)] }
 }
 

@@ -201,3 +201,18 @@ fn predict_evaluate_and_fit_count_samples_as_the_dataset_does() -> Result<()> {
     assert_eq!(trainer.fit(&mut vars, &batches, 1).unwrap_err().sample(), Some(217));
     Ok(())
 }
+
+#[test]
+fn a_nan_is_not_looked_up_as_id_0_but_may_be_masked() {
+    let vars = Vars::new(test_device(), 0);
+    let ids = |x: &Tensor| x.abs().minimum(2.0).cast(DType::I32);
+    let lookup = |ids: Tensor| Tensor::from([10.0, 20.0, 30.0]).gather(0, &ids);
+    let (x, cleaned) = (features(f32::NAN, &[(4, 1)]), features(1.0, &[(4, 1)]));
+    assert_refused(everywhere(&vars, |_, x| lookup(ids(x)), &x), 4);
+
+    let wanted = || everywhere(&vars, |_, x| lookup(ids(x)), &cleaned);
+    let before = |_: &Cx, x: &Tensor| lookup(ids(&x.is_finite().select(x, 1.0)));
+    let after = |_: &Cx, x: &Tensor| lookup(x.is_finite().select(ids(x), 1));
+    assert_same(everywhere(&vars, before, &x), wanted());
+    assert_same(everywhere(&vars, after, &x), wanted());
+}
