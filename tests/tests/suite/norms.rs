@@ -50,3 +50,13 @@ fn huge_gradients_give_a_clipped_update() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn layer_norm_is_right_for_large_samples_beside_small_ones() -> Result<()> {
+    let mut vars = Vars::new(test_device(), 0);
+    let norm = bitgrad::layers::LayerNorm::new(vars.scope("norm"), 2);
+    let x = Tensor::from([[1e20, 3e20], [1e37, -1e37], [0.03, -0.03]]);
+    let small = 0.03 / 0.0019f32.sqrt();
+    assert_close(&predict(&norm, &vars, &x)?, &[-1.0, 1.0, 1.0, -1.0, small, -small], 1e-6);
+    Ok(())
+}

@@ -7,6 +7,12 @@ use super::weight::{WeightSettings, weight_options};
 use crate::Layer;
 use crate::floats::wide;
 
+/// Deviations whose magnitudes add up to more than this may have squares that overflow.
+const LARGE: f64 = (1u64 << 60) as f64;
+
+/// Takes those into range. As a power of two, it rounds nothing.
+const SHRINK: f64 = 1.0 / (1u128 << 84) as f64;
+
 /// Keras's `LayerNormalization`: each example is normalized by its own statistics, over the last axes.
 #[derive(Clone, Debug)]
 pub struct LayerNorm {
@@ -48,7 +54,10 @@ impl Layer for LayerNorm {
             let axes: Vec<usize> = (x.rank() - self.shape.len()..x.rank()).collect();
             let x = wide(x);
             let centred = &x - x.mean(Keep(&axes[..]));
-            let mut y = &centred / (centred.square().mean(Keep(axes)) + self.epsilon).sqrt();
+            let magnitude = centred.detach().abs().sum(Keep(&axes[..]));
+            let scale = magnitude.greater(LARGE).select(SHRINK, 1.0);
+            let (centred, epsilon) = (centred * &scale, scale.square() * self.epsilon);
+            let mut y = &centred / (centred.square().mean(Keep(axes)) + epsilon).sqrt();
             if let Some(gamma) = &self.gamma {
                 y = y * cx.read(gamma);
             }
