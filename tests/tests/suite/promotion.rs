@@ -87,3 +87,11 @@ fn a_number_beyond_f16_is_not_taken_for_zero_or_infinity() {
     assert_is(x.is_finite().select(&x, -1e9), F32, &[0.0, -1e9]);
     assert_is(x.clamp(0.1, 6.0).equal(0.1), Bool, &[1.0, 0.0]);
 }
+
+#[test]
+fn bytes_and_booleans_negate_to_integers() {
+    let bytes = Tensor::new(&[0u8, 255], [2]).unwrap();
+    for (negated, wanted) in [(-&bytes, [0, -255]), (-bytes.greater(0), [0, -1])] {
+        assert_eq!((negated.dtype(), negated.to_vec::<i32>()), (DType::I32, wanted.to_vec()));
+    }
+}

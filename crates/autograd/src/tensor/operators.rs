@@ -73,7 +73,10 @@ macro_rules! operators {
 
             #[track_caller]
             fn neg(self) -> Tensor {
-                self.unary(Unary::Neg)
+                match self.dtype() {
+                    DType::U8 | DType::Bool => self.widened().unary(Unary::Neg),
+                    _ => self.unary(Unary::Neg),
+                }
             }
         }
 
