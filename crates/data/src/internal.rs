@@ -24,6 +24,11 @@ pub fn class_names(batches: &Batches) -> Option<&[String]> {
     batches.data.class_names()
 }
 
+/// Whether each epoch has another order.
+pub fn is_shuffled(batches: &Batches) -> bool {
+    batches.data.is_shuffled()
+}
+
 /// Whether the samples are a part of data that was augmented as a whole.
 pub fn is_split_after_augmenting(batches: &Batches) -> bool {
     batches.data.is_split_after_augmenting()

@@ -27,16 +27,19 @@ pub struct Data {
     streams: Vec<Stream>,
     /// Whether it is a part of a split that came after such a transform.
     split_after_augmenting: bool,
-    /// The loops that have begun over each shard's batches. Handles share it until one is given a
-    /// seed or is split, so that batches which are made anew for each loop go on too.
-    passes: Arc<Mutex<HashMap<Shard, usize>>>,
+    /// The loops that have begun. Handles share it until one is given a seed, so that parts and
+    /// batches which are made anew for each loop go on too.
+    passes: Arc<Mutex<HashMap<Looped, usize>>>,
 }
+
+/// What a loop goes over: the nested parts, the length of the last, and the shard.
+type Looped = (Vec<Part>, usize, Shard);
 
 /// Which of how many parts of each batch.
 pub(crate) type Shard = (usize, usize);
 
 /// A run of positions in a larger set, as that is ordered in epoch 0.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Part {
     start: usize,
     whole_len: usize,
@@ -84,10 +87,17 @@ impl Data {
         self.len == 0
     }
 
-    /// In a random order that is new in each [epoch](Batches::epoch).
+    /// In a random order that is new in each [epoch](Batches::epoch). A seed gives the same orders
+    /// each time that it is given, so call this once, in front of the loop over epochs.
     #[must_use]
     pub fn shuffled(&self, seed: u64) -> Self {
         Self { shuffle: Some(seed), passes: Arc::default(), ..self.clone() }
+    }
+
+    /// In one order in every epoch: the dataset's, or that in which a [`split`](Self::split) cut it.
+    #[must_use]
+    pub fn unshuffled(&self) -> Self {
+        Self { shuffle: None, passes: Arc::default(), ..self.clone() }
     }
 
     /// The first `count` samples, or all if there are fewer. See [`split`](Self::split).
@@ -110,7 +120,7 @@ impl Data {
     }
 
     fn part(&self, positions: Range<usize>) -> Self {
-        let mut data = Self { len: positions.len(), passes: Arc::default(), ..self.clone() };
+        let mut data = Self { len: positions.len(), ..self.clone() };
         let start = positions.start;
         data.parts.push(Part { start, whole_len: self.len, whole_shuffle: self.shuffle });
         data
@@ -184,16 +194,20 @@ impl Data {
         Self { passes: Arc::default(), ..data }
     }
 
-    /// The epoch for a loop that begins now. Each shard counts its own, so ranks stay in step even
-    /// if one of them also looks at the whole batches.
+    /// The epoch for a loop that begins now. Each part and shard counts its own, so ranks stay in
+    /// step even if one of them also looks at the whole batches.
     pub(crate) fn begin_pass(&self, shard: Shard) -> usize {
         let mut passes = self.passes.lock().unwrap_or_else(PoisonError::into_inner);
-        let begun = passes.entry(shard).or_default();
+        let begun = passes.entry((self.parts.clone(), self.len, shard)).or_default();
         std::mem::replace(begun, *begun + 1)
     }
 
     pub(crate) fn class_names(&self) -> Option<&[String]> {
         self.dataset.class_names()
+    }
+
+    pub(crate) fn is_shuffled(&self) -> bool {
+        self.shuffle.is_some()
     }
 
     pub(crate) fn is_split_after_augmenting(&self) -> bool {

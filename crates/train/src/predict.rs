@@ -1,12 +1,14 @@
 //! Running a model on any number of samples.
 
+use std::iter;
 use std::panic::Location;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use bitgrad_autograd::internal::called_from;
+use bitgrad_autograd::internal::{called_from, final_activation, mark_probabilities};
 use bitgrad_autograd::{
     Cx, DType, Error, ErrorKind, Eval, Precision, Result, Step, Tensor, TensorSpec, Vars,
 };
-use bitgrad_data::internal::sent_to;
+use bitgrad_data::internal::{is_shuffled, sent_to};
 use bitgrad_data::{Batches, Data};
 use bitgrad_layers::internal::final_softmax;
 use bitgrad_layers::{Layer, Network};
@@ -49,6 +51,8 @@ pub struct Predictor<'a> {
     step: Step<'a, Eval>,
     inputs: usize,
     batch_size: usize,
+    /// The softmax or sigmoid that each output ends in, so that a loss on it is refused.
+    activations: Arc<Mutex<Vec<Option<&'static str>>>>,
 }
 
 impl<'a> Predictor<'a> {
@@ -124,14 +128,20 @@ impl<'a> Predictor<'a> {
     }
 
     /// [`run`](Self::run) on data that streams. What follows the inputs in a batch, such as labels,
-    /// is ignored. Rows come in the order of epoch 0, so do not shuffle.
+    /// is ignored.
     ///
     /// # Errors
-    /// As for `run`, or if a batch cannot be fetched.
+    /// As for `run`, if a batch cannot be fetched, or if the data is shuffled: nothing would say
+    /// which sample a row belongs to. See [`Data::unshuffled`].
     #[track_caller]
     pub fn run_batches(&mut self, vars: &Vars, batches: &Batches) -> Result<Vec<Tensor>> {
         if batches.is_empty() {
             return Err(Error::new(ErrorKind::Usage, "there is not one sample to predict"));
+        }
+        if is_shuffled(batches) {
+            let message = "the data is shuffled, so its predictions would not line up with its \
+                           samples; predict, and read the labels, on `data.unshuffled()`";
+            return Err(Error::new(ErrorKind::Usage, message));
         }
         self.run_all(vars, sent_to(batches, vars.device()).epoch(0))
     }
@@ -153,7 +163,11 @@ impl<'a> Predictor<'a> {
             parts.resize_with(outputs.len(), Vec::new);
             parts.iter_mut().zip(outputs).for_each(|(parts, output)| parts.push(output));
         }
-        parts.iter().map(|parts| join(parts)).collect()
+        let activations = self.activations.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let outputs = parts.iter().zip(activations.into_iter().chain(iter::repeat(None)));
+        outputs
+            .map(|(parts, activation)| Ok(mark_probabilities(join(parts)?, activation)))
+            .collect()
     }
 
     #[track_caller]
@@ -162,10 +176,15 @@ impl<'a> Predictor<'a> {
         model: impl Fn(&Cx, &[Tensor]) -> Vec<Tensor> + Send + Sync + 'a,
     ) -> Self {
         let caller = Location::caller();
+        let activations = Arc::<Mutex<_>>::default();
+        let traced = activations.clone();
         let step = Step::eval_variadic(move |cx, inputs| {
-            called_from(cx, caller, || model(cx, inputs)).into_iter().map(widened).collect()
+            let outputs = called_from(cx, caller, || model(cx, inputs));
+            *traced.lock().unwrap_or_else(PoisonError::into_inner) =
+                outputs.iter().map(final_activation).collect();
+            outputs.into_iter().map(widened).collect()
         });
-        Self { step, inputs, batch_size: 128 }
+        Self { step, inputs, batch_size: 128, activations }
     }
 
     #[track_caller]

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use bitgrad::callbacks::each_batch;
 use bitgrad::prelude::*;
-use bitgrad_tests::support::test_device;
+use bitgrad_tests::support::{assert_error, test_device};
 use bitgrad_tests::training::{adam, batches, bits, classifier};
 
 #[test]
@@ -60,15 +60,26 @@ fn short_fits_equal_one_long_one_even_through_files() -> Result<()> {
 }
 
 #[test]
-fn evaluating_and_predicting_are_the_same_each_time_and_use_up_no_order() -> Result<()> {
+fn evaluating_is_the_same_each_time_and_uses_up_no_order() -> Result<()> {
     let (mut vars, model) = classifier(1);
     let data = batches(20, 8).drop_last(true);
     let trainer = Trainer::new(&model, cross_entropy, adam(&mut vars));
     assert_eq!(trainer.evaluate(&vars, &data)?, trainer.evaluate(&vars, &data)?);
-    let mut predictor = bitgrad::Predictor::new(&model);
-    let mut predicted = || predictor.run_batches(&vars, &data).map(|all| all[0].to_vec::<f32>());
-    assert_eq!(predicted()?, predicted()?);
     let first = data.clone().into_iter().next().unwrap()?;
     assert_eq!(first[0].to_vec::<f32>(), data.get(0, 0)?[0].to_vec::<f32>());
+    Ok(())
+}
+
+#[test]
+fn predictions_line_up_with_their_samples_or_are_refused() -> Result<()> {
+    let vars = Vars::new(test_device(), 0);
+    let mut identity = bitgrad::Predictor::new(Activation::Relu);
+    let (_, test) = Data::from_tensors([Tensor::arange(20).cast(DType::F32)])?.shuffled(0).split(9);
+    assert_error(identity.run_batches(&vars, &test.batches(4)), &["unshuffled"]);
+    let test = test.unshuffled().batches(4);
+    for _ in 0..2 {
+        let looped = (&test).into_iter().flat_map(|batch| batch.unwrap()[0].to_vec::<f32>());
+        assert!(looped.eq(identity.run_batches(&vars, &test)?[0].to_vec::<f32>()));
+    }
     Ok(())
 }

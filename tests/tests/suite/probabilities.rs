@@ -85,3 +85,18 @@ fn logits_are_refused_as_soft_targets() {
         );
     }
 }
+
+#[test]
+fn predicted_probabilities_are_refused_too() -> Result<()> {
+    let (vars, x) = (Vars::new(Device::cpu(), 0), Tensor::random_normal([200, 3], 0));
+    let refusal = |y: Tensor| {
+        let loss = std::panic::AssertUnwindSafe(|| cross_entropy(&y, &y.argmax(1)));
+        std::panic::catch_unwind(loss).err().map(|panic| *panic.downcast::<String>().unwrap())
+    };
+    let softmax = predict(WithSoftmax::new(Activation::Relu), &vars, &x)?;
+    assert!(refusal(softmax.log()).is_none());
+    assert!(refusal(softmax).unwrap().contains("softmax"));
+    assert!(refusal(predict(Activation::Sigmoid, &vars, &x)?).unwrap().contains("sigmoid"));
+    assert!(refusal(predict(Activation::Relu, &vars, &x)?).is_none());
+    Ok(())
+}

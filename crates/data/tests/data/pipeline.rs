@@ -159,3 +159,19 @@ fn each_loop_over_the_batches_is_the_next_epoch() {
     assert_eq!(test.batches(5).into_iter().count(), 1);
     assert_eq!(values(train.batches(64).into_iter()), [order(&train, 0)]);
 }
+
+#[test]
+fn a_part_that_is_cut_anew_for_each_loop_goes_on() {
+    let data = numbers(20).shuffled(1);
+    for epoch in 0..3 {
+        let part = data.take(15);
+        assert_eq!(values(part.batches(64).into_iter()), [order(&part, epoch)]);
+    }
+}
+
+#[test]
+fn unshuffled_data_has_one_order_and_a_part_keeps_its_samples() {
+    let data = numbers(20).shuffled(1);
+    assert_eq!(order(&data.unshuffled(), 3), order(&numbers(20), 0));
+    assert_eq!(order(&data.split(15).1.unshuffled(), 3), order(&data, 0)[15..]);
+}
