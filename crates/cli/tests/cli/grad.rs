@@ -85,3 +85,20 @@ fn rows_that_are_no_probabilities_are_refused() {
         folder.assert_fails("grad model.h5 input.npy rows.npy -o out", &["rows.npy", "0 to 1"]);
     }
 }
+
+#[test]
+fn a_nan_among_binary_weights_is_refused() {
+    let folder = Folder::with_case("dense");
+    let mut vars = bitgrad::Vars::new(bitgrad::Device::cpu(), 0);
+    let model = bitgrad::keras::import(folder.path("model.h5"), &mut vars).unwrap();
+    let kernel = model.params().into_iter().find(bitgrad::Var::is_binary).unwrap();
+    let stored = vars.get(&kernel).unwrap().to_vec::<f32>();
+    let start: Vec<u8> = stored[..4].iter().flat_map(|value| value.to_le_bytes()).collect();
+    let mut file = folder.read("model.h5");
+    let at = file.windows(start.len()).position(|bytes| bytes == start).unwrap();
+    file[at..][..4].copy_from_slice(&f32::NAN.to_le_bytes());
+    folder.write("model.h5", file);
+    for line in ["grad model.h5 input.npy labels.npy -o out", "run model.h5 input.npy"] {
+        folder.assert_fails(line, &[kernel.path(), "NaN"]);
+    }
+}
