@@ -94,15 +94,10 @@ impl Source {
         let (path, stream): (_, Stream) = match self {
             Self::Npy(path) => (path, npy(path, port, batch)?),
             Self::Csv(path) => {
-                let rows = format.csv(path).batches(batch).map_err(with_flags)?;
-                let file = path.clone();
-                let checked = move |rows: Result<Tensor>| match rows.map_err(with_flags)? {
-                    rows if dtype == DType::I32 => {
-                        exact(rows).map_err(|error| error.context(file.display()))
-                    }
-                    rows => Ok(rows),
-                };
-                (path, Box::new(rows.map(checked)))
+                let csv = format.csv(path);
+                let csv = if dtype.is_float() { csv } else { csv.integers() };
+                let rows = csv.batches(batch).map_err(with_flags)?;
+                (path, Box::new(rows.map(|rows| rows.map_err(with_flags))))
             }
             Self::Images(paths) => (&paths[0], images(paths, port, batch, format.pixels)?),
         };
@@ -165,15 +160,6 @@ fn separator(text: &str) -> Result<u8, &'static str> {
         &[byte] => Ok(byte),
         _ => Err("expected one ASCII character, or `tab`"),
     }
-}
-
-/// A CSV file is read as `f32`, which from 2²⁴ on rounds an integer to a neighbour.
-fn exact(rows: Tensor) -> Result<Tensor> {
-    if rows.to_vec::<f32>().iter().all(|value| value.abs() < (1 << f32::MANTISSA_DIGITS) as f32) {
-        return Ok(rows);
-    }
-    let message = "integers from 16777216 on are not read exactly from CSV; give a .npy file";
-    Err(Error::new(ErrorKind::DType, message))
 }
 
 /// Axes of size 1 may be left out, and a sample may be one flat row. Any other order is refused.

@@ -110,14 +110,14 @@ fn several_inputs_and_outputs() {
 }
 
 #[test]
-fn an_integer_that_csv_would_round_is_refused() {
+fn integers_are_read_exactly_from_csv() {
     let folder = Folder::new();
     let ids = Network::new([TensorSpec::batch_of(DType::I32, [])], ["y"], |_, [x]| [x + 1]);
     folder.write_model("ids.bnn", &ids);
-    folder.write("x.csv", "id\n16777215\n");
-    assert_eq!(folder.run("run ids.bnn x.csv"), "16777216\n");
-    folder.write("x.csv", "id\n16777217\n");
-    folder.assert_fails("run ids.bnn x.csv", &["x.csv", "exactly"]);
+    folder.write("x.csv", "id\n16777217\n2147483645\n");
+    assert_eq!(folder.run("run ids.bnn x.csv"), "16777218\n2147483646\n");
+    folder.write("x.csv", "id\n16777217.5\n");
+    folder.assert_fails("run ids.bnn x.csv", &["x.csv", "line 2", "whole number"]);
 }
 
 /// The rows of the batches before a bad one are printed, which shows the size of a batch.

@@ -194,7 +194,7 @@ impl Split {
             return Ok(self.layout(row.last_line, columns, row.filled().len(), row));
         }
         if header == Header::Unknown {
-            self.check_is_data(first)?;
+            self.check_is_data(first, rest.get(1))?;
         }
         let width = self.filled_width().max(1);
         let columns = (0..width).map(|at| ((at + 1).to_string(), at)).collect();
@@ -202,10 +202,12 @@ impl Split {
     }
 
     /// For the first row of a file in which no names were found.
-    fn check_is_data(&self, first: &Row) -> Result<()> {
-        // Pandas numbers the columns that have no names.
+    fn check_is_data(&self, first: &Row, second: Option<&Row>) -> Result<()> {
+        // Pandas numbers the columns that have no names, and keeps the numbers when some are dropped.
         let cells = first.filled().strip_prefix(&[String::new()]).unwrap_or(first.filled());
-        let numbered = cells.iter().enumerate().all(|(at, cell)| *cell == at.to_string());
+        let stands_out = second.is_some_and(|row| counts_from(row.filled()).is_none());
+        let numbered = cells.is_empty()
+            || counts_from(cells).is_some_and(|start| start == 0 || cells.len() > 2 && stands_out);
         if !numbered && first.cells.iter().any(|cell| is_value(cell) && !cell.is_empty()) {
             return Ok(());
         }
@@ -240,6 +242,13 @@ impl Split {
 }
 
 pub(super) const NO_DATA: &str = "there are no rows of numbers";
+
+/// The first of the cells, if they are integers that go up in steps of one.
+fn counts_from(cells: &[String]) -> Option<u32> {
+    let start: u32 = cells.first()?.parse().ok()?;
+    let counts = cells.iter().zip(u64::from(start)..).all(|(cell, n)| *cell == n.to_string());
+    counts.then_some(start)
+}
 
 fn is_value(cell: &str) -> bool {
     is_number(cell) || is_missing(cell)

@@ -35,6 +35,7 @@ pub struct Csv {
     separator: Option<u8>,
     decimal_mark: Option<char>,
     header: Header,
+    integers: bool,
     max_row_bytes: usize,
 }
 
@@ -55,6 +56,7 @@ impl Csv {
             separator: None,
             decimal_mark: None,
             header: Header::Unknown,
+            integers: false,
             max_row_bytes: 16 << 20,
         }
     }
@@ -103,6 +105,13 @@ impl Csv {
         Self { header: Header::Absent, ..self }
     }
 
+    /// Reads `i32` values, such as ids, which `f32` would round from 2²⁴ on. A cell with a fraction,
+    /// or beyond that range, is an error.
+    #[must_use]
+    pub fn integers(self) -> Self {
+        Self { integers: true, ..self }
+    }
+
     /// Refuses a row longer than this. The default is 16 MiB.
     #[must_use]
     pub fn max_row_bytes(self, max_row_bytes: usize) -> Self {
@@ -115,12 +124,11 @@ impl Csv {
     /// If the file cannot be read, lacks a column, or has a row that does not fit or is ambiguous.
     pub fn read(&self) -> Result<Table> {
         let mut rows = self.batches(usize::MAX)?;
-        let values =
-            rows.next().unwrap_or_else(|| Tensor::new::<f32>(&[], [0, rows.names().len()]))?;
+        let values = rows.next().unwrap_or_else(|| rows.tensor(&[], &[], 0))?;
         Ok(Table { names: rows.names(), values, dropped: rows.dropped() })
     }
 
-    /// The rows as `f32` tensors of up to `size` at a time, in bounded memory.
+    /// The rows as tensors of up to `size` at a time, in bounded memory.
     ///
     /// # Errors
     /// If the file cannot be read or lacks a column. The iterator returns the errors of rows.
@@ -151,7 +159,7 @@ impl Table {
         &self.names
     }
 
-    /// `f32` values, of `[rows, columns]`.
+    /// `[rows, columns]` of `f32`, or of `i32` after [`Csv::integers`].
     pub fn values(&self) -> &Tensor {
         &self.values
     }

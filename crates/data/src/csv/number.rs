@@ -22,9 +22,9 @@ pub(super) fn proven_mark(cell: &str) -> Option<char> {
 }
 
 /// The number, given the decimal mark. Thousands may be grouped, strictly in threes.
-pub(super) fn parse(cell: &str, mark: char) -> Option<f32> {
+pub(super) fn parse(cell: &str, mark: char) -> Option<f64> {
     if (mark == '.' || !cell.contains('.'))
-        && let Ok(value) = cell.parse::<f32>()
+        && let Ok(value) = cell.parse::<f64>()
     {
         return Some(value).filter(|value| !value.is_nan());
     }
@@ -45,5 +45,5 @@ pub(super) fn parse(cell: &str, mark: char) -> Option<f32> {
     }
     let point = if fraction.is_some() { "." } else { "" };
     let plain = [sign, &groups.concat(), point, fraction.unwrap_or("")].concat();
-    plain.parse().ok().filter(|value: &f32| !value.is_nan())
+    plain.parse().ok().filter(|value: &f64| !value.is_nan())
 }

@@ -56,7 +56,7 @@ impl CsvRows {
     }
 
     fn batch(&mut self, records: &mut Records<Text>) -> Result<Option<Tensor>> {
-        let (mut values, mut len) = (Vec::new(), 0);
+        let (mut floats, mut integers, mut len) = (Vec::new(), Vec::new(), 0);
         while len < self.size
             && let Some(row) = self.next_row(records)?
         {
@@ -64,15 +64,28 @@ impl CsvRows {
             self.seen += 1;
             if cells.contains(&None) {
                 self.dropped += 1;
-            } else {
-                values.extend(cells.into_iter().flatten());
-                len += 1;
+                continue;
             }
+            let cells = cells.into_iter().flatten();
+            match self.options.integers {
+                true => integers.extend(cells.map(|value| value as i32)),
+                false => floats.extend(cells.map(|value| value as f32)),
+            }
+            len += 1;
         }
         if self.seen == 0 {
             return Err(damaged(NO_DATA));
         }
-        (len > 0).then(|| Tensor::new(&values, [len, self.sums.len()])).transpose()
+        (len > 0).then(|| self.tensor(&floats, &integers, len)).transpose()
+    }
+
+    pub(super) fn tensor(&self, floats: &[f32], integers: &[i32], rows: usize) -> Result<Tensor> {
+        let shape = [rows, self.sums.len()];
+        if self.options.integers {
+            Tensor::new(integers, shape)
+        } else {
+            Tensor::new(floats, shape)
+        }
     }
 
     /// The next row that holds anything. Empty rows on the way to it are rows of missing values.
@@ -102,7 +115,7 @@ impl CsvRows {
         Ok(None)
     }
 
-    fn values(&mut self, row: &Row) -> Result<Vec<Option<f32>>> {
+    fn values(&mut self, row: &Row) -> Result<Vec<Option<f64>>> {
         self.layout.check_width(row)?;
         let Layout { columns, decimal_mark, separator, .. } = &mut self.layout;
         let mut values = Vec::with_capacity(columns.len());
@@ -111,7 +124,9 @@ impl CsvRows {
             let value = match is_missing(cell) {
                 true if self.options.drop_incomplete => Ok(None),
                 true => Err(MISSING),
-                false => number(cell, decimal_mark, *separator).map(Some),
+                false => number(cell, decimal_mark, *separator)
+                    .and_then(|value| held(value, self.options.integers))
+                    .map(Some),
             };
             values.push(value.map_err(|cause| {
                 let shown: String = cell.chars().take(40).collect();
@@ -122,10 +137,10 @@ impl CsvRows {
         Ok(values)
     }
 
-    fn check_not_totals(&mut self, row: &Row, values: &[Option<f32>]) -> Result<()> {
+    fn check_not_totals(&mut self, row: &Row, values: &[Option<f64>]) -> Result<()> {
         let mut adds_up = false;
         for (sum, value) in self.sums.iter_mut().zip(values) {
-            let value = f64::from(value.unwrap_or(0.0));
+            let value = value.unwrap_or(0.0);
             adds_up |= *sum != 0.0 && (value / *sum - 1.0).abs() < 1e-4;
             *sum += value;
         }
@@ -141,7 +156,7 @@ impl CsvRows {
 }
 
 /// The first cell that proves a decimal mark settles it for the rest of the file.
-fn number(cell: &str, mark: &mut Option<char>, separator: u8) -> Result<f32, &'static str> {
+fn number(cell: &str, mark: &mut Option<char>, separator: u8) -> Result<f64, &'static str> {
     *mark = mark.or_else(|| proven_mark(cell));
     let value = parse(cell, mark.unwrap_or('.'));
     // Where commas or spaces divide cells, a point is by convention the decimal mark.
@@ -151,11 +166,19 @@ fn number(cell: &str, mark: &mut Option<char>, separator: u8) -> Result<f32, &'s
             Err("is ambiguous: it may have a decimal mark or a thousands separator; set \
              `decimal_point` or `decimal_comma`")
         }
-        Some(value) if value.is_finite() => Ok(value),
-        Some(_) => Err("is not a finite f32"),
+        Some(value) => Ok(value),
         None if !is_number(cell) => Err("is not a number"),
         None if *mark == Some(',') => Err("is not a number with this file's decimal comma"),
         None => Err("is not a number with this file's decimal point"),
+    }
+}
+
+/// The value, if the type that is being read holds it.
+fn held(value: f64, integers: bool) -> Result<f64, &'static str> {
+    match integers {
+        true if f64::from(value as i32) != value => Err("is not a whole number that fits i32"),
+        false if !(value as f32).is_finite() => Err("is not a finite f32"),
+        _ => Ok(value),
     }
 }
 

@@ -240,3 +240,24 @@ fn no_flipped_bit_causes_a_panic() {
         }
     }
 }
+
+/// As pandas writes a frame without names after `drop(columns=0)`, or one with a column for each year.
+#[test]
+fn numbered_columns_need_not_start_at_0() {
+    for names in ["1,2,3", "2020,2021,2022"] {
+        let file = format!("{names}\n10,200,255\n");
+        assert_refused(read(&file, |csv| csv), ErrorKind::Format, &["line 1", "`header`"]);
+        assert_eq!(values(&file, Csv::header), [10.0, 200.0, 255.0]);
+    }
+    assert_eq!(values("1,2,3\n4,5,6\n", |csv| csv), [1.0, 2.0, 3.0, 4.0, 5.0, 6.0]);
+}
+
+#[test]
+fn integers_are_read_exactly() {
+    let table = read("a,b\n16777217,-2147483648\n2.147483647e+09,3.0\n", Csv::integers).unwrap();
+    assert_eq!(table.values().to_vec::<i32>(), [16_777_217, i32::MIN, i32::MAX, 3]);
+    for cell in ["2147483648", "16777217.5", "inf"] {
+        let refused = read(format!("a\n1\n{cell}\n"), Csv::integers);
+        assert_refused(refused, ErrorKind::Format, &["line 3", cell, "i32"]);
+    }
+}
