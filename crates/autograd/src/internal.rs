@@ -12,7 +12,6 @@ pub use bitgrad_ir::{Origin, Requirement};
 pub use crate::apply::{apply, apply_all, fail};
 pub use crate::audit::{Flow, Mark};
 pub use crate::cx::{Finished, Use};
-pub use crate::file::{FileFormat, check_replaceable, write_atomically, write_atomically_with};
 pub use crate::grad::grad_of_many;
 pub use crate::norm::Norm;
 pub use crate::quantization::{Codes, Quantization};

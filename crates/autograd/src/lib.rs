@@ -9,7 +9,6 @@ mod apply;
 mod audit;
 mod cx;
 mod device;
-mod file;
 mod grad;
 pub mod internal;
 mod norm;

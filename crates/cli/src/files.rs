@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use bitgrad::{Error, Result};
-use bitgrad_autograd::internal::{FileFormat, check_replaceable};
+use bitgrad_data::save::{FileFormat, check_replaceable};
 use same_file::is_same_file;
 
 use crate::options::misuse;

@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use bitgrad::data::Npy;
 use bitgrad::runtime::Limits;
 use bitgrad::{DType, Error, ErrorKind, Result, Step, Tensor, Var};
-use bitgrad_autograd::internal::{FileFormat, bytes, on_host, write_atomically};
+use bitgrad_autograd::internal::{bytes, on_host};
+use bitgrad_data::save::{FileFormat, write_atomically};
 use safetensors::tensor::TensorView;
 
 use crate::files::check_output;

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use bitgrad::runtime::Limits;
 use bitgrad::{Device, Error, ErrorKind, Result};
-use bitgrad_autograd::internal::FileFormat;
+use bitgrad_data::save::FileFormat;
 
 use crate::files::check_output;
 use crate::model::AnyModel;

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use bitgrad::data::{Npy, write_npy};
 use bitgrad::runtime::{Model, Port};
 use bitgrad::{DType, Device, Error, ErrorKind, Result, Tensor};
-use bitgrad_autograd::internal::FileFormat;
+use bitgrad_data::save::FileFormat;
 
 use crate::batch::{KERAS_BATCH, within_budget};
 use crate::engine::Engine;

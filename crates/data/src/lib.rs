@@ -1,4 +1,4 @@
-//! Datasets, batches, augmentation and readers.
+//! Datasets, batches, augmentation, readers, and the one way in which files are saved.
 //!
 //! This crate is internal to bitgrad and has no stable API. Depend on `bitgrad`.
 
@@ -21,6 +21,7 @@ mod npy;
 mod pipeline;
 mod random;
 mod rows;
+pub mod save;
 
 pub use batches::{Batches, Epoch};
 pub use cifar::{cifar10, cifar100};

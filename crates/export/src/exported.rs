@@ -4,7 +4,8 @@ use std::io::{self, Write};
 use std::panic::Location;
 use std::path::Path;
 
-use bitgrad_autograd::{DType, Device, Error, ErrorKind, Result, TensorSpec, Vars, internal};
+use bitgrad_autograd::{DType, Device, Error, ErrorKind, Result, TensorSpec, Vars};
+use bitgrad_data::save::{FileFormat, write_atomically};
 use bitgrad_layers::{Layer, Network};
 use bitgrad_runtime::internal::{Description, bytes_to_run, write};
 use bitgrad_runtime::{Limits, Model};
@@ -106,7 +107,7 @@ impl Exported {
     /// If the operating system refuses, or a file at `path` is read-only or is not a `.bnn` model.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let (path, bytes) = (path.as_ref(), self.to_bytes());
-        internal::write_atomically(path, internal::FileFormat::PackedModel, &bytes)?;
+        write_atomically(path, FileFormat::PackedModel, &bytes)?;
         let loaded = Model::from_bytes(&bytes).and_then(|model| bytes_to_run(&model));
         if let Some(error) = loaded.err().filter(|error| error.kind() == ErrorKind::Format) {
             let path = path.display();

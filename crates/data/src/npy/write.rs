@@ -6,6 +6,7 @@ use bitgrad_autograd::{DType, Error, ErrorKind, Result, Tensor, internal};
 
 use super::header::MAGIC;
 use crate::rows;
+use crate::save::{FileFormat, write_atomically_with};
 
 /// Room for any shape, so that the row count can be filled in last.
 const HEADER_LEN: usize = 256;
@@ -23,7 +24,7 @@ pub fn write_npy(
 ) -> Result<usize> {
     let path = path.as_ref();
     let failed = |error| Error::io(path, error);
-    internal::write_atomically_with(path, internal::FileFormat::Npy, |file| {
+    write_atomically_with(path, FileFormat::Npy, |file| {
         write_header(file, DType::F32, &[0]).map_err(failed)?;
         let (mut first, mut len) = (None, 0);
         for batch in batches {

@@ -1,8 +1,9 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use bitgrad_autograd::internal::{FileFormat, check_replaceable, is_first_rank};
+use bitgrad_autograd::internal::is_first_rank;
 use bitgrad_autograd::{Error, ErrorKind, Outcome, Result};
+use bitgrad_data::save::{FileFormat, check_replaceable};
 
 use super::monitor::Best;
 use super::{Callback, Monitor, Run};

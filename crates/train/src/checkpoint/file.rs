@@ -9,9 +9,10 @@ use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::path::Path;
 
-use bitgrad_autograd::internal::{FileFormat, bytes, from_buffer, write_atomically_with};
+use bitgrad_autograd::internal::{bytes, from_buffer};
 use bitgrad_autograd::{DType, Error, ErrorKind, Result, Tensor};
 use bitgrad_cpu::Buffer;
+use bitgrad_data::save::{FileFormat, write_atomically_with};
 use bitgrad_ir::{FileKind, Type};
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo, TensorView};

@@ -5,7 +5,7 @@ use std::iter::once;
 use std::path::Path;
 
 use bitgrad_autograd::Result;
-use bitgrad_autograd::internal::{FileFormat, write_atomically};
+use bitgrad_data::save::{FileFormat, write_atomically};
 use bitgrad_ir::Printable;
 
 use super::History;

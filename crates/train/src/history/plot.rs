@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::path::Path;
 
-use bitgrad_autograd::internal::{FileFormat, write_atomically};
 use bitgrad_autograd::{Error, ErrorKind, Result};
+use bitgrad_data::save::{FileFormat, write_atomically};
 use bitgrad_ir::Printable;
 use plotters::coord::Shift;
 use plotters::prelude::*;

@@ -7,7 +7,8 @@ use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use crate::{Error, Result};
+use bitgrad_ir::{Error, Result};
+
 use draft::Draft;
 pub use format::FileFormat;
 
