@@ -18,11 +18,12 @@ pub use crate::quantization::{Codes, Quantization};
 pub use crate::session::{Execution, Observer, Source, Trace};
 pub use crate::step::{Compiled, Executable, Memory};
 pub use crate::storage::Bytes;
-use crate::tensor::{Bounds, Content};
+pub use crate::tensor::Bounds;
+use crate::tensor::Content;
 pub use crate::vars::is_under;
 use crate::{
-    Axis, ConvOptions, Cx, Device, Metrics, Operand, Outcome, Ranks, Result, Step, Tensor,
-    TensorSpec, Var, Vars,
+    ConvOptions, Cx, Device, Metrics, Operand, Outcome, Ranks, Result, Step, Tensor, TensorSpec,
+    Var, Vars,
 };
 
 /// Runs a step's closure once, and commits nothing.
@@ -54,19 +55,9 @@ pub fn check_inputs(specs: &[TensorSpec], batch: &[Tensor]) -> Result<()> {
     TensorSpec::check_all(specs, batch)
 }
 
-/// The axis counted from the front, among `rank`.
-pub fn resolve_axis(axis: impl Axis, rank: usize) -> Result<usize> {
-    axis.resolve(rank)
-}
-
 /// The tensor that an operand is, or else its number.
 pub fn tensor_or_number(operand: impl Operand) -> Result<Tensor, f64> {
     operand.into_argument().tensor_or_number()
-}
-
-/// The graph passes that the step compiles with.
-pub fn passes<Mode>(step: &Step<'_, Mode>) -> fn(&mut Graph) {
-    step.passes
 }
 
 /// The trace that the step replays for this batch.
@@ -166,11 +157,6 @@ pub fn group(vars: &Vars) -> Option<&Arc<Group>> {
     vars.replica.as_ref().map(|replica| &replica.group)
 }
 
-/// Whether this is the rank that prints and saves.
-pub fn is_first_rank(vars: &Vars) -> bool {
-    group(vars).is_none_or(|group| group.rank() == 0)
-}
-
 /// The variables with rank 0's values. All ranks call it together.
 pub fn agreed(vars: &Vars) -> Result<Cow<'_, Vars>> {
     let Some(group) = group(vars) else { return Ok(Cow::Borrowed(vars)) };
@@ -183,23 +169,21 @@ pub fn agreed(vars: &Vars) -> Result<Cow<'_, Vars>> {
 /// Adds each of some tensors over all ranks.
 pub type RankSum = Arc<dyn Fn(&[Tensor]) -> Vec<Tensor> + Send + Sync>;
 
-/// How BatchNorm adds over ranks, if its statistics are synchronized.
-pub fn batch_norm_sum(cx: &Cx) -> Option<RankSum> {
-    let shard = cx.shard().filter(|shard| shard.synchronized_batch_norm)?.clone();
+/// How to add up the parts of a statistic of the batch, if the job takes those over all ranks.
+pub fn rank_sum(cx: &Cx) -> Option<RankSum> {
+    let shard = cx.shard().filter(|shard| shard.shares_statistics)?.clone();
     let session = cx.session().clone();
     Some(Arc::new(move |parts| shard.sum(&session, parts)))
 }
 
-/// The function that made a tensor's values probabilities, such as `softmax`, if they still are.
-pub fn final_activation(tensor: &Tensor) -> Option<&'static str> {
-    tensor.bounds.final_activation()
+/// What is known of a tensor's values.
+pub fn bounds(tensor: &Tensor) -> Bounds {
+    *tensor.bounds
 }
 
-/// Says that a function, if there is one, has made these floats probabilities.
-pub fn mark_probabilities(mut tensor: Tensor, activation: Option<&'static str>) -> Tensor {
-    if let Some(activation) = activation.filter(|_| tensor.dtype().is_float()) {
-        tensor.bounds = Bounds::probabilities(activation).into();
-    }
+/// The tensor with other [`bounds`], which ops on it then carry forward.
+pub fn with_bounds(mut tensor: Tensor, bounds: Bounds) -> Tensor {
+    tensor.bounds = bounds.into();
     tensor
 }
 

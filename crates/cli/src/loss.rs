@@ -3,7 +3,7 @@
 use bitgrad::keras::Imported;
 use bitgrad::losses::{binary_cross_entropy, cross_entropy, soft_cross_entropy};
 use bitgrad::{Cx, DType, Result, Step, Tensor};
-use bitgrad_autograd::internal::final_activation;
+use bitgrad_layers::internal::final_activation;
 
 use crate::model::Keras;
 use crate::options::misuse;

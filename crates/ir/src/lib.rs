@@ -42,6 +42,6 @@ pub use plan::{ALIGNMENT, Place, Plan};
 pub use printable::Printable;
 pub use product::{Product, ProductKind};
 pub use program::{Binary, Instruction, MAX_REGISTERS, Output, Program, Register, Unary};
-pub use shape::{MAX_RANK, Shape, Type};
+pub use shape::{MAX_RANK, Shape, Type, resolve_axis};
 pub use type_error::TypeError;
 pub use window::{Axis, AxisMap, Conv, ConvDims, Fill, Phase, Phases, Window};

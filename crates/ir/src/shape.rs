@@ -9,6 +9,18 @@ pub const MAX_RANK: usize = 8;
 /// Far below `isize::MAX`, so that no byte count or offset of a valid shape can overflow.
 const MAX_ELEMENTS: usize = if usize::BITS >= 64 { usize::MAX >> 20 } else { usize::MAX >> 5 };
 
+/// An axis among `rank`, counted from the front. A negative one counts from the end.
+pub fn resolve_axis(axis: impl Into<i64>, rank: usize) -> crate::Result<usize> {
+    let axis = axis.into();
+    let from_front = usize::try_from(if axis < 0 { axis + rank as i64 } else { axis });
+    from_front.ok().filter(|&axis| axis < rank).ok_or_else(|| {
+        crate::Error::new(
+            crate::ErrorKind::Shape,
+            format_args!("there is no axis {axis} among {rank}"),
+        )
+    })
+}
+
 /// The sizes of a tensor's axes. Any product of them fits a `usize` with room to spare.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Shape {

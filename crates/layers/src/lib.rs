@@ -4,6 +4,7 @@
 
 #![forbid(unsafe_code)]
 
+mod final_activation;
 mod floats;
 mod layer;
 pub mod layers;
@@ -18,6 +19,7 @@ pub use network::Network;
 
 /// What bitgrad's other crates build on. The facade exports none of it.
 pub mod internal {
+    pub use crate::final_activation::{final_activation, mark_probabilities};
     pub use crate::floats::floats;
     pub use crate::layers::checks::check_spatial_rank;
     pub use crate::layers::product::settings::ProductSettings;

@@ -2,6 +2,7 @@
 
 use bitgrad_autograd::{DType, Error, ErrorKind, Result, Tensor, internal};
 
+use crate::final_activation::final_activation;
 use crate::floats::wide;
 
 /// The mean of what `each` computes from the prediction, in at least `f32`, under a name.
@@ -21,7 +22,7 @@ pub(crate) fn mean_of(
 
 /// Refuses probabilities, whose saturation would silently lose the gradient.
 pub(crate) fn check_logits(logits: &Tensor) -> Result<()> {
-    let Some(function) = internal::final_activation(logits) else { return Ok(()) };
+    let Some(function) = final_activation(logits) else { return Ok(()) };
     let message = format!(
         "expected logits, but got the output of a {function}; remove the {function} from the model, \
          and apply it only to predictions"

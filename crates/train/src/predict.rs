@@ -4,13 +4,13 @@ use std::iter;
 use std::panic::Location;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use bitgrad_autograd::internal::{called_from, final_activation, mark_probabilities};
+use bitgrad_autograd::internal::called_from;
 use bitgrad_autograd::{
     Cx, DType, Error, ErrorKind, Eval, Precision, Result, Step, Tensor, TensorSpec, Vars,
 };
 use bitgrad_data::internal::{is_shuffled, sent_to};
 use bitgrad_data::{Batches, Data};
-use bitgrad_layers::internal::final_softmax;
+use bitgrad_layers::internal::{final_activation, final_softmax, mark_probabilities};
 use bitgrad_layers::{Layer, Network};
 
 /// A layer's output for each row of `x`, in eval mode. A classifier gives logits, unless it

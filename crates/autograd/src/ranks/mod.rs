@@ -31,7 +31,7 @@ pub struct Ranks {
     /// `None` for a process that is alone.
     pub(crate) group: Option<Arc<Group>>,
     device: Device,
-    pub(crate) synchronized_batch_norm: bool,
+    pub(crate) shares_statistics: bool,
 }
 
 impl Ranks {
@@ -62,12 +62,12 @@ impl Ranks {
     /// and not from its rank's shard. The default is false. It costs three small sums a layer.
     #[must_use]
     pub fn synchronized_batch_norm(self, synchronized: bool) -> Self {
-        Self { synchronized_batch_norm: synchronized, ..self }
+        Self { shares_statistics: synchronized, ..self }
     }
 
     pub(crate) fn of(group: Option<Arc<Group>>) -> Result<Self> {
         let device = group.as_ref().map_or_else(|| Ok(Device::best()), own_device)?;
-        Ok(Self { group, device, synchronized_batch_norm: false })
+        Ok(Self { group, device, shares_statistics: false })
     }
 }
 

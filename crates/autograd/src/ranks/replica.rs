@@ -11,7 +11,7 @@ use crate::{Error, ErrorKind, Ranks, Result, Tensor, Vars, internal};
 #[derive(Clone)]
 pub(crate) struct Replica {
     pub group: Arc<Group>,
-    pub synchronized_batch_norm: bool,
+    pub shares_statistics: bool,
     /// The meeting at which all ranks held these values, and how many variables there were.
     pub agreed: Option<(u64, usize)>,
 }
@@ -27,12 +27,9 @@ impl Vars {
     /// Eval steps stay on their own rank.
     #[must_use]
     pub fn distributed(mut self, ranks: &Ranks) -> Self {
-        let synchronized_batch_norm = ranks.synchronized_batch_norm;
-        self.replica = ranks.group.clone().map(|group| Replica {
-            group,
-            synchronized_batch_norm,
-            agreed: None,
-        });
+        let shares_statistics = ranks.shares_statistics;
+        self.replica =
+            ranks.group.clone().map(|group| Replica { group, shares_statistics, agreed: None });
         self
     }
 

@@ -20,7 +20,7 @@ pub(crate) struct Shard {
     /// The rows of this rank's batch, and those of all ranks.
     pub rows: usize,
     pub total_rows: usize,
-    pub synchronized_batch_norm: bool,
+    pub shares_statistics: bool,
 }
 
 impl Shard {

@@ -19,6 +19,8 @@ pub struct Compiled {
     pub trace: Trace,
     /// The graph after the passes, with its kernels.
     pub executable: Executable,
+    /// What made that graph of the captured one.
+    pub passes: fn(&mut Graph),
     pub(super) layout: Arc<Layout>,
     /// The tensors of the batch that must be scanned for NaN.
     pub(super) batch_of_signs: Vec<usize>,
@@ -44,6 +46,7 @@ impl Compiled {
             batch_of_signs: trace.batch_of_signs(),
             trace,
             executable,
+            passes,
             layout,
             key: key(vars),
             batch: batch.iter().map(|input| input.ty).collect(),

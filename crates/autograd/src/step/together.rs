@@ -47,7 +47,7 @@ impl<Mode> Step<'_, Mode> {
         vars: &mut Vars,
         batch: &[Tensor],
     ) -> Result<()> {
-        let Replica { group, synchronized_batch_norm, .. } = replica;
+        let Replica { group, shares_statistics, .. } = replica;
         let (rows, versions): (Vec<_>, Vec<_>) =
             all.iter().map(|&[rows, version]| (rows as usize, version)).unzip();
         let shard = |rank: usize| Shard {
@@ -55,7 +55,7 @@ impl<Mode> Step<'_, Mode> {
             rank,
             rows: rows[rank],
             total_rows: rows.iter().sum(),
-            synchronized_batch_norm: *synchronized_batch_norm,
+            shares_statistics: *shares_statistics,
         };
         let is_new = versions.contains(&NEW_STEP);
         vars.agree(group, if is_new { &[0] } else { &versions })?;

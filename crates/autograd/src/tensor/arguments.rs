@@ -30,23 +30,17 @@ pub(crate) mod sealed {
 /// One axis. Negative numbers count from the end.
 pub trait Axis: sealed::Axis + Copy {}
 
-fn resolve(axis: i64, rank: usize) -> Result<usize> {
-    let from_front = usize::try_from(if axis < 0 { axis + rank as i64 } else { axis });
-    let missing = || Error::new(ErrorKind::Shape, format!("there is no axis {axis} among {rank}"));
-    from_front.ok().filter(|&axis| axis < rank).ok_or_else(missing)
-}
-
 impl Axis for i32 {}
 impl sealed::Axis for i32 {
     fn resolve(self, rank: usize) -> Result<usize> {
-        resolve(self.into(), rank)
+        bitgrad_ir::resolve_axis(self, rank)
     }
 }
 
 impl Axis for usize {}
 impl sealed::Axis for usize {
     fn resolve(self, rank: usize) -> Result<usize> {
-        resolve(self.try_into().unwrap_or(i64::MAX), rank)
+        bitgrad_ir::resolve_axis(self.try_into().unwrap_or(i64::MAX), rank)
     }
 }
 

@@ -1,21 +1,21 @@
 //! Interval arithmetic: what is known of a tensor's values without looking at them.
 //!
 //! It proves that most integer results cannot overflow, so that they need no check at run time, and
-//! it follows probabilities from a softmax or a sigmoid to the loss that must refuse them.
+//! it remembers which function, such as a softmax, put the values in their range.
 
 use bitgrad_ir::{Binary, Instruction, Op, Output, Program, Reduction, Unary};
 
 use crate::{DType, Tensor};
 
-/// How far past 0 or 1 probabilities may be nudged, as by an epsilon, and still count as such.
-const SLACK: f64 = 1e-3;
-
+/// An interval that holds a tensor's values.
 #[derive(Clone, Copy)]
-pub(crate) struct Bounds {
-    low: f64,
-    high: f64,
-    /// The softmax or sigmoid that the values follow from.
-    activation: Option<&'static str>,
+pub struct Bounds {
+    /// Its lower end.
+    pub low: f64,
+    /// Its upper end.
+    pub high: f64,
+    /// The name of the bounded function that the values follow from, if there is one.
+    pub source: Option<&'static str>,
 }
 
 impl Bounds {
@@ -23,20 +23,12 @@ impl Bounds {
     const I32: Self = Self::between(i32::MIN as f64, i32::MAX as f64);
 
     pub(crate) const fn between(low: f64, high: f64) -> Self {
-        Self { low, high, activation: None }
+        Self { low, high, source: None }
     }
 
-    pub(crate) const fn probabilities(activation: &'static str) -> Self {
-        Self { low: 0.0, high: 1.0, activation: Some(activation) }
-    }
-
-    pub(crate) const fn log_probabilities(activation: &'static str) -> Self {
-        Self { low: f64::NEG_INFINITY, high: 0.0, activation: Some(activation) }
-    }
-
-    /// The function that made the values probabilities, if they still are.
-    pub(crate) fn final_activation(self) -> Option<&'static str> {
-        self.activation.filter(|_| self.low >= -SLACK && self.high <= 1.0 + SLACK)
+    /// The range of the function that is called `source`.
+    pub const fn range_of(source: &'static str, low: f64, high: f64) -> Self {
+        Self { low, high, source: Some(source) }
     }
 
     pub(crate) fn fit_i32(self) -> bool {
@@ -75,7 +67,7 @@ impl Bounds {
             _ => Self::UNKNOWN,
         };
         // A gate on unbounded values, as in Swish, leaves nothing of the sigmoid.
-        Self { activation: bounds.activation.filter(|_| bounds.high.is_finite()), ..bounds }
+        Self { source: bounds.source.filter(|_| bounds.high.is_finite()), ..bounds }
     }
 
     /// A tensor's own, within those of its dtype.
@@ -98,8 +90,8 @@ impl Bounds {
             Instruction::Cast(DType::I32, a) if !dtype.is_float() => operand(a),
             Instruction::Unary(Unary::Neg, a) => operand(a).times(-1.0),
             Instruction::Unary(Unary::Abs, a) => {
-                let Self { low, high, activation } = operand(a);
-                Self { low: 0.0, high: high.max(-low), activation }
+                let Self { low, high, source } = operand(a);
+                Self { low: 0.0, high: high.max(-low), source }
             }
             Instruction::Unary(Unary::Exp, a) => operand(a).through(f64::exp),
             Instruction::Unary(Unary::Log, a) => operand(a).through(f64::ln),
@@ -131,7 +123,7 @@ impl Bounds {
         Self {
             low: extreme(f64::min as fn(f64, f64) -> f64),
             high: extreme(f64::max),
-            activation: self.activation.or(other.activation),
+            source: self.source.or(other.source),
         }
     }
 
@@ -139,7 +131,7 @@ impl Bounds {
         Self {
             low: self.low.min(other.low),
             high: self.high.max(other.high),
-            activation: self.activation.or(other.activation),
+            source: self.source.or(other.source),
         }
     }
 

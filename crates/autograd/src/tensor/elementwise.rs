@@ -178,7 +178,7 @@ impl Tensor {
     pub fn sigmoid(&self) -> Self {
         let (negative, decay) = self.decay();
         let shares = negative.select(&decay, 1.0) / (&decay + 1.0);
-        Self { bounds: Bounds::probabilities("sigmoid").into(), ..shares }
+        Self { bounds: Bounds::range_of("sigmoid", 0.0, 1.0).into(), ..shares }
     }
 
     /// `log(1 + exp(x))`.

@@ -30,7 +30,7 @@ use std::sync::Arc;
 use bitgrad_ir::{Type, Value};
 
 pub use arguments::{Axes, Axis, Keep, Operand, PerAxis};
-pub(crate) use bounds::Bounds;
+pub use bounds::Bounds;
 pub use host::Element;
 pub use window::{ConvOptions, Padding};
 

@@ -90,7 +90,7 @@ impl Tensor {
     pub fn softmax(&self, axis: impl Axis) -> Self {
         let weights = self.below_peak(axis).exp();
         let shares = self.narrowed(&weights / weights.sum(Keep([axis])));
-        Self { bounds: Bounds::probabilities("softmax").into(), ..shares }
+        Self { bounds: Bounds::range_of("softmax", 0.0, 1.0).into(), ..shares }
     }
 
     /// The logarithm of [`softmax`](Self::softmax), accurate however small the probabilities.
@@ -99,7 +99,7 @@ impl Tensor {
     pub fn log_softmax(&self, axis: impl Axis) -> Self {
         let shifted = self.below_peak(axis);
         let logarithms = self.narrowed(&shifted - shifted.exp().sum(Keep([axis])).log());
-        Self { bounds: Bounds::log_probabilities("softmax").into(), ..logarithms }
+        Self { bounds: Bounds::range_of("softmax", f64::NEG_INFINITY, 0.0).into(), ..logarithms }
     }
 
     /// The adjoint of broadcasting from `shape`.

@@ -1,7 +1,7 @@
 //! Runs the ops that rearrange.
 
-use bitgrad_autograd::internal::resolve_axis;
 use bitgrad_autograd::{Cx, Error, ErrorKind, Tensor};
+use bitgrad_ir::resolve_axis;
 use bitgrad_layers::Layer;
 use bitgrad_layers::layers::{Cropping, Flatten, Permute, Reshape, UpSampling, ZeroPadding};
 

@@ -1,7 +1,8 @@
 //! Layers that shift and scale.
 
-use bitgrad_autograd::internal::{self, resolve_axis};
+use bitgrad_autograd::internal::{self};
 use bitgrad_autograd::{Cx, Error, ErrorKind, Scope, Tensor};
+use bitgrad_ir::resolve_axis;
 use bitgrad_layers::Layer;
 use bitgrad_layers::layers::{BatchNorm, LayerNorm};
 

@@ -1,6 +1,7 @@
-use bitgrad_autograd::{Cx, Tensor, internal};
+use bitgrad_autograd::{Cx, Tensor};
 
 use crate::Layer;
+use crate::final_activation::mark_probabilities;
 use crate::floats::{floats, wide};
 
 /// Keras's and Larq's activation functions. Each is a [`Layer`].
@@ -63,7 +64,7 @@ impl Layer for Activation {
             Self::Mish => x * x.softplus().tanh(),
             Self::Sigmoid => x.sigmoid(),
             Self::HardSigmoid => {
-                internal::mark_probabilities((x * 0.2 + 0.5).clamp(0.0, 1.0), Some("hard sigmoid"))
+                mark_probabilities((x * 0.2 + 0.5).clamp(0.0, 1.0), Some("hard sigmoid"))
             }
             Self::Softmax => x.softmax(-1),
             Self::Softplus => x.softplus(),

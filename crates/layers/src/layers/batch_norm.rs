@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use bitgrad_autograd::internal::{RankSum, batch_norm_sum};
+use bitgrad_autograd::internal::{RankSum, rank_sum};
 use bitgrad_autograd::{Cx, Error, ErrorKind, Initializer, Scope, Tensor, Var, custom_vjp};
 
 use super::check_last_axes;
@@ -97,7 +97,7 @@ impl Layer for BatchNorm {
                 return affine(x, &cx.read(&self.moving_mean), &slope, &beta);
             }
 
-            let over_ranks = batch_norm_sum(cx);
+            let over_ranks = rank_sum(cx);
             let for_backward = over_ranks.clone();
             let normalize = |[x, gamma, beta]: &[Tensor; 3]| {
                 let [mean, variance, unbiased] = statistics(x, over_ranks.as_ref());

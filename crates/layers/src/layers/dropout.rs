@@ -1,7 +1,8 @@
 use bitgrad_autograd::internal::Quantization;
-use bitgrad_autograd::{Cx, Error, ErrorKind, Tensor, internal};
+use bitgrad_autograd::{Cx, Error, ErrorKind, Tensor};
 
 use crate::Layer;
+use crate::final_activation::{final_activation, mark_probabilities};
 use crate::floats::floats;
 
 /// In training, sets a random share of the elements to 0, and scales the rest to keep the mean.
@@ -42,6 +43,6 @@ impl Layer for Dropout {
         let is_kept = cx.random_uniform(shape).greater_equal(self.rate);
         let dropped = is_kept.select(&x * (1.0 / (1.0 - self.rate)), 0.0);
         // Scaled past 1, probabilities are no more logits than they are in eval mode.
-        internal::mark_probabilities(dropped, internal::final_activation(&x))
+        mark_probabilities(dropped, final_activation(&x))
     }
 }

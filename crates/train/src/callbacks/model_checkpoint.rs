@@ -1,7 +1,6 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use bitgrad_autograd::internal::is_first_rank;
 use bitgrad_autograd::{Error, ErrorKind, Outcome, Result};
 use bitgrad_data::save::{FileFormat, check_replaceable};
 
@@ -9,6 +8,7 @@ use super::monitor::Best;
 use super::{Callback, Monitor, Run};
 use crate::History;
 use crate::checkpoint::Checkpoint;
+use crate::fit::is_first_rank;
 
 /// Saves a [`Checkpoint`] with the run's history, over the one before. It makes the folder.
 #[derive(Clone, Debug)]

@@ -7,12 +7,11 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use bitgrad_autograd::internal::{
-    epochs_begun, is_first_rank, is_under, on_host, set_epochs_begun, type_of,
-};
+use bitgrad_autograd::internal::{epochs_begun, is_under, on_host, set_epochs_begun, type_of};
 use bitgrad_autograd::{Error, ErrorKind, Result, Tensor, Vars};
 
 use crate::History;
+use crate::fit::is_first_rank;
 use header::Progress;
 pub(crate) use header::SavedMetrics;
 

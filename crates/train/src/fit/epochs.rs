@@ -1,6 +1,6 @@
 //! Running steps over batches.
 
-use bitgrad_autograd::internal::{agreed, is_first_rank, set_epochs_begun};
+use bitgrad_autograd::internal::{agreed, set_epochs_begun};
 use bitgrad_autograd::{Error, ErrorKind, Eval, Metrics, Result, Step, Vars};
 use bitgrad_data::Batches;
 use bitgrad_data::internal::{class_names, in_dataset};
@@ -9,6 +9,7 @@ use super::bar::Bar;
 use super::held_out;
 use super::job::Job;
 use crate::callbacks::{Callback, Run};
+use crate::fit::is_first_rank;
 
 /// The means of what an eval step gives to [`Cx::metric`](bitgrad_autograd::Cx::metric), weighted
 /// by batch size. With [distributed](Vars::distributed) variables all ranks call it, and share the work.

@@ -10,6 +10,11 @@ use bitgrad_data::internal::{outline, sent_to, shard};
 
 use crate::checkpoint::SavedMetrics;
 
+/// Whether this is the rank that prints and saves.
+pub fn is_first_rank(vars: &Vars) -> bool {
+    internal::group(vars).is_none_or(|group| group.rank() == 0)
+}
+
 pub struct Job(Option<Arc<Group>>);
 
 impl Job {

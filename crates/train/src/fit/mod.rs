@@ -22,6 +22,7 @@ use crate::callbacks::{Callback, Run};
 use crate::optimizers::Optimizer;
 use epochs::Epochs;
 pub use epochs::evaluate;
+pub(crate) use job::is_first_rank;
 use objective::{Measure, Objective};
 
 /// Trains a model for some epochs, with validation, callbacks and a progress bar.

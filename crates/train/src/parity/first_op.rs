@@ -66,7 +66,7 @@ pub(super) fn find<Mode>(
     for inner in fused_into(&trace.graph, first.0, &rewritten) {
         let mut graph = trace.graph.clone();
         graph.output(inner);
-        internal::passes(step)(&mut graph);
+        (compiled.passes)(&mut graph);
         let outputs = values::execute(trace, graph, vars, batch)?;
         if let Some(earlier) = outputs.last().and_then(|output| differs(inner, output)) {
             first = earlier;
