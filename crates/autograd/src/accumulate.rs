@@ -17,7 +17,7 @@ const FEW: usize = 4;
 /// What one use of a tensor adds to its gradient.
 pub(crate) enum Share {
     Dense(Tensor),
-    Sparse(Sparse),
+    Sparse(Box<Sparse>),
 }
 
 /// Values at some of the `size` positions along an axis, and zeros elsewhere.
@@ -41,11 +41,17 @@ impl From<Tensor> for Share {
     }
 }
 
+impl From<Sparse> for Share {
+    fn from(sparse: Sparse) -> Self {
+        Self::Sparse(Box::new(sparse))
+    }
+}
+
 impl Share {
     pub fn to_dense(&self) -> Tensor {
         let &Sparse { ref values, axis, size, ref positions } = match self {
             Self::Dense(tensor) => return tensor.clone(),
-            Self::Sparse(sparse) => sparse,
+            Self::Sparse(sparse) => &**sparse,
         };
         match *positions {
             Positions::Strided { start, step } => {
@@ -100,7 +106,7 @@ impl Accumulator {
                     && i32::try_from(sparse.size).is_ok() =>
             {
                 self.waiting_elements += sparse.values.size();
-                self.waiting.push(sparse);
+                self.waiting.push(*sparse);
                 if self.waiting_elements >= elements {
                     self.expand_waiting();
                 }
@@ -139,7 +145,7 @@ impl Accumulator {
             let positions = Positions::Listed { indices: Tensor::concat(&indices, batch), batch };
             let values = Tensor::concat(&values, axis);
             let joined = Sparse { values, axis, size: shape[axis], positions };
-            self.add_dense(&Share::Sparse(joined).to_dense());
+            self.add_dense(&Share::from(joined).to_dense());
         }
         self.waiting_elements = 0;
     }

@@ -108,7 +108,7 @@ fn rule(op: &Op, position: usize, operands: &[&Tensor], results: &[Tensor]) -> O
         Op::Reduce { kind: Reduction::ArgMax, .. } | Op::Random { .. } | Op::Assert(_) => None,
         Op::Gather { axis, batch } => saving([operands[1]], move |dy, [indices]| {
             let positions = Positions::Listed { indices: indices.clone(), batch };
-            Share::Sparse(Sparse { values: dy.clone(), axis, size: shape[axis], positions })
+            Sparse { values: dy.clone(), axis, size: shape[axis], positions }
         }),
         Op::ScatterAdd { axis, batch, .. } => adjoint(Op::Gather { axis, batch }, [operands[1]]),
         Op::AllReduce(_) => adjoint(op.clone(), []),
@@ -120,7 +120,7 @@ fn rule(op: &Op, position: usize, operands: &[&Tensor], results: &[Tensor]) -> O
         }
         Op::Slice { axis, start, step, .. } => saving([], move |dy, []| {
             let positions = Positions::Strided { start, step };
-            Share::Sparse(Sparse { values: dy.clone(), axis, size: shape[axis], positions })
+            Sparse { values: dy.clone(), axis, size: shape[axis], positions }
         }),
         Op::Pad { axis, start, step, .. } if position == 0 => {
             adjoint(Op::Slice { axis, start, step, len: shape[axis] }, [])

@@ -9,8 +9,10 @@ use bitgrad_tests::support::values;
 const SAMPLE: [usize; 3] = [4, 4, 64];
 const KERNEL: u64 = 3 * 3 * 64 * 64;
 
+type Block = fn(Scope) -> Sequential;
+
 /// Blocks that keep the shape of a sample, and the width of their weights.
-const BLOCKS: [(fn(Scope) -> Sequential, u32); 4] = [
+const BLOCKS: [(Block, u32); 4] = [
     (|scope| Sequential::new().then(conv(scope).build()), 1),
     (|scope| Sequential::new().then(conv(scope).kernel_quantizer(DoReFa::weights(2)).build()), 2),
     (
@@ -35,12 +37,14 @@ fn conv(scope: Scope<'_>) -> bitgrad::layers::LayerBuilder<'_, QuantConv2d> {
 }
 
 /// The export of a block that is called so many times, after checking it against eval mode.
-fn repeated(block: fn(Scope) -> Sequential, calls: usize) -> Result<(Exported, Vars)> {
+fn repeated(block: Block, calls: usize) -> Result<(Exported, Vars)> {
     let mut vars = Vars::new(Device::cpu(), 3);
     let block = block(vars.scope("block"));
     let net = Lambda::new(|cx, x| (0..calls).fold(x.clone(), |x, _| block.forward(cx, &x)));
     let (exported, x) = (export(&net, &vars, SAMPLE)?, Tensor::random_normal([2, 4, 4, 64], 1));
-    let eval = Step::eval(|cx, [x]| [net.forward(cx, x)]).eager(true).run(&vars, &[x.clone()])?;
+    let eval = Step::eval(|cx, [x]| [net.forward(cx, x)])
+        .eager(true)
+        .run(&vars, std::slice::from_ref(&x))?;
     assert_eq!(exported.to_model()?.runner(2)?.run(&values(&x))?, values(&eval[0]));
     Ok((exported, vars))
 }
