@@ -52,7 +52,7 @@ pub(crate) fn find_chains(
     chains
 }
 
-/// Whether some of its rows can be had from the same op on fewer rows, with the same bits.
+/// Whether some of its rows can be had cheaply from the same op on fewer rows, with the same bits.
 fn works_on_bands(graph: &Graph, node: &Node, constants: &[Option<&[u8]>]) -> bool {
     let Some(&[vertical, _]) = window_of(&node.op).map(|window| window.axes()) else {
         return false;
@@ -72,5 +72,7 @@ fn works_on_bands(graph: &Graph, node: &Node, constants: &[Option<&[u8]>]) -> bo
     };
     // Every band then has a row of input.
     let covers_input = vertical.before.max(vertical.after) < vertical.span();
-    suits && covers_input && types.iter().chain([&result]).all(|ty| ty.bytes() > 0)
+    // Each band also copies the rows between its taps, which soon costs more than the caches save.
+    let is_dense = vertical.span().div_ceil(2) <= vertical.size;
+    suits && covers_input && is_dense && types.iter().chain([&result]).all(|ty| ty.bytes() > 0)
 }

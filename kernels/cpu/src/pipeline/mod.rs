@@ -6,6 +6,8 @@
 
 mod chains;
 mod schedule;
+#[cfg(test)]
+mod tests;
 
 use alloc::boxed::Box;
 use alloc::vec::Vec;
