@@ -1,11 +1,11 @@
 use std::fmt;
 use std::sync::LazyLock;
 
-use bitgrad_cpu::{Cpu, Kernel};
+use bitgrad_cpu::{Buffer, Cpu, Kernel};
 use bitgrad_ir::{Op, Type};
 
 use crate::storage::{Bytes, Storage};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, fusion};
 
 #[cfg(feature = "cuda")]
 type Gpu = &'static bitgrad_cuda::Gpu;
@@ -127,8 +127,12 @@ impl Device {
                 operands.iter().map(|storage| storage.input(gpu)).collect::<Result<Vec<_>>>()?;
             return Ok(gpu.evaluate(op, types, &inputs)?.into_iter().map(Bytes::on_gpu).collect());
         }
+        let cpu = self.kernels();
+        if let Some(promise) = fusion::defer(cpu, op, types, operands) {
+            return Ok(vec![promise]);
+        }
         let bytes = operands.iter().map(|storage| storage.host()).collect::<Result<Vec<_>>>()?;
-        let results = Kernel::new(self.kernels(), op, types, &[])?.evaluate(&bytes)?;
+        let results = Kernel::new(cpu, op, types, &[])?.evaluate_in(&bytes, Buffer::recycled)?;
         Ok(results.into_iter().map(Bytes::on_host).collect())
     }
 }

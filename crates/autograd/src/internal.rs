@@ -12,6 +12,7 @@ pub use bitgrad_ir::{Origin, Requirement};
 pub use crate::apply::{apply, apply_all, fail};
 pub use crate::audit::{Flow, Mark};
 pub use crate::cx::{Finished, Use};
+pub use crate::fusion::fused;
 pub use crate::grad::grad_of_many;
 pub use crate::norm::Norm;
 pub use crate::quantization::{Codes, Quantization};

@@ -9,6 +9,7 @@ mod apply;
 mod audit;
 mod cx;
 mod device;
+mod fusion;
 mod grad;
 pub mod internal;
 mod norm;

@@ -3,40 +3,14 @@
 
 use std::f32::consts::SQRT_2;
 
+use bitgrad_cpu::Buffer;
+use bitgrad_cpu::distribution::{CENTRE, NEARLY_ONE, Standard, TAILS};
 use bitgrad_ir::{Op, Shape, Type};
 
 use crate::apply::apply;
+use crate::fusion::fused;
 use crate::vars::BuiltIn;
-use crate::{Cx, DType, Device, Initializer, Result, Step, Tensor, Vars};
-
-/// The share of a normal distribution within two standard deviations.
-const WITHIN_TWO: f32 = 0.954_499_7;
-
-/// The polynomials of Giles, "Approximating the erfinv function" (2010), highest power first.
-#[expect(clippy::excessive_precision, reason = "as published")]
-const CENTRE: [f32; 9] = [
-    2.81022636e-8,
-    3.43273939e-7,
-    -3.5233877e-6,
-    -4.39150654e-6,
-    2.1858087e-4,
-    -1.25372503e-3,
-    -4.17768164e-3,
-    0.246640727,
-    1.50140941,
-];
-#[expect(clippy::excessive_precision, reason = "as published")]
-const TAILS: [f32; 9] = [
-    -2.00214257e-4,
-    1.00950558e-4,
-    1.34934322e-3,
-    -3.67342844e-3,
-    5.73950773e-3,
-    -7.6224613e-3,
-    9.43887047e-3,
-    1.00167406,
-    2.83297682,
-];
+use crate::{Cx, DType, Device, Initializer, Result, Tensor, Vars};
 
 impl Cx {
     /// `f32` values in `[0, 1)`, new for each call and each training step.
@@ -59,17 +33,9 @@ impl Cx {
     /// `f32` values with mean 0 and variance 1, new for each call and each training step.
     #[track_caller]
     pub fn random_normal(&self, shape: impl AsRef<[usize]>) -> Tensor {
-        inverse_erf(&self.random_signed(shape.as_ref())) * SQRT_2
-    }
-
-    pub(crate) fn random_truncated_normal(&self, shape: &[usize]) -> Tensor {
-        (inverse_erf(&(self.random_signed(shape) * WITHIN_TWO)) * SQRT_2).clamp(-2.0, 2.0)
-    }
-
-    /// Symmetric about 0, and never -1 or 1.
-    #[track_caller]
-    fn random_signed(&self, shape: &[usize]) -> Tensor {
-        self.random_uniform(shape) * 2.0 - (1.0 - f32::EPSILON / 2.0)
+        let uniform = self.random_uniform(shape);
+        let _pass = fused();
+        inverse_erf(&(uniform * 2.0 - NEARLY_ONE)) * SQRT_2
     }
 }
 
@@ -90,10 +56,23 @@ impl Tensor {
     }
 }
 
-/// Runs `sample` as a compiled step, so that its ops make one pass over memory.
-pub(crate) fn draw(seed: u64, sample: impl Fn(&Cx) -> Tensor + Send + Sync) -> Result<Tensor> {
-    let outcome = Step::eval(|cx, []| [sample(cx)]).run(&Vars::new(Device::cpu(), seed), &[])?;
-    Ok(outcome.into_outputs().swap_remove(0))
+/// `standard * scale + shift`, with the values of the first draw of a step under this seed.
+pub(crate) fn draw(
+    standard: Standard,
+    scale_and_shift: [f32; 2],
+    shape: &[usize],
+    seed: u64,
+) -> Result<Tensor> {
+    let key = [seed as u32, (seed >> 32) as u32, 0, 0];
+    filled(shape, |values| standard.draw(Device::cpu().kernels(), key, scale_and_shift, values))
+}
+
+/// `f32` zeros, after `fill` has changed them.
+pub(crate) fn filled(shape: &[usize], fill: impl FnOnce(&mut [f32])) -> Result<Tensor> {
+    let ty = Type::new(DType::F32, shape)?;
+    let mut buffer = Buffer::zeroed(ty.bytes())?;
+    fill(bytemuck::cast_slice_mut(&mut buffer));
+    Ok(Tensor::from_buffer(ty, buffer))
 }
 
 /// The seed of one use of `seed`. FNV-1a, since the standard library's hashes may change between
@@ -117,4 +96,28 @@ fn inverse_erf(x: &Tensor) -> Tensor {
     };
     let w = -((1.0 - x) * (x + 1.0)).log();
     w.less(5.0).select(polynomial(CENTRE, &w - 2.5), polynomial(TAILS, w.abs().sqrt() - 3.0)) * x
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Step;
+
+    #[test]
+    fn a_draw_has_the_bits_of_a_step() -> Result<()> {
+        let (shape, seed) = ([3, 7001], 0x1234_5678_9ABC);
+        let bits = |x: &Tensor| x.to_vec::<f32>().into_iter().map(f32::to_bits).collect::<Vec<_>>();
+        for eager in [false, true] {
+            for standard in [Standard::Uniform, Standard::Normal] {
+                let sample = |cx: &Cx| match standard {
+                    Standard::Uniform => cx.random_uniform(shape),
+                    _ => cx.random_normal(shape),
+                };
+                let mut step = Step::eval(|cx, []| [sample(cx) * 0.3 + 0.1]).eager(eager);
+                let want = step.run(&Vars::new(Device::cpu(), seed), &[])?.into_outputs();
+                assert_eq!(bits(&draw(standard, [0.3, 0.1], &shape, seed)?), bits(&want[0]));
+            }
+        }
+        Ok(())
+    }
 }

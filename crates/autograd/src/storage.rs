@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bitgrad_cpu::Buffer;
 
+use crate::fusion::Promise;
 use crate::{Device, Result};
 
 /// They never change while they are shared.
@@ -14,6 +15,8 @@ pub(crate) type Storage = Arc<Bytes>;
 pub enum Bytes {
     /// In the host's memory.
     Host(Buffer),
+    /// In the host's, once the ops that it waits with have run.
+    Promised(Promise),
     /// In a GPU's, with the host's copy once that has been asked for.
     #[cfg(feature = "cuda")]
     Gpu(bitgrad_cuda::Memory, std::sync::OnceLock<Buffer>),
@@ -24,6 +27,7 @@ impl Bytes {
     pub fn host(&self) -> Result<&[u8]> {
         match self {
             Self::Host(buffer) => Ok(buffer),
+            Self::Promised(promise) => promise.bytes(),
             #[cfg(feature = "cuda")]
             Self::Gpu(memory, copy) => match copy.get() {
                 Some(copy) => Ok(copy),
@@ -36,6 +40,7 @@ impl Bytes {
     pub(crate) fn own_buffer(storage: &mut Storage) -> Option<&mut Buffer> {
         match Arc::get_mut(storage)? {
             Self::Host(buffer) => Some(buffer),
+            Self::Promised(promise) => promise.buffer.get_mut(),
             #[cfg(feature = "cuda")]
             Self::Gpu(..) => None,
         }
@@ -44,14 +49,20 @@ impl Bytes {
     /// The same bytes in a device's memory.
     pub(crate) fn moved_to(self: &Arc<Self>, device: Device) -> Result<Storage> {
         match (&**self, device.gpu) {
-            (Self::Host(_), None) => Ok(self.clone()),
+            (Self::Host(_) | Self::Promised(_), None) => Ok(self.clone()),
             #[cfg(feature = "cuda")]
-            (Self::Host(buffer), Some(gpu)) => Ok(Self::on_gpu(gpu.upload(buffer)?)),
+            (Self::Host(_) | Self::Promised(_), Some(gpu)) => {
+                Ok(Self::on_gpu(gpu.upload(self.host()?)?))
+            }
             #[cfg(feature = "cuda")]
             (Self::Gpu(memory, _), Some(gpu)) if memory.gpu() == gpu => Ok(self.clone()),
             #[cfg(feature = "cuda")]
             (Self::Gpu(memory, _), _) => Self::on_host(download(memory)?).moved_to(device),
         }
+    }
+
+    pub(crate) fn promise(&self) -> Option<&Promise> {
+        if let Self::Promised(promise) = self { Some(promise) } else { None }
     }
 
     pub(crate) fn on_host(buffer: Buffer) -> Storage {

@@ -23,6 +23,12 @@ const FAMILIES: &[fn(&Request) -> Choice] = &[
     crate::reduce::choose,
 ];
 
+/// For the programs that use `F64`. Small builds leave them to the reference.
+const F64_FAMILIES: &[fn(&Request) -> Choice] = &[
+    #[cfg(feature = "std")]
+    crate::map::double::choose,
+];
+
 /// One op, specialised to its operand types.
 pub struct Kernel {
     routine: Box<dyn Routine>,
@@ -153,10 +159,19 @@ impl Kernel {
 
     /// [`Kernel::run`], into new buffers.
     pub fn evaluate(&self, operands: &[&[u8]]) -> Result<Vec<Buffer>, Fault> {
-        let results = self.results.iter().map(|extent| Buffer::zeroed(extent.bytes));
+        self.evaluate_in(operands, Buffer::zeroed)
+    }
+
+    /// [`Kernel::run`], with results and scratch from `allocate`.
+    pub fn evaluate_in(
+        &self,
+        operands: &[&[u8]],
+        allocate: impl Fn(usize) -> Result<Buffer, Fault>,
+    ) -> Result<Vec<Buffer>, Fault> {
+        let results = self.results.iter().map(|extent| allocate(extent.bytes));
         let mut results = results.collect::<Result<Vec<_>, _>>()?;
         let mut slices: Vec<&mut [u8]> = results.iter_mut().map(Buffer::as_mut).collect();
-        self.run(operands, &mut slices, &mut Buffer::zeroed(self.scratch.bytes)?)?;
+        self.run(operands, &mut slices, &mut allocate(self.scratch.bytes)?)?;
         Ok(results)
     }
 }
@@ -174,8 +189,8 @@ fn choose(request: &Request) -> Result<Box<dyn Routine>, Fault> {
         }
         _ => false,
     };
-    if request.cpu.isa() != Isa::Reference && !has_empty && !has_f64_program {
-        for family in FAMILIES {
+    if request.cpu.isa() != Isa::Reference && !has_empty {
+        for family in if has_f64_program { F64_FAMILIES } else { FAMILIES } {
             if let Some(routine) = family(request)? {
                 return Ok(routine);
             }

@@ -15,6 +15,8 @@ extern crate std;
 mod all_reduce;
 mod assert;
 mod buffer;
+#[cfg(feature = "std")]
+pub mod distribution;
 mod elements;
 mod executable;
 mod fault;

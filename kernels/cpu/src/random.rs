@@ -52,15 +52,22 @@ impl Routine for Random {
         results: &mut [&mut [u8]],
         _: &mut [u8],
     ) -> Result<(), Fault> {
-        let (key, values) = (pod_read_unaligned(operands[0]), cast_slice_mut::<_, f32>(results[0]));
-        self.cpu.for_elements(4 * values.len()).for_chunks(
-            values,
-            TASK_ELEMENTS,
-            &|start, values| {
-                let first_block = (start / 4) as u32;
-                self.cpu.vectorized(Draw { key, stream: self.stream, first_block, values });
-            },
-        );
+        let (key, values) = (pod_read_unaligned(operands[0]), cast_slice_mut(results[0]));
+        uniform(self.cpu, key, self.stream, values, &|_| {});
         Ok(())
     }
+}
+
+/// Fills `values` as `Op::Random` does, and calls `then` on each part while it is in the cache.
+pub(crate) fn uniform(
+    cpu: Cpu,
+    key: [u32; 4],
+    stream: u32,
+    values: &mut [f32],
+    then: &(dyn Fn(&mut [f32]) + Sync),
+) {
+    cpu.for_elements(4 * values.len()).for_chunks(values, TASK_ELEMENTS, &|start, values| {
+        cpu.vectorized(Draw { key, stream, first_block: (start / 4) as u32, values });
+        then(values);
+    });
 }

@@ -4,10 +4,11 @@
 //! bands, and short rows are laid end to end to fill the vectors. Neither depends on the stack.
 
 use alloc::boxed::Box;
-use core::ops::Range;
+use core::marker::PhantomData;
+use core::ops::{Add, Range};
 
 use bitgrad_ir::{DType, Op, Reduction};
-use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use bytemuck::{Pod, Zeroable, bytes_of, cast_slice, cast_slice_mut};
 
 use crate::parallel::{Disjoint, TASK_ELEMENTS};
 use crate::routine::{Choice, Request, Routine};
@@ -25,7 +26,7 @@ pub(crate) fn choose(request: &Request) -> Choice {
     let x = request.operands[0];
     let (length, inner): (usize, usize) =
         (x.shape[start..end].iter().product(), x.shape[end..].iter().product());
-    if x.dtype == DType::F64 || u32::try_from(length * inner).is_err() {
+    if x.dtype == DType::F64 && !cfg!(feature = "std") || u32::try_from(length * inner).is_err() {
         return Ok(None);
     }
     let band_rows = (4 * TASK_ELEMENTS / inner).max(256).max(length.div_ceil(64)).min(length);
@@ -55,85 +56,211 @@ struct Reduce {
     bands: usize,
 }
 
-/// A way to combine elements, which it sees as their bits.
+/// A way to combine elements.
 trait Combine {
+    type Element: Pod + Send + Sync;
     type Total: Pod + Send;
     const START: Self::Total;
     /// The total of one element, which lies at this offset in its slab.
-    fn of(element: u32, offset: u32) -> Self::Total;
+    fn of(element: Self::Element, offset: u32) -> Self::Total;
     fn merge(a: Self::Total, b: Self::Total) -> Self::Total;
-    /// The bits of the sum, or the offset of the maximum.
-    fn finish(total: Self::Total) -> u32;
+    /// The sum, or the maximum, of a slab with this total.
+    fn value(total: Self::Total, slab: &[Self::Element]) -> Self::Element;
+
+    /// The offset of the maximum.
+    fn offset(_: Self::Total) -> u32 {
+        unreachable!("a sum has no position")
+    }
+
+    /// What a [`Band`] makes of one column that is folded [`LINE`] times, but quicker. The first
+    /// of the values lies at this offset.
+    fn of_line(values: &[Self::Element], offset: u32) -> Self::Total;
 }
 
-struct FloatSum;
-
-impl Combine for FloatSum {
-    type Total = f64;
-    const START: f64 = 0.0;
-
-    fn of(element: u32, _: u32) -> f64 {
-        f32::from_bits(element).into()
+/// A sum whose totals stay in registers. Zeros fill the last line, and change no total.
+#[inline(always)]
+fn sum_line<C: Combine>(values: &[C::Element]) -> C::Total {
+    let (mut totals, (lines, rest)) = ([C::START; LINE], values.as_chunks::<LINE>());
+    macro_rules! lanes {
+        ($count:expr, |$lane:ident| $term:expr) => {
+            for $lane in 0..$count {
+                totals[$lane] = C::merge(totals[$lane], $term);
+            }
+        };
     }
-
-    fn merge(a: f64, b: f64) -> f64 {
-        a + b
+    for line in lines {
+        let line = *line;
+        lanes!(LINE, |lane| C::of(line[lane], 0));
     }
-
-    fn finish(total: f64) -> u32 {
-        (total as f32).to_bits()
+    if !rest.is_empty() {
+        let mut line = [C::Element::zeroed(); LINE];
+        line[..rest.len()].copy_from_slice(rest);
+        lanes!(LINE, |lane| C::of(line[lane], 0));
     }
+    lanes!(LINE / 2, |lane| totals[lane + LINE / 2]);
+    lanes!(LINE / 4, |lane| totals[lane + LINE / 4]);
+    lanes!(LINE / 8, |lane| totals[lane + LINE / 8]);
+    let [a, b, c, d, e, f, g, h, ..] = totals;
+    let four = |a, b, c, d| C::merge(C::merge(a, b), C::merge(c, d));
+    C::merge(four(a, e, c, g), four(b, f, d, h))
 }
 
-struct IntegerSum;
+struct Sum<T>(PhantomData<T>);
 
-impl Combine for IntegerSum {
-    type Total = u32;
-    const START: u32 = 0;
+macro_rules! sums {
+    ($($element:ty => $total:ty, $add:expr;)+) => {$(
+        impl Combine for Sum<$element> {
+            type Element = $element;
+            type Total = $total;
+            const START: $total = 0 as $total;
 
-    fn of(element: u32, _: u32) -> u32 {
-        element
-    }
+            #[inline(always)]
+            fn of(element: $element, _: u32) -> $total {
+                element.into()
+            }
 
-    fn merge(a: u32, b: u32) -> u32 {
-        a.wrapping_add(b)
-    }
+            #[inline(always)]
+            fn merge(a: $total, b: $total) -> $total {
+                $add(a, b)
+            }
 
-    fn finish(total: u32) -> u32 {
-        total
-    }
+            fn value(total: $total, _: &[$element]) -> $element {
+                total as $element
+            }
+
+            #[inline(always)]
+            fn of_line(values: &[$element], _: u32) -> $total {
+                sum_line::<Self>(values)
+            }
+        }
+    )+};
+}
+
+sums! {
+    f32 => f64, f64::add;
+    f64 => f64, f64::add;
+    i32 => i32, i32::wrapping_add;
 }
 
 /// An element's rank and then its earliness make one integer, so the order of merges is free.
-struct FirstMaximum<const FLOAT: bool>;
+struct FirstMaximum<T>(PhantomData<T>);
 
-impl<const FLOAT: bool> Combine for FirstMaximum<FLOAT> {
-    type Total = i64;
-    const START: i64 = i64::MIN;
+/// An integer that sorts as a float does, with the zeros equal and NaN above all.
+macro_rules! float_rank {
+    ($x:ident, $rank:ty) => {{
+        let (signed, magnitude) = ($x.to_bits().cast_signed(), $x.abs().to_bits().cast_signed());
+        let rank = if signed < 0 { -magnitude } else { signed };
+        if $x.is_nan() { <$rank>::MAX } else { rank }
+    }};
+}
 
-    fn of(element: u32, offset: u32) -> i64 {
-        let (signed, magnitude) = (element.cast_signed(), (element & !0 >> 1).cast_signed());
-        let rank = match FLOAT {
-            true if f32::from_bits(element).is_nan() => i32::MAX,
-            true if signed < 0 => -magnitude,
-            _ => signed,
-        };
-        i64::from(rank) << 32 | i64::from(!offset)
-    }
+macro_rules! maxima {
+    ($($element:ty => $total:ty, |$x:ident| -> $rank:ty $body:block)+) => {$(
+        impl FirstMaximum<$element> {
+            #[inline(always)]
+            fn rank($x: $element) -> $rank $body
+        }
 
-    fn merge(a: i64, b: i64) -> i64 {
-        a.max(b)
-    }
+        impl Combine for FirstMaximum<$element> {
+            type Element = $element;
+            type Total = $total;
+            const START: $total = <$total>::MIN;
 
-    fn finish(total: i64) -> u32 {
-        !(total as u32)
-    }
+            #[inline(always)]
+            fn of(element: $element, offset: u32) -> $total {
+                <$total>::from(Self::rank(element)) << 32 | <$total>::from(!offset)
+            }
+
+            #[inline(always)]
+            fn merge(a: $total, b: $total) -> $total {
+                a.max(b)
+            }
+
+            fn value(total: $total, slab: &[$element]) -> $element {
+                slab[Self::offset(total) as usize]
+            }
+
+            fn offset(total: $total) -> u32 {
+                !(total as u32)
+            }
+
+            /// Two passes in lanes as wide as the elements cost less than one in wider lanes.
+            #[inline(always)]
+            fn of_line(values: &[$element], first: u32) -> $total {
+                let (mut highest, mut earliest) = (<$rank>::MIN, u32::MAX);
+                for &x in values {
+                    highest = highest.max(Self::rank(x));
+                }
+                for (at, &x) in values.iter().enumerate() {
+                    let is_lower = u32::from(Self::rank(x) != highest);
+                    earliest = earliest.min(at as u32 | is_lower.wrapping_neg());
+                }
+                Self::of(values[earliest as usize], first + earliest)
+            }
+        }
+    )+};
+}
+
+maxima! {
+    f32 => i64, |x| -> i32 { float_rank!(x, i32) }
+    f64 => i128, |x| -> i64 { float_rank!(x, i64) }
+    i32 => i64, |x| -> i32 { x }
+}
+
+/// The first maximum without its position. So it must meet the elements in order, or as a line.
+#[cfg(feature = "std")]
+struct Maximum<T>(PhantomData<T>);
+
+macro_rules! plain_maxima {
+    ($($float:ty, $signed:ty, $unsigned:ty;)+) => {$(
+        #[cfg(feature = "std")]
+        impl Combine for Maximum<$float> {
+            type Element = $float;
+            type Total = $float;
+            const START: $float = <$float>::NEG_INFINITY;
+
+            #[inline(always)]
+            fn of(element: $float, _: u32) -> $float {
+                element
+            }
+
+            #[inline(always)]
+            fn merge(a: $float, b: $float) -> $float {
+                if (b <= a) | a.is_nan() { a } else { b }
+            }
+
+            fn value(total: $float, _: &[$float]) -> $float {
+                total
+            }
+
+            /// Compares bits, and looks for the first only if zeros or NaNs may tie.
+            #[inline(always)]
+            fn of_line(values: &[$float], _: u32) -> $float {
+                let (mut positive, mut least, mut most) = (<$signed>::MIN, <$unsigned>::MAX, 0);
+                for x in values {
+                    positive = positive.max(x.to_bits().cast_signed());
+                    (least, most) = (least.min(x.to_bits()), x.to_bits().max(most));
+                }
+                let bits = if positive >= 0 { positive.cast_unsigned() } else { least };
+                let peak = <$float>::from_bits(bits);
+                if peak.abs() > 0.0 && !<$float>::from_bits(most).is_nan() {
+                    return peak;
+                }
+                FirstMaximum::<$float>::value(FirstMaximum::<$float>::of_line(values, 0), values)
+            }
+        }
+    )+};
+}
+
+plain_maxima! {
+    f32, i32, u32;
+    f64, i64, u64;
 }
 
 /// Combines some columns of some rows of a slab, and leaves the answers in the first `totals`.
 struct Band<'a, C: Combine> {
     reduce: &'a Reduce,
-    slab: &'a [u32],
+    slab: &'a [C::Element],
     rows: Range<usize>,
     columns: Range<usize>,
     totals: &'a mut [C::Total; PART],
@@ -143,6 +270,10 @@ impl<C: Combine> Vectorized for Band<'_, C> {
     #[inline(always)]
     fn run<V: Lanes>(self) {
         let (&Reduce { inner, fold, .. }, width) = (self.reduce, self.columns.len());
+        if cfg!(feature = "std") && fold == LINE {
+            self.totals[0] = C::of_line(&self.slab[self.rows.clone()], self.rows.start as u32);
+            return;
+        }
         let totals = &mut self.totals[..fold * width];
         totals.fill(C::START);
         let end = self.rows.end * inner;
@@ -165,15 +296,18 @@ impl<C: Combine> Vectorized for Band<'_, C> {
 }
 
 impl Reduce {
-    fn run_as<C: Combine>(&self, x: &[u32], result: &mut [u32], scratch: &mut [u8]) {
+    fn run_as<C: Combine>(&self, x: &[u8], result: &mut [u8], scratch: &mut [u8]) {
         let Self { cpu, slabs, length, inner, band_rows, bands, .. } = *self;
+        let x: &[C::Element] = cast_slice(x);
         let slab = |index: usize| &x[index * length * inner..][..length * inner];
-        let finish = |index: usize, total| match self.kind {
-            Reduction::Sum => C::finish(total),
-            Reduction::Max => slab(index)[C::finish(total) as usize],
-            Reduction::ArgMax => C::finish(total) / inner as u32,
+        let is_position = self.kind == Reduction::ArgMax;
+        let size = if is_position { size_of::<u32>() } else { size_of::<C::Element>() };
+        let finish = |index: usize, total, answer: &mut [u8]| match is_position {
+            true => answer.copy_from_slice(bytes_of(&(C::offset(total) / inner as u32))),
+            false => answer.copy_from_slice(bytes_of(&C::value(total, slab(index)))),
         };
-        let partials: &mut [C::Total] = if bands > 1 { cast_slice_mut(scratch) } else { &mut [] };
+        let partials: &mut [C::Total] =
+            if bands > 1 { &mut cast_slice_mut(scratch)[..slabs * bands * inner] } else { &mut [] };
         let (shared_partials, shared_result) = (Disjoint::new(partials), Disjoint::new(result));
         let parts = inner.div_ceil(PART);
         let task_slabs = TASK_ELEMENTS.div_ceil(band_rows * inner.min(PART));
@@ -195,18 +329,19 @@ impl Reduce {
                         .copy_from_slice(&totals[..own.len()]);
                 } else {
                     // SAFETY: no other task has these columns of this slab.
-                    let answers = unsafe { shared_result.part(own) }.iter_mut();
-                    answers
-                        .zip(&*totals)
-                        .for_each(|(answer, &total)| *answer = finish(index, total));
+                    let answers = unsafe { shared_result.part(own.start * size..own.end * size) };
+                    for (answer, &total) in answers.chunks_exact_mut(size).zip(&*totals) {
+                        finish(index, total, answer);
+                    }
                 }
             }
         });
-        let stacks = partials.chunks_exact(bands * inner).zip(result.chunks_exact_mut(inner));
+        let stacks =
+            partials.chunks_exact(bands * inner).zip(result.chunks_exact_mut(inner * size));
         for (index, (partials, answers)) in stacks.enumerate() {
-            for (column, answer) in answers.iter_mut().enumerate() {
+            for (column, answer) in answers.chunks_exact_mut(size).enumerate() {
                 let terms = partials[column..].iter().step_by(inner);
-                *answer = finish(index, terms.copied().fold(C::START, C::merge));
+                finish(index, terms.copied().fold(C::START, C::merge), answer);
             }
         }
     }
@@ -218,7 +353,8 @@ impl Routine for Reduce {
     }
 
     fn scratch_bytes(&self) -> usize {
-        if self.bands > 1 { self.slabs * self.bands * self.inner * size_of::<f64>() } else { 0 }
+        let total = if self.dtype == DType::F64 { size_of::<i128>() } else { size_of::<f64>() };
+        if self.bands > 1 { self.slabs * self.bands * self.inner * total } else { 0 }
     }
 
     fn run(
@@ -227,13 +363,25 @@ impl Routine for Reduce {
         results: &mut [&mut [u8]],
         scratch: &mut [u8],
     ) -> Result<(), Fault> {
-        let (x, result) = (cast_slice(operands[0]), cast_slice_mut(results[0]));
-        match (self.kind, self.dtype) {
-            (Reduction::Sum, DType::F32) => self.run_as::<FloatSum>(x, result, scratch),
-            (Reduction::Sum, _) => self.run_as::<IntegerSum>(x, result, scratch),
-            (_, DType::F32) => self.run_as::<FirstMaximum<true>>(x, result, scratch),
-            _ => self.run_as::<FirstMaximum<false>>(x, result, scratch),
-        }
+        let run = match (self.kind, self.dtype) {
+            #[cfg(feature = "std")]
+            (Reduction::Max, DType::F32) if matches!(self.fold, 1 | LINE) => {
+                Self::run_as::<Maximum<f32>>
+            }
+            #[cfg(feature = "std")]
+            (Reduction::Max, DType::F64) if matches!(self.fold, 1 | LINE) => {
+                Self::run_as::<Maximum<f64>>
+            }
+            #[cfg(feature = "std")]
+            (Reduction::Sum, DType::F64) => Self::run_as::<Sum<f64>>,
+            #[cfg(feature = "std")]
+            (_, DType::F64) => Self::run_as::<FirstMaximum<f64>>,
+            (Reduction::Sum, DType::F32) => Self::run_as::<Sum<f32>>,
+            (Reduction::Sum, _) => Self::run_as::<Sum<i32>>,
+            (_, DType::F32) => Self::run_as::<FirstMaximum<f32>>,
+            _ => Self::run_as::<FirstMaximum<i32>>,
+        };
+        run(self, operands[0], results[0], scratch);
         Ok(())
     }
 }

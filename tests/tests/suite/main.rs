@@ -6,6 +6,7 @@ mod checkpoints;
 mod conv_geometry;
 mod device_runner;
 mod distributed;
+mod eager_fusion;
 mod epoch_orders;
 mod examples;
 mod export;

@@ -4,7 +4,9 @@ use bitgrad_ir::{Op, Program, Reduction, Shape};
 
 use super::Bounds;
 use crate::apply::apply;
+use crate::fusion::fused;
 use crate::norm::Norm;
+use crate::tape::Pullback;
 use crate::{Axes, Axis, DType, Keep, Tensor};
 
 impl Tensor {
@@ -33,7 +35,9 @@ impl Tensor {
     pub fn variance(&self, axes: impl Axes) -> Self {
         let listed = or_fail!(self, "variance", axes.list(self.rank()));
         let x = self.fractional();
-        self.narrowed((&x - x.mean(Keep(listed))).square().mean(axes))
+        let _pass = fused();
+        let squares = (&x - x.mean(Keep(listed))).square();
+        self.narrowed(squares.mean(axes))
     }
 
     /// The Euclidean norm along `axes`, however large or small the squares. Its slope at 0 is 0.
@@ -81,15 +85,22 @@ impl Tensor {
         let x = self.fractional();
         let peak = x.detach().max(Keep([axis]));
         let peak = peak.is_finite().select(&peak, 0.0);
-        self.narrowed((x - &peak).exp().sum([axis]).log() + peak.squeeze(axis))
+        let _pass = fused();
+        let weights = (x - &peak).exp();
+        self.narrowed(weights.sum([axis]).log() + peak.squeeze(axis))
     }
 
     /// Probabilities along an axis. Losses take logits, and refuse its result.
     #[must_use]
     #[track_caller]
     pub fn softmax(&self, axis: impl Axis) -> Self {
-        let weights = self.below_peak(axis).exp();
-        let shares = self.narrowed(&weights / weights.sum(Keep([axis])));
+        let axis = or_fail!(self, "softmax", axis.resolve(self.rank()));
+        let (x, _pass) = (self.fractional(), fused());
+        let weights = x.untaped().below_peak(axis).exp();
+        let shares = &weights / weights.sum(Keep([axis]));
+        let shares = self.narrowed(
+            shares.with_gradient_to(&x, move |dy, y| y * (dy - (dy * y).sum(Keep([axis])))),
+        );
         Self { bounds: Bounds::range_of("softmax", 0.0, 1.0).into(), ..shares }
     }
 
@@ -97,8 +108,13 @@ impl Tensor {
     #[must_use]
     #[track_caller]
     pub fn log_softmax(&self, axis: impl Axis) -> Self {
-        let shifted = self.below_peak(axis);
-        let logarithms = self.narrowed(&shifted - shifted.exp().sum(Keep([axis])).log());
+        let axis = or_fail!(self, "log_softmax", axis.resolve(self.rank()));
+        let (x, _pass) = (self.fractional(), fused());
+        let shifted = x.untaped().below_peak(axis);
+        let logarithms = &shifted - shifted.exp().sum(Keep([axis])).log();
+        let logarithms = self.narrowed(
+            logarithms.with_gradient_to(&x, move |dy, y| dy - y.exp() * dy.sum(Keep([axis]))),
+        );
         Self { bounds: Bounds::range_of("softmax", f64::NEG_INFINITY, 0.0).into(), ..logarithms }
     }
 
@@ -115,9 +131,28 @@ impl Tensor {
     }
 
     #[track_caller]
-    fn below_peak(&self, axis: impl Axis) -> Self {
-        let x = self.fractional();
-        &x - x.detach().max(Keep([axis]))
+    fn below_peak(&self, axis: usize) -> Self {
+        self - self.max(Keep([axis]))
+    }
+
+    /// Tapes this function of `x` as one op, whose rule needs only its gradient and its result.
+    /// Unlike a `custom_vjp`, it has higher derivatives.
+    #[track_caller]
+    fn with_gradient_to(
+        self,
+        x: &Self,
+        rule: impl Fn(&Self, &Self) -> Self + Send + Sync + 'static,
+    ) -> Self {
+        let (Some(session), Some(target)) = (x.live_session(), x.live_slot()) else { return self };
+        let y = session.watch(&self);
+        let backward = Box::new(move |dy: &Self, saved: &[Self]| {
+            let _pass = fused();
+            vec![rule(dy, &saved[0]).into()]
+        });
+        let (targets, saved) = (vec![Some(target)], vec![y.clone()]);
+        let slot = y.slot.expect("it was just watched");
+        session.add_pullback(slot, Pullback { targets, saved, backward, differentiable: true });
+        y
     }
 
     #[track_caller]

@@ -1,10 +1,9 @@
 //! Keras's initializers.
 
-use bitgrad_cpu::Buffer;
-use bitgrad_ir::Type;
+use bitgrad_cpu::distribution::Standard;
 
-use crate::random::{draw, seed_for};
-use crate::{Cx, DType, Error, ErrorKind, Result, Tensor};
+use crate::random::{draw, filled, seed_for};
+use crate::{DType, Error, ErrorKind, Result, Tensor};
 
 /// The standard deviation of a unit normal that is cut off at 2.
 const TRUNCATED_STD: f32 = 0.879_625_7;
@@ -90,20 +89,15 @@ impl Initializer {
         };
         match self {
             // Pages that nothing has written take no memory, and a restored slot's never are.
-            Self::Zeros => {
-                let ty = Type::new(DType::F32, shape)?;
-                Ok(Tensor::from_buffer(ty, Buffer::zeroed(ty.bytes())?))
-            }
+            Self::Zeros => filled(shape, |_| {}),
             Self::Ones => Self::Constant(1.0).sample(shape, seed),
-            Self::Constant(value) => {
-                draw(seed, |cx| cx.constant(&value.into()).broadcast_to(shape))
-            }
+            Self::Constant(value) => filled(shape, |values| values.fill(value)),
             Self::RandomUniform(low, high) => {
-                draw(seed, |cx| cx.random_uniform(shape) * (high - low) + low)
+                draw(Standard::Uniform, [high - low, low], shape, seed)
             }
-            Self::RandomNormal(mean, std) => draw(seed, |cx| cx.random_normal(shape) * std + mean),
+            Self::RandomNormal(mean, std) => draw(Standard::Normal, [std, mean], shape, seed),
             Self::TruncatedNormal(mean, std) => {
-                draw(seed, |cx| cx.random_truncated_normal(shape) * std + mean)
+                draw(Standard::TruncatedNormal, [std, mean], shape, seed)
             }
             Self::VarianceScaling(scale, fan, distribution) => {
                 let std = (scale / fan.of(shape).max(1.0)).sqrt();
@@ -122,9 +116,9 @@ impl Initializer {
             Self::LecunUniform => scaled(1.0, In, Uniform),
             Self::LecunNormal => scaled(1.0, In, TruncatedNormal),
             Self::Orthogonal(gain) if shape.len() >= 2 => Ok(orthogonal(shape, seed)? * gain),
-            Self::Identity(gain) if shape.len() == 2 => draw(seed, |cx: &Cx| {
-                let rows = cx.constant(&Tensor::arange(shape[0])).unsqueeze(1).broadcast_to(shape);
-                rows.equal(Tensor::arange(shape[1])).cast(DType::F32) * gain
+            Self::Identity(gain) if shape.len() == 2 => filled(shape, |values| {
+                values.fill(0.0 * gain);
+                (0..shape[0].min(shape[1])).for_each(|at| values[at * shape[1] + at] = gain);
             }),
             Self::Orthogonal(_) | Self::Identity(_) => {
                 Err(Error::new(ErrorKind::Shape, format!("{self:?} needs a matrix, not {shape:?}")))

@@ -79,8 +79,7 @@ fn of_all_the_ops_only_those_that_reach_the_reference_kernel_allocate() {
             with_reference.insert(name);
         }
     }
-    // The ones that compute in f64.
-    assert_eq!(with_reference, BTreeSet::from(["elementwise"]));
+    assert_eq!(with_reference, BTreeSet::new());
 }
 
 #[test]

@@ -239,6 +239,14 @@ impl Compiler<'_> {
                 Output::Store(_) => transfers(self.values[register].dtype).1,
                 Output::ColumnSum(_) => Opcode::Accumulate,
             };
+            // The store rounds too.
+            let is_last = self.values[register].last_use <= self.now;
+            if is_last
+                && opcode == Opcode::StoreF16
+                && self.code.opcodes.pop_if(|last| *last == Opcode::RoundToF16).is_some()
+            {
+                self.code.arguments.pop();
+            }
             self.emit(opcode, stream);
             if opcode == Opcode::Store {
                 self.values[register].home.get_or_insert(stream);

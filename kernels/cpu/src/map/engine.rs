@@ -277,18 +277,23 @@ impl Engine {
             return stream(start, layout.row_step * block.fold * bits / 8, vector_bytes);
         }
 
-        let vectors = block.columns.len().div_ceil(LANES);
+        // A row that repeats one element needs only one vector of it.
+        let is_column = layout.column_step == 0 && block.fold == 1;
+        let width = if is_column { block.columns.len().min(LANES) } else { block.columns.len() };
+        let (vectors, columns) =
+            (width.div_ceil(LANES), block.columns.start..block.columns.start + width);
         let repeats = is_even && layout.row_step == 0;
         if !repeats {
             block.lines = block.lines.min(BLOCK / LANES / vectors);
         }
-        let staged = Panel { lines: if repeats { 1 } else { block.lines }, ..block.clone() };
+        let staged = Panel { lines: if repeats { 1 } else { block.lines }, columns, ..*block };
         assert!(staged.lines * vectors * vector_bytes <= port.stage.len());
         if port.role == Role::Read {
             // SAFETY: the caller's promise, and the stage is large enough.
             unsafe { self.transfer(Role::Read, buffer, layout, &staged, stage) };
         }
-        stream(stage, if repeats { 0 } else { vectors * vector_bytes }, vector_bytes)
+        let line_step = if repeats { 0 } else { vectors * vector_bytes };
+        stream(stage, line_step, if is_column { 0 } else { vector_bytes })
     }
 
     /// Copies a block from a buffer to its stage, or back.

@@ -22,14 +22,16 @@ pub(super) enum Function {
 pub(super) struct Call<'a> {
     pub function: Function,
     pub values: &'a mut [u32; 2 * LANES],
-    pub others: &'a [u32; 2 * LANES],
+    pub others: [&'a [u32; LANES]; 2],
 }
 
 impl Call<'_> {
     #[inline(always)]
     fn each<T: Pod, U: Pod>(self, f: impl Fn(T, i32) -> U) {
-        for (value, &other) in self.values.iter_mut().zip(self.others) {
-            *value = cast(f(cast(*value), cast(other)));
+        for (values, others) in self.values.as_chunks_mut::<LANES>().0.iter_mut().zip(self.others) {
+            for (value, &other) in values.iter_mut().zip(others) {
+                *value = cast(f(cast(*value), cast(other)));
+            }
         }
     }
 }
@@ -61,7 +63,18 @@ impl Vectorized for Call<'_> {
             Function::IntegerToBf16 => {
                 self.each(|x: i32, _| scalar::cast(DType::BF16, x.into()) as f32)
             }
-            Function::FloatToInteger => self.each(|x: f32, _| x as i32),
+            Function::FloatToInteger => self.each(|x, _| saturating(x)),
         }
     }
+}
+
+/// `x as i32`, in a form that becomes vector code.
+#[inline(always)]
+fn saturating(x: f32) -> i32 {
+    const LIMIT: f32 = -(i32::MIN as f32);
+    let inside = if x.abs() < LIMIT { x } else { 0.0 };
+    // SAFETY: it is a number that fits.
+    let whole = unsafe { inside.to_int_unchecked() };
+    let whole = if x >= LIMIT { i32::MAX } else { whole };
+    if x <= -LIMIT { i32::MIN } else { whole }
 }

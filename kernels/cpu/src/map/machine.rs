@@ -10,6 +10,10 @@ use super::opcode::{Chain, Opcode};
 use crate::Cpu;
 use crate::simd::{LANES, Lanes, Vectorized};
 
+/// A strip on the stack, where no vector may straddle two cache lines.
+#[repr(align(64))]
+struct Aligned([u32; 2 * LANES]);
+
 /// An opcode, and the place that it has reached in its stream. Distances are in bytes, and wrap.
 ///
 /// Finding operands costs as much as computing on them, so each opcode carries its own address.
@@ -88,11 +92,10 @@ impl Vectorized for Sweep<'_> {
                     }
                     Opcode::Call => {
                         let function = (*next.sub(1)).function;
-                        let mut values = cast([value[0].to_array(), value[1].to_array()]);
-                        let others =
-                            &cast::<[[u32; LANES]; 2], _>([read(strip[0]), read(strip[1])]);
-                        cpu.vectorized(Call { function, values: &mut values, others });
-                        let [first, second] = cast(values);
+                        let mut values = Aligned(cast([value[0].to_array(), value[1].to_array()]));
+                        let others = [&*strip[0].cast(), &*strip[1].cast()];
+                        cpu.vectorized(Call { function, values: &mut values.0, others });
+                        let [first, second] = cast(values.0);
                         value = [V::from_array(first), V::from_array(second)];
                     }
                     Opcode::End => {

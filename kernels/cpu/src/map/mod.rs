@@ -1,6 +1,8 @@
 //! Elementwise programs: as ops of their own, and as the epilogues of products.
 
 mod code;
+#[cfg(feature = "std")]
+pub(crate) mod double;
 mod engine;
 mod epilogue;
 mod functions;

@@ -16,7 +16,9 @@ pub(super) fn choose(request: &Request) -> Choice {
     let (operand, result) = (request.operands[0], request.results[0]);
     let (axis, batch, table, adds) = match *request.op {
         Op::Gather { axis, batch } => (axis, batch, operand, false),
-        Op::ScatterAdd { axis, batch, .. } if result.dtype != DType::F64 => {
+        Op::ScatterAdd { axis, batch, .. }
+            if result.dtype != DType::F64 || cfg!(feature = "std") =>
+        {
             (axis, batch, result, true)
         }
         _ => return Ok(None),
@@ -180,6 +182,8 @@ impl Routine for Indexed {
                 scratch,
             ),
             (true, DType::F32) => self.scatter(operands[0], indices, results[0], |a: f32, b| a + b),
+            #[cfg(feature = "std")]
+            (true, DType::F64) => self.scatter(operands[0], indices, results[0], |a: f64, b| a + b),
             (true, _) => self.scatter(operands[0], indices, results[0], i32::wrapping_add),
             // SAFETY: the caller checked the buffers, and the indices were checked above.
             (false, _) => unsafe { self.gather(operands[0], indices, results[0]) },

@@ -142,10 +142,43 @@ impl Transfer {
             }
             return;
         }
+        #[cfg(feature = "std")]
+        if self.rows.from == 1 && to.step == 1 && [rows, columns] == [WORD_BITS; 2] {
+            match self.bits {
+                // SAFETY: the caller's promise.
+                32 => return unsafe { transpose_tile::<u32>(from, to, self.rows.to) },
+                // SAFETY: the caller's promise.
+                64 => return unsafe { transpose_tile::<u64>(from, to, self.rows.to) },
+                _ => {}
+            }
+        }
         for row in 0..rows {
             let from = Run { first: from.first + row * self.rows.from, ..from };
             // SAFETY: the caller's promise.
             unsafe { elements::copy(self.bits, from, target_row(row), columns) };
         }
+    }
+}
+
+/// Goes by way of a dense copy, since lines that lie a power of two apart push each other out of
+/// the cache.
+///
+/// # Safety
+/// As for [`Transfer::copy_tile`], of a whole square tile whose columns are dense in the source, and
+/// whose rows are dense and `pitch` apart in the target.
+#[cfg(feature = "std")]
+unsafe fn transpose_tile<T: Copy + Default>(from: Run, to: Run, pitch: usize) {
+    type Line<T> = [T; WORD_BITS];
+    let line =
+        |run: Run, at: usize| run.buffer.cast::<T>().wrapping_add(run.first + at).cast::<Line<T>>();
+    let mut tile = [[T::default(); WORD_BITS]; WORD_BITS];
+    for (column, values) in tile.iter_mut().enumerate() {
+        // SAFETY: that is a column of the tile.
+        *values = unsafe { line(from, column * from.step).read() };
+    }
+    for row in 0..WORD_BITS {
+        // SAFETY: that is a row of the tile.
+        let values = unsafe { &mut *line(to, row * pitch) };
+        values.iter_mut().zip(&tile).for_each(|(value, column)| *value = column[row]);
     }
 }

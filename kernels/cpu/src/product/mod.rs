@@ -3,6 +3,8 @@
 //! `docs/kernels/README.md` says what the families share, and where a new one goes.
 
 pub(crate) mod binary;
+#[cfg(feature = "std")]
+mod double;
 mod float;
 mod float_binary;
 mod sums;
@@ -30,6 +32,10 @@ pub(crate) fn choose(request: &Request) -> Choice {
             float_binary::prepare
         }
         ([F32 | F16 | BF16 | Bit, F32 | F16 | BF16 | Bit], _) => float::prepare,
+        #[cfg(feature = "std")]
+        ([bitgrad_ir::DType::F64, bitgrad_ir::DType::F64], _) if product.epilogue.is_none() => {
+            double::prepare
+        }
         _ => return Ok(None),
     };
     family(product, request).map(Some)

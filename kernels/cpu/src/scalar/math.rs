@@ -77,6 +77,28 @@ pub(crate) fn of_double(f: Unary, x: f64) -> f64 {
     }
 }
 
+/// [`of_double`] of each value, with loops that become vector code for the common functions.
+#[cfg(feature = "std")]
+#[inline(always)]
+pub(crate) fn of_doubles(f: Unary, values: &[f64], results: &mut [f64]) {
+    macro_rules! each {
+        ($x:ident => $result:expr) => {
+            for (result, &$x) in results.iter_mut().zip(values) {
+                *result = $result;
+            }
+        };
+    }
+    match f {
+        Unary::Neg => each!(x => -x),
+        Unary::Abs => each!(x => x.abs()),
+        Unary::Sqrt => each!(x => sqrt(x)),
+        Unary::Exp => each!(x => exp::<13>(x)),
+        Unary::Log => each!(x => log::<11>(x)),
+        Unary::Tanh => each!(x => tanh::<13>(x)),
+        _ => each!(x => of_double(f, x)),
+    }
+}
+
 /// Replaces each value with `f` of it. The reference passes one value, and the SIMD kernels a strip.
 #[inline(always)]
 pub(crate) fn of_singles<const N: usize>(f: Unary, values: &mut [f32; N]) {
@@ -92,6 +114,7 @@ pub(crate) fn of_singles<const N: usize>(f: Unary, values: &mut [f32; N]) {
     match f {
         // The SIMD kernels have instructions for these, so they need no fast loop.
         Unary::Neg | Unary::Abs | Unary::Sqrt => of_singles_slowly(f, values),
+        Unary::Exp if cfg!(feature = "std") && N.is_multiple_of(CHAINS) => exp_interleaved(values),
         Unary::Exp => each!(x => exp::<8>(x)),
         Unary::Log => each!(x => log::<6>(x)),
         Unary::Tanh => each!(x => tanh::<8>(x)),
@@ -201,6 +224,37 @@ fn exp<const TERMS: usize>(x: f64) -> f64 {
     // In two steps, since 2^k itself may be out of range.
     let half = round_small(k * 0.5);
     (1.0 + p) * two_to(half) * two_to(k - half)
+}
+
+/// How many vectors [`exp_interleaved`] has under way.
+const CHAINS: usize = 4;
+
+/// [`exp`] of `f32` values, bit for bit. One polynomial is a long chain of dependent operations,
+/// so this steps through several at once. Their range also lets one addition scale by `2^k`.
+#[inline(always)]
+fn exp_interleaved<const N: usize>(values: &mut [f32; N]) {
+    const ROUNDER: f64 = 1.5 * TWO_TO_52;
+    for lane in 0..N / CHAINS {
+        let [mut r, mut k, mut sum] = [[EXP_SERIES[7]; CHAINS]; 3];
+        macro_rules! chains {
+            ($chain:ident => $step:expr) => {
+                for $chain in 0..CHAINS {
+                    $step;
+                }
+            };
+        }
+        chains!(c => r[c] = values[c * (N / CHAINS) + lane].clamp(-110.0, 90.0).into());
+        chains!(c => k[c] = r[c] * LOG2_E + ROUNDER);
+        chains!(c => r[c] = r[c] - (k[c] - ROUNDER) * LN_2_HIGH - (k[c] - ROUNDER) * LN_2_LOW);
+        for term in 1..8 {
+            chains!(c => sum[c] = sum[c] * r[c] + EXP_SERIES[7 - term]);
+        }
+        // A NaN's low bits are zeros, as in every `f64` that was an `f32`, so it stays one.
+        chains!(c => {
+            let scaled = (1.0 + r[c] * sum[c]).to_bits().wrapping_add(k[c].to_bits() << 52);
+            values[c * (N / CHAINS) + lane] = f64::from_bits(scaled) as f32
+        });
+    }
 }
 
 #[inline(always)]
@@ -347,6 +401,16 @@ mod tests {
             let is_close = is_series && got != 0.0 && (f64::from(got) - want).abs() <= 0.51 * ulp;
             let is_nearest = is_same(got.into(), f64::from(want as f32));
             assert!(is_close || is_nearest, "{f:?}({x}): {got}, {want}");
+        }
+    }
+
+    #[test]
+    fn interleaving_changes_no_bit_of_exp() {
+        for x in samples().map(|x| x as f32).chain([f32::from_bits(!0)]) {
+            let (mut alone, mut together) = ([x], [0.0, 1.0, x, 2.0]);
+            of_singles(Unary::Exp, &mut alone);
+            exp_interleaved(&mut together);
+            assert!(is_same(together[2].into(), alone[0].into()), "{x}");
         }
     }
 

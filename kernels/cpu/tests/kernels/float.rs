@@ -299,6 +299,28 @@ fn long_sums_of_ones_are_exact() {
 }
 
 #[test]
-fn doubles_go_to_the_reference() {
-    Layer::same(3, 1, [1, 4, 4, 2], 3, 1).check(&mut Rng::new(11), [F64; 3], "reference");
+fn doubles_match_the_reference_and_have_the_same_bits_on_every_instruction_set() {
+    let rng = &mut Rng::new(11);
+    let large = [Layer::same(3, 2, [2, 21, 20, 34], 6, 2), Layer::new(&[], &[200, 260], 270, 1)];
+    for layer in (0..80).map(|_| random_layer(rng)).chain(large).collect::<Vec<_>>() {
+        let (Layer { conv, input, .. }, [x, weights, dy]) = (layer, layer.operands(rng, [F64; 3]));
+        let forward = [x, weights];
+        check(&Op::Conv { conv, epilogue: None }, &forward, "f64 product", 0.0);
+        let [x, weights] = forward;
+        // The reference adds each tap's terms apart.
+        let (op, backward) = (Op::ConvInputGrad { conv, input }, [dy, weights]);
+        check(&op, &backward, "f64 product", 1e-14);
+        let [best, portable] = [Cpu::best(), Cpu::named("portable").unwrap()]
+            .map(|cpu| run(cpu, &op, &backward, false));
+        assert_matches(&best.1, &portable.1, 0.0, &|| format!("{op:?}"));
+        let [dy, _] = backward;
+        check(&Op::ConvWeightGrad(conv), &[x, dy], "f64 product", 0.0);
+    }
+    for transposed in [[false, false], [false, true], [true, false], [true, true]] {
+        let operands =
+            [(transposed[0], [197, 130]), (transposed[1], [130, 19])].map(|(swap, [a, b])| {
+                Data::random(rng, F64, &if swap { [2, b, a] } else { [2, a, b] })
+            });
+        check(&Op::Matmul { transposed }, &operands, "f64 product", 0.0);
+    }
 }

@@ -60,10 +60,10 @@ const COLUMNS: [usize; 15] = [1, 2, 3, 10, 16, 31, 32, 33, 48, 64, 65, 96, 128, 
 fn every_instruction_matches_the_reference_on_awkward_values() {
     let values = awkward();
     let n = values.len();
-    for dtype in DTYPES {
+    for dtype in DTYPES.into_iter().chain([F64]) {
         let operands = [Data::new(dtype, &[n, 1], &values), Data::new(dtype, &[n], &values)];
         let unaries = Unary::ALL.iter().map(|&f| Instruction::Unary(f, 1));
-        let casts = DTYPES.map(|to| Instruction::Cast(to, 1));
+        let casts = DTYPES.into_iter().chain([F64]).map(|to| Instruction::Cast(to, 1));
         // Register 2 is in the accumulator when the instruction starts.
         let binaries = Binary::ALL.iter().flat_map(|&f| {
             [(0, 1), (0, 2), (2, 0), (2, 2)].map(|(a, b)| Instruction::Binary(f, a, b))
@@ -172,10 +172,26 @@ fn a_column_sum_of_millions_of_terms_stays_accurate() {
 }
 
 #[test]
-fn a_program_that_passes_through_f64_runs_on_the_reference() {
+fn a_program_may_pass_through_f64() {
     let instructions = vec![Instruction::Cast(F64, 0), Instruction::Cast(F32, 1)];
     let program = Program { inputs: 1, instructions, outputs: vec![Output::Store(2)] };
-    let results =
-        check(&map(&[2], program), &[Data::new(F32, &[2], &[0.5, -3.0])], "reference", 0.0);
+    let results = check(&map(&[2], program), &[Data::new(F32, &[2], &[0.5, -3.0])], "f64 map", 0.0);
     assert_eq!(results[0].values(), [0.5, -3.0]);
+}
+
+#[test]
+fn programs_and_column_sums_in_f64_have_the_bits_of_the_reference() {
+    let rng = &mut Rng::new(5);
+    let large = [vec![], vec![40_001], vec![9, 2_100], vec![70, 2, 2, 100], vec![9_000, 3]];
+    let small = (0..150).map(|at| vec![1 + at % 3, 1 + at % 11, COLUMNS[at % COLUMNS.len()]]);
+    for dims in large.into_iter().chain(small) {
+        let mut operands: Vec<_> = (0..3).map(|_| random_operand(rng, &dims)).collect();
+        operands.extend([F64, Bool, F64].map(|dtype| Data::random(rng, dtype, &dims)));
+        let types: Vec<_> = operands.iter().map(|operand| operand.ty).collect();
+        let mut program = random_program(rng, &types, 6);
+        program.outputs.extend((0..5).map(Output::Store));
+        check(&map(&dims, program.clone()), &operands, "f64 map", 0.0);
+        program.outputs.push(Output::ColumnSum(3));
+        check(&map(&dims, program), &operands, "f64 map", 0.0);
+    }
 }

@@ -55,6 +55,15 @@ fn slices_pads_and_joins_match_the_reference() {
 }
 
 #[test]
+fn whole_tiles_of_every_width_are_transposed() {
+    let rng = &mut Rng::new(5);
+    for dtype in DTYPES {
+        let x = [Data::random(rng, dtype, &[70, 2, 97])];
+        check(&Op::Permute(vec![2, 1, 0]), &x, "copy", 0.0);
+    }
+}
+
+#[test]
 fn gathers_and_scatters_match_the_reference() {
     let rng = &mut Rng::new(3);
     for dims in shapes(rng) {
@@ -66,7 +75,7 @@ fn gathers_and_scatters_match_the_reference() {
         let indices = Data::from_fn(I32, &picks, || rng.between(0, size - 1) as f64);
         let mut operands = [Data::random(rng, dtype, &dims), indices];
         let gathered = check(&Op::Gather { axis, batch }, &operands, "indexed", 0.0);
-        if matches!(dtype, F32 | I32) {
+        if matches!(dtype, F32 | F64 | I32) {
             operands[0] = Data::random(rng, dtype, &gathered[0].ty.shape);
             check(&Op::ScatterAdd { axis, batch, size }, &operands, "indexed", 0.0);
         }

@@ -1,7 +1,7 @@
 //! Sums and maxima, and random numbers.
 
 use bitgrad_cpu::Cpu;
-use bitgrad_ir::DType::{F32, I32};
+use bitgrad_ir::DType::{F32, F64, I32};
 use bitgrad_ir::{Op, Reduction, Shape};
 
 use crate::support::{Data, Rng, check, run};
@@ -27,6 +27,7 @@ fn sums_match_the_reference() {
     let op = Op::Reduce { kind: Reduction::Sum, start: 1, end: 2 };
     for dims in SHAPES {
         check(&op, &[Data::random(rng, F32, &dims)], "reduce", 2e-7);
+        check(&op, &[Data::random(rng, F64, &dims)], "reduce", 1e-13);
         check(&op, &[Data::from_fn(I32, &dims, || f64::from(rng.next() as i32))], "reduce", 0.0);
     }
     for (start, end) in [(0, 0), (0, 3), (0, 2), (1, 3), (3, 3)] {
@@ -59,7 +60,10 @@ fn maxima_are_the_first_among_ties_zeros_and_nans() {
     for dims in SHAPES {
         for kind in [Reduction::Max, Reduction::ArgMax] {
             let (op, values) = (Op::Reduce { kind, start: 1, end: 2 }, rng.pick(&floats));
-            check(&op, &[Data::from_fn(F32, &dims, || rng.pick(values))], "reduce", 0.0);
+            for dtype in [F32, F64] {
+                check(&op, &[Data::from_fn(dtype, &dims, || rng.pick(values))], "reduce", 0.0);
+            }
+            check(&op, &[Data::random(rng, F64, &dims)], "reduce", 0.0);
             let dtype = if kind == Reduction::Max { I32 } else { F32 };
             check(&op, &[Data::random(rng, dtype, &dims)], "reduce", 0.0);
         }

@@ -6,6 +6,9 @@ use bitgrad_ir::ALIGNMENT;
 
 use crate::Fault;
 
+#[cfg(feature = "std")]
+mod cache;
+
 /// Owned bytes that start on a cache line.
 #[derive(Default)]
 pub struct Buffer {
@@ -13,6 +16,9 @@ pub struct Buffer {
     storage: Box<[u64]>,
     start: usize,
     len: usize,
+    /// Whether its storage goes back to the cache.
+    #[cfg(feature = "std")]
+    is_recycled: bool,
 }
 
 impl Buffer {
@@ -22,7 +28,13 @@ impl Buffer {
         let storage: Box<[u64]> = bytemuck::allocation::try_zeroed_slice_box(words)
             .map_err(|()| Fault::OutOfMemory { bytes: len })?;
         let start = storage.as_ptr().addr().wrapping_neg() % ALIGNMENT;
-        Ok(Self { storage, start, len })
+        Ok(Self {
+            storage,
+            start,
+            len,
+            #[cfg(feature = "std")]
+            is_recycled: false,
+        })
     }
 
     /// A copy of `bytes`.
