@@ -45,4 +45,5 @@ mod steps;
 mod tensors;
 mod training_faults;
 mod training_memory;
+mod upsampling;
 mod vars;

@@ -1,6 +1,7 @@
 //! Layers that change the spatial sizes of `[batch, spatial.., channels]`, in any rank.
 
-use bitgrad_autograd::{Cx, Error, ErrorKind, PerAxis, Tensor};
+use bitgrad_autograd::internal::{constant, with_explicit_padding};
+use bitgrad_autograd::{ConvOptions, Cx, Error, ErrorKind, PerAxis, Tensor};
 
 use super::check_spatial_rank;
 use crate::Layer;
@@ -93,32 +94,53 @@ impl Layer for UpSampling {
                 return cx.fail(Error::new(ErrorKind::Shape, message));
             }
         };
-        let mut x = x.clone();
-        for (axis, factor) in (1_usize..).zip(factors).filter(|&(_, factor)| factor > 1) {
-            x = if self.interpolates {
-                interpolated(&floats(cx, &x), axis, factor)
-            } else {
-                x.repeat(axis, factor)
-            };
+        if factors.iter().all(|&factor| factor == 1) {
+            return x.clone();
         }
-        x
+        if !self.interpolates {
+            let axes = (1_usize..).zip(factors).filter(|&(_, factor)| factor > 1);
+            return axes.fold(x.clone(), |x, (axis, factor)| x.repeat(axis, factor));
+        }
+        let x = floats(cx, x);
+        let mut cells = wide(&x);
+        for (first, factors) in (1..).step_by(WINDOW_AXES).zip(factors.chunks(WINDOW_AXES)) {
+            let (mut shape, end) = (cells.shape().to_vec(), first + factors.len());
+            let [batch, channels] = [&shape[..first], &shape[end..]].map(|it| it.iter().product());
+            let images = cells.reshape([&[batch], &shape[first..end], &[channels]].concat());
+            for (size, &factor) in shape[first..].iter_mut().zip(factors) {
+                *size = size.saturating_mul(factor);
+            }
+            cells = interpolated(cx, images, factors, &shape[first..end]).reshape(shape);
+        }
+        cells.cast(x.dtype())
     }
 }
 
-/// Each new cell moves from its own old cell towards the nearer neighbour. An edge is its own neighbour.
-fn interpolated(x: &Tensor, axis: usize, factor: usize) -> Tensor {
-    let (len, cells) = (x.dim(axis), wide(x));
-    let edged = Tensor::concat(
-        &[&cells.slice(axis, ..1), &cells, &cells.slice(axis, len.saturating_sub(1)..)],
-        axis,
-    );
-    let (before, after) = (edged.slice(axis, ..len) - &cells, edged.slice(axis, 2..) - &cells);
-    let phase = |index: usize| {
-        let distance = (index as f64 + 0.5) / factor as f64 - 0.5;
-        &cells + if distance < 0.0 { &before } else { &after } * distance.abs()
-    };
-    let phases: Vec<Tensor> = (0..factor).map(phase).collect();
-    let mut shape = x.shape().to_vec();
-    shape[axis] = len.saturating_mul(factor);
-    Tensor::stack(&phases, axis + 1).reshape(shape).cast(x.dtype())
+/// The most spatial axes that a convolution has.
+const WINDOW_AXES: usize = 3;
+
+/// A depthwise transposed convolution with a tent, which writes each new cell once. An edge is its
+/// own neighbour.
+fn interpolated(cx: &Cx, mut x: Tensor, factors: &[usize], sizes: &[usize]) -> Tensor {
+    let taps: Vec<usize> = factors.iter().map(|it| it.saturating_mul(2) - it % 2).collect();
+    let (channels, mut margins) = (x.dim(-1), Vec::new());
+    // Made inside the step, so that an exported model need hold only each axis's shares.
+    let one = constant(cx, &Tensor::from(1.0).cast(x.dtype()));
+    let mut tent = one.broadcast_to([&taps[..], &[1, channels]].concat());
+    for (axis, (&factor, &count)) in (1_usize..).zip(factors.iter().zip(&taps)) {
+        if factor == 1 {
+            margins.push((0, 0));
+            continue;
+        }
+        let last = x.dim(axis).saturating_sub(1);
+        x = Tensor::concat(&[&x.slice(axis, ..1), &x, &x.slice(axis, last..)], axis);
+        let share = |tap| 1.0 - (tap as f64 + 0.5 - count as f64 / 2.0).abs() / factor as f64;
+        let shares: Vec<f64> = (0..count).map(share).collect();
+        let shape = [vec![count], vec![1; tent.rank() - axis]].concat();
+        tent = tent
+            * Tensor::new(&shares, shape).expect("it has a share for each tap").cast(x.dtype());
+        margins.push((factor + factor / 2, factor + factor / 2));
+    }
+    let options = ConvOptions::default().strides(factors).groups(channels);
+    x.conv_transpose(&tent, sizes, &with_explicit_padding(options, &margins))
 }
