@@ -2,8 +2,22 @@
 
 #![forbid(unsafe_code)]
 
+use std::time::{Duration, Instant};
+
 /// A benchmark ends on any error, and prints it.
 pub type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+/// The median time of as many runs as fit the duration, and at least one.
+pub fn median_seconds(mut run: impl FnMut() -> Result, duration: Duration) -> Result<f64> {
+    let (begun, mut times) = (Instant::now(), Vec::new());
+    while times.is_empty() || begun.elapsed() < duration {
+        let start = Instant::now();
+        run()?;
+        times.push(start.elapsed());
+    }
+    times.sort();
+    Ok((times[(times.len() - 1) / 2] + times[times.len() / 2]).as_secs_f64() / 2.0)
+}
 
 /// How many bytes resident memory rises during `work`, from where it stands before.
 pub fn peak_rise(work: impl FnOnce() -> Result) -> Result<u64> {

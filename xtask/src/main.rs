@@ -31,6 +31,8 @@ enum Task {
     BenchKernels(bench::kernels::Options),
     /// Times inference and training steps of whole models, and measures peak memory.
     BenchModels(bench::models::Options),
+    /// Times common eager ops and their gradients beside PyTorch, for docs/benchmarks-ops.md.
+    BenchOps(bench::ops::Options),
     /// Measures all that docs/benchmarks.md shows, peers included, and rewrites its figures.
     BenchPage(bench::page::Options),
     /// Times two one-thread ranks against one. It needs Open MPI.
@@ -71,6 +73,7 @@ fn main() -> ExitCode {
         Task::BenchGrowth(options) => bench::growth::run(&options),
         Task::BenchKernels(options) => bench::kernels::run(&options),
         Task::BenchModels(options) => bench::models::run(&options),
+        Task::BenchOps(options) => bench::ops::run(&options),
         Task::BenchPage(options) => bench::page::run(&options),
         Task::BenchRanks => bench::ranks::run(),
         Task::CheckInstall => check_install::run(),

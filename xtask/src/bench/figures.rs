@@ -60,7 +60,7 @@ impl Figure {
     }
 }
 
-fn digits(value: f64) -> String {
+pub fn digits(value: f64) -> String {
     let decimals = (2.0 - value.log10().floor()).clamp(0.0, 4.0) as usize;
     format!("{value:.decimals$}")
 }

@@ -5,6 +5,7 @@ mod figures;
 pub mod growth;
 pub mod kernels;
 pub mod models;
+pub mod ops;
 pub mod page;
 mod peers;
 pub mod ranks;

@@ -36,7 +36,7 @@ pub fn run(options: &Options) -> Result {
 }
 
 /// Replaces what stands between a section's marker and the next end marker.
-fn with_section(page: &str, name: &str, text: &str) -> Result<String> {
+pub fn with_section(page: &str, name: &str, text: &str) -> Result<String> {
     let marker = format!("<!-- {name} -->");
     let (before, rest) = page.split_once(&marker).ok_or(format!("the page has no {marker}"))?;
     let (_, after) = rest.split_once(END).ok_or(format!("{marker} has no {END}"))?;

@@ -13,6 +13,7 @@ pub enum Peer {
     Onnx,
     OpenVino,
     Torch,
+    TorchOps,
 }
 
 /// What keeps OpenVINO, PyTorch and TensorFlow off AVX-512. Larq Compute Engine is left free.
@@ -30,6 +31,7 @@ impl Peer {
             Self::Onnx => ("torch", "onnx_peer.py"),
             Self::OpenVino => ("openvino", "openvino_peer.py"),
             Self::Torch => ("torch", "torch_peer.py"),
+            Self::TorchOps => ("torch", "torch_ops.py"),
         };
         let folder = install(environment)?;
         let mut python = Command::new(folder.join("bin/python"));

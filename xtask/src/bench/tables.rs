@@ -98,7 +98,7 @@ fn growth(report: &Report) -> String {
 }
 
 /// Leaves out the columns that no line reaches, and aligns those of figures to the right.
-fn table(header: &[&str], lines: Vec<Vec<String>>) -> String {
+pub fn table(header: &[&str], lines: Vec<Vec<String>>) -> String {
     let Some(columns) = lines.iter().map(Vec::len).max() else { return String::new() };
     let mut text = vec![String::from("|"); lines.len() + 2];
     for (column, heading) in header.iter().enumerate().take(columns) {

@@ -11,23 +11,11 @@ mod profile;
 mod workload;
 
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
 
-use bitgrad_benches::Result;
+use bitgrad_benches::{Result, median_seconds};
 use bitgrad_cpu::{Cpu, Isa};
 
 use workload::{Case, Workload};
-
-fn median_seconds(mut run: impl FnMut() -> Result, duration: Duration) -> Result<f64> {
-    let (begun, mut times) = (Instant::now(), Vec::new());
-    while times.is_empty() || begun.elapsed() < duration {
-        let start = Instant::now();
-        run()?;
-        times.push(start.elapsed());
-    }
-    times.sort();
-    Ok((times[(times.len() - 1) / 2] + times[times.len() / 2]).as_secs_f64() / 2.0)
-}
 
 fn serve(cpu: Cpu, profiling: bool) -> Result {
     let mut prepared: Option<(Case, Box<dyn Workload>)> = None;
