@@ -48,7 +48,6 @@ pub fn run(options: &Options) -> Result<()> {
             "grad takes a model with one input and one output",
         ));
     };
-    check_finite(&keras).map_err(|error| error.context(options.model.display()))?;
     let input = Npy::open(&options.input)?.with_dtype(spec.dtype())?.read()?;
     let labels = |dtype| Npy::open(&options.labels)?.with_dtype(dtype)?.read();
     let labels = labels(DType::I32).or_else(|_| labels(DType::F32))?;
@@ -94,17 +93,6 @@ pub fn run(options: &Options) -> Result<()> {
         FileFormat::Tensors,
         &serialize(&tensors).map_err(|error| Error::new(ErrorKind::Format, error))?,
     )
-}
-
-/// A sign would take a NaN for +1. Exporting and updating refuse one, but this pass does neither.
-fn check_finite(keras: &Keras) -> Result<()> {
-    for weight in keras.imported.weights() {
-        if !keras.vars.get(weight.var())?.to_vec::<f32>().iter().all(|value| value.is_finite()) {
-            let message = format!("`{}` holds an infinity or NaN", weight.var().path());
-            return Err(Error::new(ErrorKind::NonFinite, message));
-        }
-    }
-    Ok(())
 }
 
 fn serialize(tensors: &[(String, Tensor)]) -> Result<Vec<u8>, safetensors::SafeTensorError> {

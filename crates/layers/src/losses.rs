@@ -118,9 +118,9 @@ pub fn distillation(student: &Tensor, teacher: &Tensor, temperature: f32) -> Ten
             let message = format!("the temperature must be positive, not {temperature}");
             return Err(Error::new(ErrorKind::Usage, message));
         }
-        check_logits(student).and(check_logits(teacher))?;
-        let log_q = log_probabilities(&(student / temperature))?;
-        let log_p = log_probabilities(&(same_shape(student, teacher)?.detach() / temperature))?;
+        check_logits(student).and(check_logits(teacher)).and(check_classes(student))?;
+        let log_q = (student / temperature).log_softmax(-1);
+        let log_p = (same_shape(student, teacher)?.detach() / temperature).log_softmax(-1);
         let p = log_p.exp();
         let log_ratios = unless_impossible(&log_p, &p) - unless_impossible(&log_q, &p);
         Ok((p * log_ratios).sum(-1) * (temperature * temperature))

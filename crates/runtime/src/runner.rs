@@ -55,10 +55,12 @@ impl Runner {
     pub fn run_named(&mut self, inputs: &[(&str, Values<'_>)]) -> Result<Outputs<'_>, Error> {
         let model = self.model.clone();
         let ports = model.inputs();
-        let given = |port: &Port| {
-            inputs.iter().find(|(name, _)| *name == port.name()).map(|&(_, values)| values)
+        // Inputs that come in the model's order need no search.
+        let given = |position: usize| {
+            let mut candidates = inputs.get(position).into_iter().chain(inputs);
+            candidates.find(|(name, _)| *name == ports[position].name()).map(|&(_, values)| values)
         };
-        for port in ports {
+        for (position, port) in ports.iter().enumerate() {
             let missing = || {
                 Error::new(
                     ErrorKind::Usage,
@@ -69,10 +71,10 @@ impl Runner {
                     ),
                 )
             };
-            self.check(port, given(port).ok_or_else(missing)?)?;
+            self.check(port, given(position).ok_or_else(missing)?)?;
         }
         require!(Usage: inputs.len() == ports.len(), "the model takes {}, but was given {} inputs", Names(ports), inputs.len());
-        self.execute(|position| given(&ports[position]).map_or(&[], |values| values.bytes))
+        self.execute(|position| given(position).map_or(&[], |values| values.bytes))
     }
 
     /// The number of samples in each run.

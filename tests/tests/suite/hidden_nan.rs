@@ -216,3 +216,28 @@ fn a_nan_is_not_looked_up_as_id_0_but_may_be_masked() {
     assert_same(everywhere(&vars, before, &x), wanted());
     assert_same(everywhere(&vars, after, &x), wanted());
 }
+
+#[test]
+fn no_activation_hides_a_nan() {
+    use Activation::*;
+    let vars = Vars::new(test_device(), 0);
+    let smooth = [
+        Gelu,
+        Swish,
+        Mish,
+        Sigmoid,
+        Softmax,
+        Softplus,
+        Softsign,
+        Exponential,
+        Tanh,
+        Elu(1.0),
+        Selu,
+    ];
+    let bent =
+        [Relu, Relu6, LeakyRelu(0.1), HardSigmoid, HardTanh, LeakyTanh(0.2), Clamp(0.0, 1.0)];
+    for activation in smooth.into_iter().chain(bent) {
+        let output = bitgrad::predict(activation, &vars, &Tensor::from([[f32::NAN, 1.0]])).unwrap();
+        assert!(values(&output)[0].is_nan(), "{activation:?}");
+    }
+}

@@ -3,6 +3,8 @@
 //! It proves that most integer results cannot overflow, so that they need no check at run time, and
 //! it remembers which function, such as a softmax, put the values in their range.
 
+use std::sync::{Arc, LazyLock};
+
 use bitgrad_ir::{Binary, Instruction, Op, Output, Program, Reduction, Unary};
 
 use crate::{DType, Tensor};
@@ -21,6 +23,12 @@ pub struct Bounds {
 impl Bounds {
     pub(crate) const UNKNOWN: Self = Self::between(f64::NEG_INFINITY, f64::INFINITY);
     const I32: Self = Self::between(i32::MIN as f64, i32::MAX as f64);
+
+    /// Shared, so that a replayed step allocates nothing for it.
+    pub(crate) fn unknown() -> Arc<Self> {
+        static SHARED: LazyLock<Arc<Bounds>> = LazyLock::new(|| Bounds::UNKNOWN.into());
+        SHARED.clone()
+    }
 
     pub(crate) const fn between(low: f64, high: f64) -> Self {
         Self { low, high, source: None }

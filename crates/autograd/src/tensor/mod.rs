@@ -162,7 +162,7 @@ impl Tensor {
             content,
             device,
             slot: None,
-            bounds: Bounds::UNKNOWN.into(),
+            bounds: Bounds::unknown(),
             quantization: None,
             rematerialization: None,
             per_rank: false,
@@ -189,7 +189,7 @@ impl Tensor {
     /// [`bare`](Self::bare), if it has values.
     pub(crate) fn stored(&self) -> crate::Result<Self> {
         self.storage()
-            .map(|_| Self { bounds: Bounds::UNKNOWN.into(), quantization: None, ..self.bare() })
+            .map(|_| Self { bounds: Bounds::unknown(), quantization: None, ..self.bare() })
             .ok_or_else(crate::session::stray_tensor)
     }
 

@@ -99,6 +99,6 @@ fn a_nan_among_binary_weights_is_refused() {
     file[at..][..4].copy_from_slice(&f32::NAN.to_le_bytes());
     folder.write("model.h5", file);
     for line in ["grad model.h5 input.npy labels.npy -o out", "run model.h5 input.npy"] {
-        folder.assert_fails(line, &[kernel.path(), "NaN"]);
+        folder.assert_fails(line, &["model.h5", "kernel", "NaN"]);
     }
 }

@@ -15,7 +15,7 @@ pub(super) fn apply(cx: &Cx, op: &Math, operands: &[Tensor]) -> Tensor {
     match *op {
         Math::Activation(activation) => activation.forward(cx, x),
         Math::Relu { limit, slope, threshold } => relu(cx, x, limit, slope, threshold),
-        Math::Threshold(threshold) => x.greater(threshold).select(x, 0.0),
+        Math::Threshold(threshold) => x.less_equal(threshold).select(0.0, x),
         Math::Softmax(axis) => x.softmax(axis),
         Math::LogSoftmax(axis) => x.log_softmax(axis),
         Math::Unary(function) => unary(function, x),
@@ -93,7 +93,7 @@ fn relu(cx: &Cx, x: &Tensor, limit: Option<f32>, slope: f32, threshold: f32) -> 
         (0.0, None) if slope != 0.0 => return Activation::LeakyRelu(slope).forward(cx, x),
         (0.0, Some(6.0)) => Activation::Relu6.forward(cx, x),
         (0.0, _) => clamped(x.relu()),
-        _ => clamped(x.greater(threshold).select(x, 0.0)),
+        _ => clamped(x.less_equal(threshold).select(0.0, x)),
     };
     if slope == 0.0 { above } else { above - (threshold - x).relu() * slope }
 }

@@ -55,7 +55,7 @@ impl Layer for Activation {
         match *self {
             Self::Linear => x.clone(),
             Self::Relu => x.relu(),
-            Self::Relu6 => x.less(6.0).select(x.relu(), 6.0),
+            Self::Relu6 => x.greater_equal(6.0).select(6.0, x.relu()),
             Self::LeakyRelu(slope) => x.greater(0.0).select(x, x * slope),
             Self::Elu(alpha) => x.greater(0.0).select(x, decay(x) * alpha),
             Self::Selu => x.less(0.0).select(decay(x) * 1.673_263_2, x) * 1.050_701,

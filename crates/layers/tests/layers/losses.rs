@@ -56,6 +56,12 @@ fn distillation_moves_only_the_student() {
 }
 
 #[test]
+fn a_temperature_does_not_make_logits_probabilities() {
+    let logits = Tensor::from([[0.0, 1.0]]).sigmoid() * 10.0;
+    assert_eq!(distillation(&logits, &logits, 10.0).item::<f32>(), 0.0);
+}
+
+#[test]
 fn half_precision_predictions_are_scored_in_f32() {
     let loss = mean_squared_error(&Tensor::from([1000.0]).cast(DType::F16), &Tensor::zeros([1]));
     assert_eq!((loss.item::<f32>(), loss.dtype()), (1e6, DType::F32));

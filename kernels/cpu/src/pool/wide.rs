@@ -27,9 +27,9 @@ pub(super) fn run<V: Lanes>(task: Pixels) {
                         for outer in down {
                             for inner in across {
                                 let first = strip * STRIP + outer.index + inner.index;
+                                let cells = image.as_ptr().wrapping_add(first);
                                 // SAFETY: the tables lead to whole pixels of an image.
-                                let cells: [[u32; LANES]; 2] =
-                                    unsafe { image.as_ptr().add(first).cast::<[_; 2]>().read() };
+                                let cells = unsafe { cells.cast::<[[u32; LANES]; 2]>().read() };
                                 for half in 0..2 {
                                     let ($total, $x) = (totals[half], V::from_array(cells[half]));
                                     totals[half] = $next;

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use bitgrad_autograd::{Error, Result, Tensor};
+use bitgrad_autograd::{Error, ErrorKind, Result, Tensor};
 use bitgrad_ir::FileKind;
 use bitgrad_ir::Shape;
 use half::f16;
@@ -40,7 +40,7 @@ impl Hdf5 {
         let read = || {
             let dataset = group.dataset(name).map_err(broken)?;
             let shape = self.affordable_shape(&dataset)?;
-            let values = match dataset.datatype().map_err(broken)? {
+            let values: Vec<f32> = match dataset.datatype().map_err(broken)? {
                 Datatype::FloatingPoint {
                     size: 2,
                     byte_order: DatatypeByteOrder::LittleEndian,
@@ -56,6 +56,10 @@ impl Hdf5 {
                 }
                 _ => dataset.read_f32().map_err(broken)?,
             };
+            // A sign would take it for +1, and the model would run as if nothing were wrong.
+            if values.iter().any(|value| value.is_nan()) {
+                return Err(Error::new(ErrorKind::NonFinite, "it holds NaN"));
+            }
             Tensor::new(&values, &*shape).map_err(damaged)
         };
         read().map_err(|error| error.context(format_args!("the weight {name:?}")))

@@ -35,7 +35,7 @@ fn constraint(options: &mut Options) -> Option<Constraint> {
     // Gives each slice the norm `rate * clamp(norm, low, high) + (1 - rate) * norm`.
     let rescaled = |axes: Vec<i32>, low: f32, high: f32, rate: f32| {
         Constraint::new(move |w| {
-            let norm = w.square().sum(Keep(&axes[..])).sqrt();
+            let norm = w.norm(Keep(&axes[..]));
             w * ((norm.clamp(low, high) * rate + &norm * (1.0 - rate)) / (norm + EPSILON))
         })
     };
