@@ -1,5 +1,7 @@
 //! The gradients of a step's loss.
 
+use std::collections::HashSet;
+
 use bitgrad_ir::{Shape, Type};
 
 use crate::grad::check_scalar;
@@ -139,9 +141,10 @@ impl Cx {
         let slot = loss.live_slot();
         let reached = self.session().state().tape.reached_from(slot);
         let staged = self.staged();
-        let slots_of = |(index, param): (usize, &Var)| {
+        let mut seen = HashSet::new();
+        let slots_of = |param: &Var| {
             self.pass.vars.get(param)?;
-            if params[..index].contains(param) {
+            if !seen.insert(param.position()) {
                 return Err(Error::new(
                     ErrorKind::Usage,
                     format!("`{}` is among the parameters twice", param.path()),
@@ -168,6 +171,6 @@ impl Cx {
             );
             Err(Error::new(ErrorKind::NoGradient, message))
         };
-        params.iter().enumerate().map(slots_of).collect()
+        params.iter().map(slots_of).collect()
     }
 }

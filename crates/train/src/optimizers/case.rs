@@ -1,3 +1,4 @@
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
 
@@ -43,10 +44,13 @@ impl CaseOptimizer {
 
     fn check(&self) -> Result<()> {
         let claimed = || self.cases.iter().flat_map(|case| case.params());
+        let own: HashSet<&Var> = self.params().iter().collect();
+        let mut claims = HashMap::new();
+        claimed().for_each(|param| *claims.entry(param).or_default() += 1);
         for param in self.params().iter().chain(claimed()) {
-            let problem = match claimed().filter(|&claim| claim == param).count() {
+            let problem = match claims.get(param).copied().unwrap_or(0) {
                 0 => "is in none of the cases; add a case for it, or leave it out",
-                1 if self.params().contains(param) => continue,
+                1 if own.contains(param) => continue,
                 1 => "is in a case, but not among the parameters of the `CaseOptimizer`",
                 _ => "is in more than one case",
             };
@@ -66,7 +70,8 @@ impl Optimizer for CaseOptimizer {
             return drop(cx.fail(error));
         }
         for case in &self.cases {
-            let own = gradients.iter().filter(|(param, _)| case.params().contains(param));
+            let params: HashSet<&Var> = case.params().iter().collect();
+            let own = gradients.iter().filter(|(param, _)| params.contains(param));
             case.update(cx, &own.map(|(param, g)| (param.clone(), g.clone())).collect());
         }
     }

@@ -13,6 +13,7 @@ mod rms_prop;
 mod sgd;
 mod state;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use bitgrad_autograd::{Cx, Error, ErrorKind, Gradients, Result, Tensor, Var, Vars};
@@ -170,7 +171,12 @@ impl Matched {
     }
 
     fn new(params: &[Var], gradients: &Gradients) -> Result<Self> {
-        if let Some((stranger, _)) = gradients.iter().find(|(param, _)| !params.contains(param)) {
+        let mut given: HashMap<&Var, Vec<&Tensor>> =
+            params.iter().map(|param| (param, Vec::new())).collect();
+        for (param, gradient) in gradients.iter() {
+            given.entry(param).and_modify(|own| own.push(gradient));
+        }
+        if let Some((stranger, _)) = gradients.iter().find(|(it, _)| !given.contains_key(it)) {
             let message = format!(
                 "this optimizer was given a gradient for `{}`, which is not among its parameters; \
                  take gradients of `optimizer.params()`, or join optimizers with `CaseOptimizer`",
@@ -178,14 +184,13 @@ impl Matched {
             );
             return Err(Error::new(ErrorKind::Usage, message));
         }
-        let pair = |param: &Var| Ok((param.clone(), only_gradient(param, gradients)?.clone()));
+        let pair = |param: &Var| Ok((param.clone(), only_gradient(param, &given[param])?.clone()));
         params.iter().map(pair).collect::<Result<_>>().map(Self)
     }
 }
 
-fn only_gradient<'g>(param: &Var, gradients: &'g Gradients) -> Result<&'g Tensor> {
-    let mut found = gradients.iter().filter(|(own, _)| *own == param).map(|(_, gradient)| gradient);
-    let (kind, problem) = match (found.next(), found.next()) {
+fn only_gradient<'g>(param: &Var, given: &[&'g Tensor]) -> Result<&'g Tensor> {
+    let (kind, problem) = match (given.first(), given.get(1)) {
         (Some(gradient), None) if gradient.shape() == param.shape() => return Ok(gradient),
         (Some(gradient), None) => {
             let (given, wanted) = (gradient.shape(), param.shape());

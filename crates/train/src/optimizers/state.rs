@@ -94,10 +94,11 @@ fn check(vars: &Vars, params: &[Var]) -> Result<(), Error> {
         let message = "this optimizer has no parameters; check the path given to `Vars::params`";
         return Err(Error::new(ErrorKind::Usage, message));
     }
-    for (position, param) in params.iter().enumerate() {
+    let mut seen = HashSet::new();
+    for param in params {
         vars.get(param)?;
         let problem = match param.role() {
-            Role::Param if params[..position].contains(param) => "is among the parameters twice",
+            Role::Param if !seen.insert(param) => "is among the parameters twice",
             Role::Param => continue,
             _ => "is not a trainable parameter",
         };
