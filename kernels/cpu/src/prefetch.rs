@@ -29,3 +29,25 @@ fn prefetch_line(address: *const i8) {
 
 #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
 fn prefetch_line(_address: *const i8) {}
+
+/// The rows of an `f32` matrix that an epilogue is about to read or write. A kernel asks for a
+/// tile's while it computes that tile, when the memory has nothing else to do.
+#[derive(Clone, Copy)]
+pub(crate) struct RowsAhead {
+    pub start: *const f32,
+    pub columns: usize,
+}
+
+// SAFETY: nothing is read or written through it.
+unsafe impl Sync for RowsAhead {}
+
+impl RowsAhead {
+    /// From this element on.
+    #[inline(always)]
+    pub fn at(self, row: usize, column: usize) -> Self {
+        Self {
+            start: self.start.wrapping_add(row.wrapping_mul(self.columns).wrapping_add(column)),
+            ..self
+        }
+    }
+}

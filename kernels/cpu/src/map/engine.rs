@@ -146,6 +146,13 @@ impl Engine {
         Buffers(all)
     }
 
+    /// The first operand behind input 0, or else result, that has a 32-bit element for each position.
+    pub(super) fn first_full_buffer(&self, buffers: &Buffers) -> Option<*const u8> {
+        let is_full = |port: &Port| port.layout.bits == 32 && port.layout.is_dense(self.columns);
+        let position = self.ports.iter().skip(1).position(is_full)?;
+        Some(buffers.0[1 + position].start())
+    }
+
     /// What each thread needs.
     pub(super) fn scratch_bytes(&self) -> usize {
         self.scratch_bytes

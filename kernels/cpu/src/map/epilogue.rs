@@ -6,10 +6,14 @@ use bitgrad_ir::{Product, Program};
 
 use super::engine::{Buffers, Engine, Panel, fold_for};
 use super::layout::Layout;
+use crate::prefetch::RowsAhead;
 use crate::product::Sums;
 use crate::routine::Request;
 use crate::simd::LANES;
 use crate::{Cpu, Fault};
+
+/// As `f32`, a second-level cache's worth.
+const CACHED_SUMS: usize = 256 << 10;
 
 /// What becomes of a product's sums.
 pub(crate) struct Epilogue {
@@ -66,6 +70,16 @@ impl Epilogue {
 }
 
 impl BoundEpilogue<'_> {
+    /// A residual, or else the result, if it has an element for each sum and is too large to be in
+    /// a cache. Asking for a smaller one only costs time.
+    pub(crate) fn rows_ahead(&self) -> Option<RowsAhead> {
+        if self.epilogue.rows * self.epilogue.columns <= CACHED_SUMS {
+            return None;
+        }
+        let start = self.epilogue.engine.first_full_buffer(&self.buffers)?.cast();
+        Some(RowsAhead { start, columns: self.epilogue.columns })
+    }
+
     /// Runs the program on a tile and writes the results. The sum for `rows.start + r` and
     /// `columns.start + c` is `sums[r * stride + c]`. `columns` starts on a multiple of 32, and
     /// ends on one or at the last column. The program sees integer sums as floats.

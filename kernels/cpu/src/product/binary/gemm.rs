@@ -14,6 +14,7 @@ use super::packing::Packing;
 use super::partition::Partition;
 use super::problem::ConvProblem;
 use super::{ConvKernel, TileSink};
+use crate::prefetch::RowsAhead;
 use crate::product::vectorized;
 use crate::scratch::Carver;
 use crate::{Buffer, Cpu, Fault};
@@ -183,7 +184,14 @@ impl ConvKernel for BinaryGemm {
             .saturating_add(self.partition.cpu.scratch_for_threads(own))
     }
 
-    fn run(&self, x: &[u32], weights: &[u32], scratch: &mut [u8], sink: &TileSink) {
+    fn run(
+        &self,
+        x: &[u32],
+        weights: &[u32],
+        scratch: &mut [u8],
+        sink: &TileSink,
+        _: Option<RowsAhead>,
+    ) {
         let (cpu, mut carver) = (self.partition.cpu, Carver::new(scratch));
         let ([packed, expanded], scratch) = (self.shared(&mut carver), carver.rest());
         let packed: &[u8] = self.constant.as_deref().unwrap_or_else(|| {

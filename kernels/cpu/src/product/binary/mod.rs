@@ -24,6 +24,7 @@ use bytemuck::cast_slice;
 
 use crate::Fault;
 use crate::map::Epilogue;
+use crate::prefetch::RowsAhead;
 use crate::product::Sums;
 use crate::routine::{Request, Routine};
 pub(crate) use bits::transpose;
@@ -57,8 +58,16 @@ trait ConvKernel: Send + Sync {
 
     fn scratch_bytes(&self) -> usize;
 
-    /// Hands every sum to `sink` once. Constant `weights` are not read.
-    fn run(&self, x: &[u32], weights: &[u32], scratch: &mut [u8], sink: &TileSink);
+    /// Hands every sum to `sink` once. Constant `weights` are not read. `ahead` is memory that
+    /// the sink will touch.
+    fn run(
+        &self,
+        x: &[u32],
+        weights: &[u32],
+        scratch: &mut [u8],
+        sink: &TileSink,
+        ahead: Option<RowsAhead>,
+    );
 }
 
 struct BinaryConv {
@@ -83,10 +92,11 @@ impl Routine for BinaryConv {
     ) -> Result<(), Fault> {
         let epilogue = self.epilogue.bind(operands, results);
         let (x, weights) = (cast_slice(operands[0]), cast_slice(operands[1]));
-        self.kernel.run(x, weights, scratch, &|rows, columns, sums, scratch| {
+        let sink: &TileSink = &|rows, columns, sums, scratch| {
             // SAFETY: the kernel hands out each tile once.
             unsafe { epilogue.tile(rows, columns, sums, method::NC, scratch) }
-        });
+        };
+        self.kernel.run(x, weights, scratch, sink, epilogue.rows_ahead());
         Ok(())
     }
 }

@@ -149,19 +149,25 @@ impl Routine for TransposedConv {
             if !self.is_constant {
                 self.phase_weights(phase, cast_slice(operands[1]), own);
             }
-            gemm.run(cast_slice(operands[0]), own, scratch, &|rows, columns, sums, _| {
-                let sums = sums.into_floats(self.cpu).as_chunks::<NC>().0;
-                for line in gemm.problem().lines(rows) {
-                    let rows = (self.result_row(phase, &line)..).step_by(phase[2].period);
-                    for (sums, row) in sums[line.row..][..line.len].iter().zip(rows) {
-                        let start = row * channels + columns.start;
-                        // SAFETY: a GEMM hands out each tile once, and its rows map to
-                        // different rows of the result.
-                        let part = unsafe { result.part(start..start + columns.len()) };
-                        part.copy_from_slice(&sums[..columns.len()]);
+            gemm.run(
+                cast_slice(operands[0]),
+                own,
+                scratch,
+                &|rows, columns, sums, _| {
+                    let sums = sums.into_floats(self.cpu).as_chunks::<NC>().0;
+                    for line in gemm.problem().lines(rows) {
+                        let rows = (self.result_row(phase, &line)..).step_by(phase[2].period);
+                        for (sums, row) in sums[line.row..][..line.len].iter().zip(rows) {
+                            let start = row * channels + columns.start;
+                            // SAFETY: a GEMM hands out each tile once, and its rows map to
+                            // different rows of the result.
+                            let part = unsafe { result.part(start..start + columns.len()) };
+                            part.copy_from_slice(&sums[..columns.len()]);
+                        }
                     }
-                }
-            });
+                },
+                None,
+            );
         }
         Ok(())
     }

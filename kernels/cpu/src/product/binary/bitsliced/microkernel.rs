@@ -11,7 +11,7 @@ use bytemuck::cast;
 use super::lookup::Lookup;
 use super::schedule::{RUN, Schedule};
 use super::{FIELDS, NC, PerField, SumRow};
-use crate::prefetch::prefetch;
+use crate::prefetch::{RowsAhead, prefetch};
 
 /// Two chains of adders hide each other's latency, and share each load of the weights.
 pub(super) const MR: usize = 2;
@@ -28,6 +28,8 @@ type Vectors = [__m512i; MR];
 pub(super) struct Position {
     /// The input position of the window's first tap, counted from the block's first.
     pub input: u32,
+    /// The output row, counted from the tile's first in the block.
+    pub output: u32,
     /// The first field's row of the sums.
     pub row: u32,
 }
@@ -45,6 +47,8 @@ pub(super) struct Block<'a> {
     pub borders: &'a [[u16; FIELDS]],
     /// How far each field's row lies behind the first field's.
     pub field_rows: [usize; FIELDS],
+    /// For each field, where its first output's row will go.
+    pub ahead: Option<[RowsAhead; FIELDS]>,
     /// The sums so far, for each position, if there are several passes.
     pub partial: &'a mut [[Counts; FIELDS]],
     pub sums: &'a mut [SumRow],
@@ -73,6 +77,11 @@ pub(super) unsafe fn multiply<L: Lookup>(
         let share = own.len().div_ceil(last / MR + 1);
         for first in (0..=last).step_by(MR) {
             prefetch(indices.as_ptr().wrapping_add(first / MR * share), share);
+            for field in block.ahead.iter().flatten().filter(|_| is_first) {
+                for position in block.positions[first..].iter().take(MR) {
+                    prefetch(field.at(position.output as usize, 0).start, NC);
+                }
+            }
             // SAFETY: the caller's promise, and `own` has a vector for each lookup.
             unsafe {
                 let tables = |place: usize| {
@@ -209,7 +218,7 @@ fn full_add(plane: &mut Vectors, mut x: Vectors, y: Vectors) -> Vectors {
 unsafe fn finish(block: &mut Block, place: usize, p: [__m512i; 8], is_first: bool, is_last: bool) {
     // SAFETY: the caller's promise.
     unsafe {
-        let Position { input, row } = *block.positions.get_unchecked(place);
+        let Position { input, row, .. } = *block.positions.get_unchecked(place);
         let mut counts = [[_mm512_setzero_si512(); 2]; FIELDS];
         if is_first {
             let mut column_terms = [*block.column_terms.get_unchecked(0); FIELDS];

@@ -23,6 +23,7 @@ use self::tiling::{Task, Tiling};
 use super::method::NC;
 use super::problem::ConvProblem;
 use super::{ConvKernel, TileSink};
+use crate::prefetch::RowsAhead;
 use crate::product::Sums;
 use crate::scratch::Carver;
 use crate::{Buffer, Cpu, Extension, Fault, Isa};
@@ -138,7 +139,14 @@ impl<L: Lookup> BitSliced<L> {
     }
 
     /// The loops around the microkernel: blocks of lines, then panels, then passes over the depth.
-    fn run_task(&self, x: &[u32], packed: &[u8], task: Task, scratch: &mut [u8], sink: &TileSink) {
+    fn run_task(
+        &self,
+        x: &[u32],
+        packed: &[u8],
+        task: Task,
+        scratch: &mut [u8],
+        (sink, ahead): (&TileSink, Option<RowsAhead>),
+    ) {
         let Self { problem, tiling, schedule, packing, .. } = self;
         let mut own = self.thread_scratch(&mut Carver::new(scratch));
         let (vertical, position_bytes) =
@@ -173,6 +181,9 @@ impl<L: Lookup> BitSliced<L> {
                     column_terms,
                     borders: own.borders,
                     field_rows: tiling.field_rows(),
+                    ahead: ahead.map(|ahead| {
+                        task.tiles.map(|tile| ahead.at(tile.row(problem, first), panel * NC))
+                    }),
                     partial: own.partial,
                     sums: own.sums,
                 };
@@ -200,7 +211,14 @@ impl<L: Lookup> ConvKernel for BitSliced<L> {
             .saturating_add(self.tiling.cpu.scratch_for_threads(own))
     }
 
-    fn run(&self, x: &[u32], weights: &[u32], scratch: &mut [u8], sink: &TileSink) {
+    fn run(
+        &self,
+        x: &[u32],
+        weights: &[u32],
+        scratch: &mut [u8],
+        sink: &TileSink,
+        ahead: Option<RowsAhead>,
+    ) {
         let (cpu, mut carver) = (self.tiling.cpu, Carver::new(scratch));
         let (packed, scratch) = (self.shared(&mut carver), carver.rest());
         let packed: &[u8] = self.constant.as_deref().unwrap_or_else(|| {
@@ -208,7 +226,7 @@ impl<L: Lookup> ConvKernel for BitSliced<L> {
             packed
         });
         cpu.for_each(self.tiling.tasks(&self.problem), scratch, &|task, scratch| {
-            self.run_task(x, packed, self.tiling.task(&self.problem, task), scratch, sink);
+            self.run_task(x, packed, self.tiling.task(&self.problem, task), scratch, (sink, ahead));
         });
     }
 }

@@ -79,6 +79,13 @@ pub(super) struct Tile {
     pub x: usize,
 }
 
+impl Tile {
+    /// The output row at which one of its lines starts.
+    pub fn row(&self, problem: &ConvProblem, line: usize) -> usize {
+        (self.image * problem.axes[1].output + self.y + line) * problem.axes[2].output + self.x
+    }
+}
+
 pub(super) struct Task {
     pub tiles: [Tile; FIELDS],
     pub panels: Range<usize>,
@@ -181,6 +188,7 @@ impl Tiling {
         let [_, vertical, horizontal] = &problem.axes;
         let position = |y: usize, x: usize| Position {
             input: (y * vertical.stride * self.input_width(problem) + x * horizontal.stride) as u32,
+            output: (y * horizontal.output + x) as u32,
             row: (y * self.region_width() + x) as u32,
         };
         let band = |first: usize| {
@@ -208,7 +216,7 @@ impl Tiling {
         let regions = task.tiles.iter().zip(self.field_rows()).step_by(self.across);
         for (tile, first) in regions.filter(|(tile, _)| tile.image < problem.batch) {
             let count = lines.len().min((height - tile.y).saturating_sub(lines.start));
-            let start = (tile.image * height + tile.y + lines.start) * width + tile.x;
+            let start = tile.row(problem, lines.start);
             let (runs, len) = match self.region_width() == width {
                 true => (count.min(1), count * width),
                 false => (count, self.region_width().min(width - tile.x)),
