@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 
 use bitgrad::prelude::*;
 use bitgrad::runtime::{Model, Port};
+use bitgrad_autograd::internal::bytes;
+use bitgrad_runtime::internal::run_on_bytes;
 use serde_json::json;
 
 use crate::engine::Engine;
@@ -69,9 +71,17 @@ pub fn run(options: &Options) -> Result<()> {
 }
 
 fn time_prediction(model: Model, batch: usize, device: Device) -> Result<Vec<f64>> {
-    let batch = random_batch(&model, batch)?;
-    let mut engine = Engine::new(model, device);
-    time(|| engine.predict(&batch).map(drop))
+    let inputs = random_batch(&model, batch)?;
+    if device.is_gpu() {
+        // From the host's memory to the host's memory, which also waits for the GPU.
+        let mut engine = Engine::new(model, device);
+        return time(|| engine.predict(&inputs).map(drop));
+    }
+    // As a program would run it, which need not copy the outputs.
+    let mut runner = model.parallel_runner(batch, rayon::current_num_threads())?;
+    let inputs: Vec<_> =
+        inputs.iter().map(|input| bytes(input).expect("it is on the host")).collect();
+    time(|| run_on_bytes(&mut runner, &inputs).map(drop))
 }
 
 fn time_training(keras: Keras, batch: usize) -> Result<Vec<f64>> {
