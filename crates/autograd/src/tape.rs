@@ -143,6 +143,7 @@ impl Session {
         taped: bool,
     ) -> Vec<Option<Tensor>> {
         let Some(last) = output.live_slot() else { return vec![None; inputs.len()] };
+        let _pass = crate::fusion::fused();
         let leads = self.state().tape.leading_to(inputs, last);
         let mut found: HashMap<Slot, Option<Tensor>> =
             inputs.iter().map(|&input| (input, None)).collect();

@@ -5,6 +5,7 @@ use bitgrad_ir::{Binary, Instruction, Op, Program, Repr, Shape, Unary};
 use super::arguments::Argument;
 use super::{Bounds, promotion};
 use crate::apply::{apply, fail};
+use crate::fusion::fused;
 use crate::{DType, Error, ErrorKind, Operand, Tensor};
 
 /// Applies one instruction at the shape of the operand that the others broadcast to.
@@ -176,6 +177,7 @@ impl Tensor {
     #[must_use]
     #[track_caller]
     pub fn sigmoid(&self) -> Self {
+        let _pass = fused();
         let (negative, decay) = self.decay();
         let shares = negative.select(&decay, 1.0) / (&decay + 1.0);
         Self { bounds: Bounds::range_of("sigmoid", 0.0, 1.0).into(), ..shares }

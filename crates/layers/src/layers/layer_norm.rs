@@ -1,5 +1,6 @@
 use std::sync::Arc;
 
+use bitgrad_autograd::internal::fused;
 use bitgrad_autograd::{Cx, Error, ErrorKind, Initializer, Keep, PerAxis, Scope, Tensor, Var};
 
 use super::check_last_axes;
@@ -52,6 +53,7 @@ impl Layer for LayerNorm {
                 return cx.fail(error);
             }
             let axes: Vec<usize> = (x.rank() - self.shape.len()..x.rank()).collect();
+            let _pass = fused();
             let x = wide(x);
             let centred = &x - x.mean(Keep(&axes[..]));
             let magnitude = centred.detach().abs().sum(Keep(&axes[..]));
