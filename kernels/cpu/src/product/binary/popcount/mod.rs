@@ -41,21 +41,20 @@ pub(super) struct Popcount {
 
 impl Popcount {
     pub(super) fn new(cpu: Cpu, depth: usize) -> Self {
-        use SumType::{F32, I32};
         let (name, microkernel, sum_type): (_, Microkernel, _) = match cpu.isa() {
             #[cfg(target_arch = "x86_64")]
             crate::Isa::Avx512 if cpu.has(crate::Extension::Vpopcntdq) => {
-                ("avx512 packed popcount", avx512::microkernel, F32)
+                ("avx512 packed popcount", avx512::microkernel, SumType::F32)
             }
             #[cfg(target_arch = "x86_64")]
             crate::Isa::Avx2 | crate::Isa::Avx512 => {
-                ("avx2 packed popcount", avx2::microkernel, I32)
+                ("avx2 packed popcount", avx2::microkernel, SumType::I32)
             }
             #[cfg(target_arch = "aarch64")]
-            crate::Isa::Neon => ("neon packed popcount", neon::microkernel, F32),
+            crate::Isa::Neon => ("neon packed popcount", neon::microkernel, SumType::F32),
             #[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]
-            crate::Isa::Simd128 => ("simd128 packed popcount", simd128::microkernel, F32),
-            _ => ("portable packed popcount", portable, I32),
+            crate::Isa::Simd128 => ("simd128 packed popcount", simd128::microkernel, SumType::F32),
+            _ => ("portable packed popcount", portable, SumType::I32),
         };
         Self { cpu, depth, name, microkernel, sum_type }
     }
