@@ -21,18 +21,25 @@ pub use sink_max_pools::sink_max_pools;
 
 use crate::Graph;
 
+/// Training needs `std`, so a program without it leaves out the passes that serve a backward pass.
+const FOR_TRAINING: bool = cfg!(feature = "std");
+
 /// Runs the passes that every graph gets: those that need no constant's value and change no bit.
 pub fn optimize(graph: &mut Graph) {
     remove_dead_code(graph);
     pack_early::pack_early(graph);
-    rematerialize_large::rematerialize_large(graph);
+    if FOR_TRAINING {
+        rematerialize_large::rematerialize_large(graph);
+    }
     remove_dead_code(graph);
     fuse_maps::fuse_maps(graph);
-    // These two work on fused maps, and bring more of them together.
-    finish_early::finish_early(graph);
-    rematerialize_after_sums::rematerialize_after_sums(graph);
-    remove_dead_code(graph);
-    fuse_maps::fuse_maps(graph);
+    if FOR_TRAINING {
+        // These two work on fused maps, and bring more of them together.
+        finish_early::finish_early(graph);
+        rematerialize_after_sums::rematerialize_after_sums(graph);
+        remove_dead_code(graph);
+        fuse_maps::fuse_maps(graph);
+    }
     fuse_epilogues::fuse_epilogues(graph);
     debug_assert!(graph.nodes.iter().all(|node| {
         node.op.infer(&graph.types_of(&node.operands)) == Ok(graph.types_of(&node.results))
