@@ -51,6 +51,8 @@ struct Pool {
 template <class T, class Sum, class Tap, bool TAPS, bool WHOLE>
 struct PoolGrad {
   typedef typename T::Value X;
+  // Double sums would spill if the assembler chose.
+  static constexpr u32 BLOCKS = sizeof(Sum) == sizeof(double) ? 1 : 0;
 
   struct Args {
     const void *dy, *taps;
