@@ -4,7 +4,7 @@ use std::iter;
 use std::panic::Location;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use bitgrad_autograd::internal::called_from;
+use bitgrad_autograd::internal::{called_from, constant};
 use bitgrad_autograd::{
     Cx, DType, Error, ErrorKind, Eval, Precision, Result, Step, Tensor, TensorSpec, Vars,
 };
@@ -223,8 +223,12 @@ fn fallibly(
     operands: &[Tensor],
     ops: impl Fn(&[Tensor]) -> Tensor + Send + Sync,
 ) -> Result<Tensor> {
-    let mut step = Step::eval_variadic(|_, operands| vec![ops(operands)]).eager(true);
-    Ok(step.run(&Vars::new(operands[0].device(), 0), operands)?.into_outputs().swap_remove(0))
+    // As a batch, the operands would be searched for NaN, whole, for every slice of them.
+    let step = Step::eval_variadic(|cx, _| {
+        vec![ops(&operands.iter().map(|operand| constant(cx, operand)).collect::<Vec<_>>())]
+    });
+    let vars = Vars::new(operands[0].device(), 0);
+    Ok(step.eager(true).run(&vars, &[])?.into_outputs().swap_remove(0))
 }
 
 fn join(parts: &[Tensor]) -> Result<Tensor> {

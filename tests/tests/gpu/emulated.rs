@@ -24,12 +24,14 @@ fn a_step_sends_its_batch_and_reads_back_once() {
 }
 
 #[test]
-fn predicting_on_a_tensor_that_is_there_brings_nothing_back() {
+fn predicting_on_a_tensor_that_is_there_brings_no_tensor_back() {
     let gpu = Gpu::emulated(90, 1 << 26).unwrap();
     let (vars, model) = residual_net(device_of(gpu));
     let x = batch(5, 0)[0].to_device(vars.device());
     let logits = Predictor::new(&model).batch_size(2).run(&vars, std::slice::from_ref(&x)).unwrap();
-    assert_eq!(gpu.take_traffic().downloads, 0);
+    // Only each batch's verdict on NaN in its input.
+    let Traffic { downloaded, downloads, .. } = gpu.take_traffic();
+    assert!(downloads == 3 && downloaded < 512, "{downloads} copies of {downloaded} bytes");
     let whole = predict(&model, &vars, &x.to_device(Device::cpu())).unwrap();
     assert_eq!(logits[0].to_vec::<f32>(), whole.to_vec::<f32>());
 }

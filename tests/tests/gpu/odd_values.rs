@@ -21,9 +21,13 @@ fn assert_gives(function: impl Fn(&Tensor) -> Tensor + Send + Sync, x: Tensor, w
 }
 
 #[test]
-fn a_sign_takes_nan_as_plus_one_and_an_integer_takes_it_as_zero() {
+fn a_sign_refuses_nan_and_an_integer_takes_it_as_zero() {
     let x = Tensor::from([NAN, -NAN, INF, -INF, -0.0]);
-    assert_gives(|x| x.cast(DType::Bit), x.clone(), &[1.0, 1.0, 1.0, -1.0, 1.0]);
+    assert_gives(|x| x.cast(DType::Bit), x.slice(0, 2..5), &[1.0, -1.0, 1.0]);
+    for mut step in both_modes(&Step::eval(|_, [x]| [x.cast(DType::Bit)])) {
+        let error = step.run(&Vars::new(gpu(), 0), &[x.slice(0, 1..5)]).unwrap_err();
+        assert!(error.to_string().contains("NaN"), "{error}");
+    }
     assert_gives(|x| x.cast(DType::U8), x.clone(), &[0.0, 0.0, 255.0, 0.0, 0.0]);
     assert_gives(|x| x.cast(DType::I32), x, &[0.0, 0.0, i32::MAX as f32, i32::MIN as f32, 0.0]);
 }
