@@ -95,6 +95,7 @@ fn unused_work_goes_unless_it_can_fault() {
 }
 
 #[test]
+#[cfg_attr(not(feature = "std"), ignore = "a pass for training")]
 fn a_weight_is_updated_as_soon_as_its_gradient_exists() {
     let (mut graph, x) = with_input(&[8, 8]);
     let first = push(&mut graph, MATMUL, &[x, x]);
@@ -108,6 +109,7 @@ fn a_weight_is_updated_as_soon_as_its_gradient_exists() {
 }
 
 #[test]
+#[cfg_attr(not(feature = "std"), ignore = "a pass for training")]
 fn the_pass_after_a_sum_computes_again_what_would_take_as_many_bytes_to_read() {
     let (mut graph, x) = with_input(&[4, 8]);
     let other = graph.input(ty(F32, &[4, 8]));
@@ -123,6 +125,7 @@ fn the_pass_after_a_sum_computes_again_what_would_take_as_many_bytes_to_read() {
 }
 
 #[test]
+#[cfg_attr(not(feature = "std"), ignore = "a pass for training")]
 fn only_a_large_cheap_value_that_waits_for_long_is_computed_again() {
     let runs = |rows: usize, depth: usize, wait: usize| {
         let (mut graph, x) = with_input(&[rows, depth]);
