@@ -21,10 +21,6 @@ pub(super) enum SumType {
     /// As they were counted. The epilogue converts them, in a pass of its own.
     I32,
     /// Converted in registers, which saves that pass.
-    #[cfg_attr(
-        not(any(target_arch = "x86_64", target_arch = "aarch64", target_feature = "simd128")),
-        expect(dead_code, reason = "the portable kernel has no such registers")
-    )]
     F32,
 }
 
