@@ -10,7 +10,7 @@ use crate::Cpu;
 use crate::product::Sums;
 
 /// The columns that one call multiplies: two panels.
-pub(super) const NC: usize = 2 * WORD_BITS;
+pub(in crate::product) const NC: usize = 2 * WORD_BITS;
 
 /// One row of a tile: the bits of its sums, in the method's [`SumType`].
 pub(super) type SumRow = [u32; NC];

@@ -19,16 +19,17 @@ mod transposed;
 use alloc::boxed::Box;
 use core::ops::Range;
 
-use bitgrad_ir::{Product, ProductKind};
+use bitgrad_ir::{ConvDims, Product, ProductKind};
 use bytemuck::cast_slice;
 
-use crate::Fault;
 use crate::map::Epilogue;
 use crate::prefetch::RowsAhead;
 use crate::product::Sums;
 use crate::routine::{Request, Routine};
+use crate::{Cpu, Fault};
 pub(crate) use bits::transpose;
 use gemm::BinaryGemm;
+pub(super) use method::NC;
 use problem::ConvProblem;
 use transposed::TransposedConv;
 
@@ -37,23 +38,32 @@ pub(super) fn prepare(product: &Product, request: &Request) -> Result<Box<dyn Ro
     if product.kind == ProductKind::InputGrad {
         return Ok(Box::new(TransposedConv::new(request.cpu, product, constant)?));
     }
-    let (problem, epilogue) =
-        (ConvProblem::forward(&product.dims), Epilogue::new(product, request)?);
-    let (cpu, sink_bytes) = (request.cpu, epilogue.scratch_bytes());
-    #[cfg(target_arch = "x86_64")]
-    if let Some(kernel) = bitsliced::prepare(cpu, &problem, constant, sink_bytes)? {
-        return Ok(Box::new(BinaryConv { kernel, epilogue }));
-    }
-    let kernel = Box::new(BinaryGemm::new(cpu, problem, constant, sink_bytes)?);
+    let epilogue = Epilogue::new(product, request)?;
+    let kernel = kernel(request.cpu, &product.dims, constant, epilogue.scratch_bytes())?;
     Ok(Box::new(BinaryConv { kernel, epilogue }))
 }
 
+/// The fastest kernel for a forward convolution. Its sink gets `sink_bytes` of scratch.
+pub(super) fn kernel(
+    cpu: Cpu,
+    dims: &ConvDims,
+    constant: Option<&[u32]>,
+    sink_bytes: usize,
+) -> Result<Box<dyn ConvKernel>, Fault> {
+    let problem = ConvProblem::forward(dims);
+    #[cfg(target_arch = "x86_64")]
+    if let Some(kernel) = bitsliced::prepare(cpu, &problem, constant, sink_bytes)? {
+        return Ok(kernel);
+    }
+    Ok(Box::new(BinaryGemm::new(cpu, problem, constant, sink_bytes)?))
+}
+
 /// Takes the rows, the columns and the sums of a finished tile, and scratch. The columns start on
-/// a word, and end on one or at the last column. The rows of the sums lie [`method::NC`] apart.
-type TileSink<'a> = dyn Fn(Range<usize>, Range<usize>, Sums, &mut [u8]) + Sync + 'a;
+/// a word, and end on one or at the last column. The rows of the sums lie [`NC`] apart.
+pub(super) type TileSink<'a> = dyn Fn(Range<usize>, Range<usize>, Sums, &mut [u8]) + Sync + 'a;
 
 /// A convolution of bits with bits, whose sums go to a [`TileSink`].
-trait ConvKernel: Send + Sync {
+pub(super) trait ConvKernel: Send + Sync {
     fn name(&self) -> &'static str;
 
     fn scratch_bytes(&self) -> usize;
@@ -94,7 +104,7 @@ impl Routine for BinaryConv {
         let (x, weights) = (cast_slice(operands[0]), cast_slice(operands[1]));
         let sink: &TileSink = &|rows, columns, sums, scratch| {
             // SAFETY: the kernel hands out each tile once.
-            unsafe { epilogue.tile(rows, columns, sums, method::NC, scratch) }
+            unsafe { epilogue.tile(rows, columns, sums, NC, scratch) }
         };
         self.kernel.run(x, weights, scratch, sink, epilogue.rows_ahead());
         Ok(())
