@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
+use bitgrad_cpu::nan;
+use bitgrad_ir::passes::cast_without_nan;
 use bitgrad_ir::{Effect, Op, Pooling, Type};
 
 use crate::quantization::Quantization;
 use crate::rematerialize::Rematerialization;
 use crate::session::Session;
+use crate::step::is_within;
 use crate::tensor::{Bounds, Content};
 use crate::{Device, Error, Result, Tensor, rules};
 
@@ -57,6 +60,12 @@ pub fn apply_all(op: &Op, operands: &[&Tensor]) -> Result<Vec<Tensor>> {
     }
 
     if let Some(session) = &session {
+        if session.in_step
+            && cast_without_nan(op, operands[0].dtype()).is_some()
+            && !is_within(nan::MODERATE, operands[0], device)?
+        {
+            session.state().may_hide_nan = true;
+        }
         if let Some(observer) = session.observer.as_ref().filter(|_| results[0].storage().is_some())
         {
             let operands: Vec<Tensor> = operands.iter().map(|operand| operand.bare()).collect();

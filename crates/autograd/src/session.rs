@@ -107,6 +107,7 @@ pub(crate) struct State {
     pub error: Option<Error>,
     pub trace: Option<Trace>,
     pub tape: Tape,
+    pub may_hide_nan: bool,
     frames: Vec<Origin>,
 }
 

@@ -9,6 +9,7 @@ use std::hash::{Hash, Hasher};
 use bitgrad_autograd::internal::{self, Origin, Source};
 use bitgrad_autograd::{Error, ErrorKind, Result, Tensor, Var, Vars};
 use bitgrad_cpu::Buffer;
+use bitgrad_cpu::nan::has_nan;
 use bitgrad_ir::{Graph, Node, Op, Program, Shape, Type, Value, passes};
 use bitgrad_runtime::internal::{Size, encode};
 
@@ -101,6 +102,15 @@ impl Lowered {
     }
 }
 
+fn refuse_hidden_nan(op: &Op, operand: &Tensor) -> Result<()> {
+    let has_nan = || internal::bytes(operand).is_some_and(|bytes| has_nan(operand.dtype(), bytes));
+    if passes::cast_without_nan(op, operand.dtype()).is_some() && has_nan() {
+        let message = "a weight holds NaN, which its quantizer would hide";
+        return Err(Error::new(ErrorKind::NonFinite, message));
+    }
+    Ok(())
+}
+
 struct Builder<'a> {
     captures: [&'a Capture; 2],
     vars: &'a Vars,
@@ -144,7 +154,10 @@ impl<'a> Builder<'a> {
             let node = &lowered.nodes[node.tag as usize];
             let is_fixed = node.attributes.iter().all(|size| matches!(size, Size::Fixed(_)));
             let operands: Vec<Tensor> = operands.iter().copied().cloned().collect();
-            let results = is_fixed.then(|| internal::run_op(vars.device(), &node.op, &operands));
+            let results = is_fixed.then(|| {
+                refuse_hidden_nan(&node.op, &operands[0])?;
+                internal::run_op(vars.device(), &node.op, &operands)
+            });
             let origin = &captures[0].trace.origins[node.origin];
             results.transpose().map_err(|error| refusal(error, &node.op, origin))
         })?;

@@ -70,7 +70,7 @@ pub(crate) struct Compiled {
 impl Compiled {
     pub fn new(model: &Model, batch: usize, cpu: Cpu) -> Result<Self, Error> {
         let mut graph = checked_graph(model, batch)?;
-        let nan_guard = NanGuard::new(model, &graph, batch, cpu);
+        let nan_guard = NanGuard::new(model, &mut graph, batch, cpu);
         let mut memory = model.0.limits.memory(samples(model, batch));
         let constants = Constants::fold(model, &mut graph, cpu, &mut memory)?;
         let known: Vec<_> =

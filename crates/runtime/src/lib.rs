@@ -85,7 +85,7 @@ pub mod internal {
         inputs: &[&[u8]],
     ) -> Result<&'a [Buffer], Error> {
         runner.execute(|port| inputs[port])?;
-        Ok(&runner.outputs)
+        Ok(&runner.outputs[..runner.model.outputs().len()])
     }
 
     /// A runner on a given instruction set.

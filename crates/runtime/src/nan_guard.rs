@@ -1,45 +1,80 @@
-//! Refuses inputs whose NaN a sign would hide. The method is that of [`bitgrad_cpu::nan`].
+//! Refuses a run in which a sign or an integer hides a NaN. The method is that of [`bitgrad_cpu::nan`].
 
 use alloc::vec::Vec;
 
-use bitgrad_cpu::{Cpu, nan};
-use bitgrad_ir::Graph;
+use bitgrad_cpu::nan::{self, Culprit};
+use bitgrad_cpu::{Buffer, Cpu};
+use bitgrad_ir::{DType, Graph, passes};
 
 use crate::{Error, Model, compiled};
 
 pub(crate) struct NanGuard {
-    /// The model's float inputs on which a sign depends.
+    /// The model's inputs on which a sign or an integer depends.
     watched: Vec<usize>,
+    /// Whether one depends on a constant that holds NaN.
+    doubts_every_run: bool,
     batch: usize,
     cpu: Cpu,
 }
 
 impl NanGuard {
-    /// `plain` is the model's unfused graph.
-    pub fn new(model: &Model, plain: &Graph, batch: usize, cpu: Cpu) -> Self {
-        let mut watched = nan::inputs_of_signs(plain);
-        watched.retain(|&position| position < model.inputs().len());
-        Self { watched, batch, cpu }
+    /// Adds its probes to the model's unfused graph, behind the model's own outputs.
+    pub fn new(model: &Model, plain: &mut Graph, batch: usize, cpu: Cpu) -> Self {
+        let reaches = passes::reaches_cast_without_nan(plain);
+        let (mut watched, mut doubts_every_run, mut known) = (Vec::new(), false, Vec::new());
+        for (position, &input) in plain.inputs().iter().enumerate() {
+            let constant = position.checked_sub(model.inputs().len()).map(|at| model.constant(at));
+            match constant {
+                _ if !reaches[input.index()] => {}
+                Some(bytes) => doubts_every_run |= nan::has_nan(plain.type_of(input).dtype, bytes),
+                None => watched.push(position),
+            }
+            known.push(constant);
+        }
+        passes::probe_for_nan(plain, &known);
+        Self { watched, doubts_every_run, batch, cpu }
     }
 
-    pub fn check<'a>(&self, model: &Model, given: &dyn Fn(usize) -> &'a [u8]) -> Result<(), Error> {
+    /// `probes` are the results of the run that follow the model's outputs.
+    pub fn check<'a>(
+        &self,
+        model: &Model,
+        given: &dyn Fn(usize) -> &'a [u8],
+        probes: &[Buffer],
+    ) -> Result<(), Error> {
         let ports = model.inputs();
-        let is_suspect = |&port: &usize| !nan::is_finite(ports[port].dtype(), given(port));
-        let suspects: Vec<usize> = self.watched.iter().copied().filter(is_suspect).collect();
-        if suspects.is_empty() {
+        let is_moderate = |&port: &usize| {
+            nan::is_within(self.cpu, nan::MODERATE, ports[port].dtype(), given(port))
+        };
+        if !self.doubts_every_run
+            && self.watched.iter().all(is_moderate)
+            && probes.iter().all(|probe| nan::is_finite(DType::F32, probe))
+        {
             return Ok(());
         }
         // Built again, so that a runner need not keep it.
-        let plain = compiled::graph(&model.0.description, self.batch)?;
+        let description = &model.0.description;
+        let plain = compiled::graph(description, self.batch)?;
         let input = |position: usize| match position.checked_sub(ports.len()) {
             Some(constant) => Ok(model.constant(constant)),
             None => Ok(given(position)),
         };
         let mut memory = model.0.limits.memory(compiled::samples(model, self.batch));
         let admit = &mut |bytes: usize| memory.spend(bytes as u64);
-        match nan::find_hidden_nan(self.cpu, &plain, &input, &suspects, admit)? {
-            Some(found) => Err(found.error(format_args!("input {:?}", ports[found.input].name()))),
-            None => Ok(()),
-        }
+        let Some(found) = nan::find_hidden_nan(self.cpu, &plain, &self.watched, &input, admit)?
+        else {
+            return Ok(());
+        };
+        Err(match found.culprit {
+            Culprit::Input(port) if port < ports.len() => {
+                found.error(format_args!("input {:?}", ports[port].name()))
+            }
+            Culprit::Input(_) => found.error("a constant of the model"),
+            Culprit::Node(node) => {
+                let node = &plain.nodes()[node];
+                let layer = &description.layers[node.tag as usize].name;
+                found.error(format_args!("`{}` in {layer:?}", node.op.name()))
+            }
+        })
     }
 }

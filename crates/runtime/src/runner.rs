@@ -9,8 +9,8 @@ use crate::error::blame_the_file;
 use crate::{DType, Element, Error, ErrorKind, Model, Port, Values};
 
 /// A [`Model`] with the memory to run one batch. A run allocates nothing, unless the model
-/// computes in `f64`, or has an empty tensor or a pool with enormous windows, or a binary layer
-/// depends on an input that is not finite.
+/// computes in `f64`, or has an empty tensor or a pool with enormous windows, or a quantized layer
+/// depends on a value that is not finite.
 pub struct Runner {
     pub(crate) model: Model,
     pub(crate) compiled: Arc<Compiled>,
@@ -134,7 +134,6 @@ impl Runner {
         given: impl Fn(usize) -> &'a [u8] + Sync,
     ) -> Result<Outputs<'_>, Error> {
         let Self { model, compiled, outputs, workspace, .. } = self;
-        compiled.nan_guard.check(model, &given)?;
         let input = |position| compiled.input(model, position, |port| given(port));
         compiled.executable.run(&input, outputs, workspace).map_err(
             |NodeFault { node, fault }| {
@@ -146,7 +145,9 @@ impl Runner {
                 })
             },
         )?;
-        Ok(Outputs { ports: model.outputs(), buffers: outputs })
+        let (buffers, probes) = outputs.split_at(model.outputs().len());
+        compiled.nan_guard.check(model, &given, probes)?;
+        Ok(Outputs { ports: model.outputs(), buffers })
     }
 }
 

@@ -21,15 +21,23 @@ fn assert_gives(function: impl Fn(&Tensor) -> Tensor + Send + Sync, x: Tensor, w
 }
 
 #[test]
-fn a_sign_refuses_nan_and_an_integer_takes_it_as_zero() {
+fn signs_and_integers_refuse_nan() {
     let x = Tensor::from([NAN, -NAN, INF, -INF, -0.0]);
     assert_gives(|x| x.cast(DType::Bit), x.slice(0, 2..5), &[1.0, -1.0, 1.0]);
-    for mut step in both_modes(&Step::eval(|_, [x]| [x.cast(DType::Bit)])) {
-        let error = step.run(&Vars::new(gpu(), 0), &[x.slice(0, 1..5)]).unwrap_err();
-        assert!(error.to_string().contains("NaN"), "{error}");
+    for dtype in [DType::Bit, DType::U8, DType::I32] {
+        for mut step in both_modes(&Step::eval(|_, [x]| [x.sqrt().cast(dtype)])) {
+            for (x, culprit) in [(x.slice(0, 1..3), "input 0"), ([-1.0, 4.0].into(), "`sqrt`")] {
+                let error = step.run(&Vars::new(gpu(), 0), &[x.to_device(gpu())]).unwrap_err();
+                assert!(
+                    error.to_string().contains(culprit) && error.sample() == Some(0),
+                    "{error}"
+                );
+            }
+        }
     }
-    assert_gives(|x| x.cast(DType::U8), x.clone(), &[0.0, 0.0, 255.0, 0.0, 0.0]);
-    assert_gives(|x| x.cast(DType::I32), x, &[0.0, 0.0, i32::MAX as f32, i32::MIN as f32, 0.0]);
+    let x = x.slice(0, 2..5);
+    assert_gives(|x| x.cast(DType::U8), x.clone(), &[255.0, 0.0, 0.0]);
+    assert_gives(|x| x.cast(DType::I32), x, &[i32::MAX as f32, i32::MIN as f32, 0.0]);
 }
 
 #[test]

@@ -1,5 +1,5 @@
-//! A bit cannot hold NaN. Wherever Larq would give NaN, an input's NaN must be an error or NaN, and
-//! a model that masks its NaNs must give what it gives on the cleaned input.
+//! A bit cannot hold NaN. Wherever Larq would give NaN, we must give an error or NaN, and a
+//! model that masks its NaNs must give what it gives on the cleaned input.
 
 use bitgrad::prelude::*;
 use bitgrad::quantizers::{DoReFa, Quantizer, SteHeaviside, SteTern};
@@ -48,11 +48,16 @@ fn everywhere(
 
 #[track_caller]
 fn assert_refused(results: Vec<Result<Vec<f32>>>, sample: usize) {
+    assert_blamed(results, "features", sample);
+}
+
+#[track_caller]
+fn assert_blamed(results: Vec<Result<Vec<f32>>>, culprit: &str, sample: usize) {
     for result in results {
         let error = result.unwrap_err();
         assert_eq!((error.kind(), error.sample()), (ErrorKind::NonFinite, Some(sample)), "{error}");
         let text = error.to_string();
-        assert!(text.contains("features") && text.contains(&format!("sample {sample}")), "{text}");
+        assert!(text.contains(culprit) && text.contains(&format!("sample {sample}")), "{text}");
     }
 }
 
@@ -74,6 +79,61 @@ fn a_nan_that_reaches_a_sign_names_its_input_and_sample() {
     assert_refused(everywhere(&vars, forward, &features(f32::INFINITY, &row)), 2);
     let class = |cx: &Cx, x: &Tensor| net.forward(cx, x).argmax(1).cast(DType::F32);
     assert_refused(everywhere(&vars, class, &features(f32::NAN, &[(3, 7)])), 3);
+}
+
+#[test]
+fn a_nan_that_the_model_makes_names_its_op_and_sample() {
+    let mut vars = Vars::new(test_device(), 0);
+    let net = binary_net(&mut vars);
+    let row = |row: usize| (0..COLUMNS).map(|column| (row, column)).collect::<Vec<_>>();
+    let positive = |odd, at| {
+        let x = features(odd, &row(at));
+        x.equal(odd).select(&x, x.abs() + 0.5)
+    };
+    let run = |prepare: fn(&Tensor) -> Tensor, x: &Tensor| {
+        everywhere(&vars, |cx, x| net.forward(cx, &prepare(x)), x)
+    };
+    let shares = |x: &Tensor| x / x.sum(1).unsqueeze(1);
+    assert_blamed(run(shares, &positive(0.0, 3)), "`div`", 3);
+    assert_blamed(run(Tensor::log, &positive(-1.0, 1)), "`log`", 1);
+    assert_blamed(run(Tensor::sqrt, &positive(-1.0, 5)), "`sqrt`", 5);
+    // These make infinities, which meet with both signs in the stem's sums.
+    assert_blamed(run(Tensor::log, &positive(0.0, 2)), "`log`", 2);
+    assert_blamed(run(Tensor::exp, &positive(100.0, 4)), "`exp`", 4);
+    assert_blamed(run(|x| x * 1e3, &positive(f32::MIN, 0)), "`mul`", 0);
+
+    let masked_log = |x: &Tensor| x.greater(0.0).select(x.log(), 0.0);
+    assert_same(run(masked_log, &positive(-1.0, 1)), run(Tensor::log, &positive(1.0, 1)));
+}
+
+#[test]
+fn an_input_beyond_half_precision_is_not_hidden() {
+    let mut vars = Vars::new(test_device(), 0);
+    let net = binary_net(&mut vars);
+    let row: Vec<_> = (0..COLUMNS).map(|column| (2, column)).collect();
+    let step = Step::eval(|cx, [x]| [net.forward(cx, x)]).precision(Precision::F16);
+    for mut step in both_modes(&step) {
+        assert_eq!(step.run(&vars, &[features(1e5, &row)]).unwrap_err().sample(), Some(2));
+    }
+}
+
+#[test]
+fn a_weights_nan_is_named_until_it_is_replaced() -> Result<()> {
+    let mut vars = Vars::new(test_device(), 0);
+    let net = binary_net(&mut vars);
+    let kernel = vars.find("net/binary/kernel").unwrap();
+    let (clean, x) = (vars.get(&kernel)?.clone(), [features(0.0, &[])]);
+    let dirty = clean.greater(0.0).select(f32::NAN, &clean);
+    for mut step in both_modes(&Step::eval(|cx, [x]| [net.forward(cx, x)])) {
+        step.run(&vars, &x)?;
+        vars.set(&kernel, &dirty)?;
+        let error = step.run(&vars, &x).unwrap_err();
+        assert!(error.to_string().contains("`net/binary/kernel` holds"), "{error}");
+        assert_eq!(export(&net, &vars, [COLUMNS]).unwrap_err().kind(), ErrorKind::NonFinite);
+        vars.set(&kernel, &clean)?;
+        step.run(&vars, &x)?;
+    }
+    Ok(())
 }
 
 #[test]

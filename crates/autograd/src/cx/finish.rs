@@ -57,6 +57,8 @@ pub struct Finished {
     pub trace: Option<Trace>,
     /// The bytes that the tape kept for the backward pass.
     pub saved_bytes: usize,
+    /// After an eager pass, whether a sign or an integer was made of a value that is not moderate.
+    pub may_hide_nan: bool,
 }
 
 impl Cx {
@@ -104,7 +106,8 @@ impl Cx {
         }
         let (uses, results) =
             list.into_iter().map(|(purpose, tensor)| (purpose, tensor.bare())).unzip();
-        Ok(Finished { uses, results, checks, trace, saved_bytes: state.tape.saved_bytes() })
+        let (saved_bytes, may_hide_nan) = (state.tape.saved_bytes(), state.may_hide_nan);
+        Ok(Finished { uses, results, checks, trace, saved_bytes, may_hide_nan })
     }
 
     /// The share of each quantized weight's codes that the step changed.

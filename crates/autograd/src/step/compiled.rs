@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use bitgrad_ir::{Graph, Type};
 
+use super::hidden_nan::Watch;
 use super::{Executable, Layout, Memory};
-use crate::cx::Finished;
+use crate::cx::{Finished, Use};
 use crate::ranks::Shard;
 use crate::session::Trace;
 use crate::{Device, Result, Tensor, Vars};
@@ -22,8 +23,7 @@ pub struct Compiled {
     /// What made that graph of the captured one.
     pub passes: fn(&mut Graph),
     pub(super) layout: Arc<Layout>,
-    /// The tensors of the batch that must be scanned for NaN.
-    pub(super) batch_of_signs: Vec<usize>,
+    pub(super) watch: Watch,
     key: Key,
     batch: Vec<Type>,
     shard: Option<Shard>,
@@ -40,10 +40,13 @@ impl Compiled {
         let layout = Layout::of(&finished);
         let trace = finished.trace.expect("the pass was a capture");
         let mut graph = trace.graph.clone();
+        let watch = Watch::new(&trace, &mut graph)?;
+        let mut for_host: Vec<bool> = layout.uses.iter().map(Use::is_for_host).collect();
+        for_host.resize(graph.outputs().len(), true);
         passes(&mut graph);
-        let executable = trace.executable_for_host(graph, vars, &layout.uses)?;
+        let executable = trace.executable_for_host(graph, vars, for_host)?;
         Ok(Self {
-            batch_of_signs: trace.batch_of_signs(),
+            watch,
             trace,
             executable,
             passes,

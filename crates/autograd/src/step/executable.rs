@@ -5,7 +5,6 @@ use std::time::Duration;
 use bitgrad_cpu::{Buffer, NodeFault};
 use bitgrad_ir::{Graph, Plan, Type};
 
-use crate::cx::Use;
 use crate::session::{Source, Trace, stray_tensor};
 use crate::storage::{Bytes, Storage};
 use crate::tensor::Content;
@@ -73,21 +72,26 @@ impl Memory {
     pub fn result(&self, position: usize, ty: Type, device: Device) -> Tensor {
         Tensor::from_parts(ty, Content::Stored(self.results[position].clone()), device)
     }
+
+    /// A result that is one `f32`.
+    pub(super) fn number(&self, position: usize) -> Result<f32> {
+        self.results[position].host().map(bytemuck::pod_read_unaligned)
+    }
 }
 
 impl Trace {
     /// Kernels for `graph`, which has this trace's inputs, on the device of `vars`.
     pub fn executable(&self, graph: Graph, vars: &Vars) -> Result<Executable> {
-        self.executable_for_host(graph, vars, &[])
+        self.executable_for_host(graph, vars, Vec::new())
     }
 
-    /// `uses` says what becomes of the outputs, so that a GPU brings back those that the host reads.
+    /// `for_host` says which outputs the host reads, so that a GPU brings those back.
     #[cfg_attr(not(feature = "cuda"), expect(unused_variables))]
     pub(super) fn executable_for_host(
         &self,
         graph: Graph,
         vars: &Vars,
-        uses: &[Use],
+        for_host: Vec<bool>,
     ) -> Result<Executable> {
         let constants = self.sources.iter().map(|source| match source {
             Source::Constant(bytes) => Some(bytes),
@@ -98,10 +102,7 @@ impl Trace {
             let constants = constants.map(|bytes| bytes.map(|bytes| bytes.input(gpu)).transpose());
             let constants = constants.collect::<Result<Vec<_>>>()?;
             let executable = bitgrad_cuda::Executable::new(gpu, graph, &constants)?;
-            return Ok(Executable::Gpu {
-                executable,
-                for_host: uses.iter().map(Use::is_for_host).collect(),
-            });
+            return Ok(Executable::Gpu { executable, for_host });
         }
         let constants = constants.map(|bytes| bytes.map(|bytes| bytes.host()).transpose());
         let constants = constants.collect::<Result<Vec<_>>>()?;

@@ -6,6 +6,7 @@ mod hidden_nan;
 mod non_finite;
 mod outcome;
 mod precision;
+mod recorder;
 mod signature;
 mod together;
 
@@ -17,6 +18,7 @@ use bitgrad_ir::{Graph, Origin, Type};
 
 pub use compiled::Compiled;
 pub use executable::{Executable, Memory};
+pub(crate) use hidden_nan::is_within;
 pub use outcome::{Metrics, Outcome};
 pub use precision::{LossScale, Precision};
 pub use signature::TensorSpec;
@@ -162,7 +164,7 @@ impl<'a> Step<'a, Eval> {
     /// Runs it on a batch.
     ///
     /// # Errors
-    /// If the batch does not fit, an op or layer fails, or a sign would hide an input's NaN.
+    /// If the batch does not fit, an op or layer fails, or a sign or an integer would hide a NaN.
     #[track_caller]
     pub fn run(&mut self, vars: &Vars, batch: &[Tensor]) -> Result<Outcome> {
         Ok(self.evaluate(vars, batch)?.1)
@@ -183,6 +185,12 @@ impl Layout {
             uses: finished.uses.clone(),
             types: finished.results.iter().map(|result| result.ty).collect(),
         })
+    }
+
+    /// Whether the status among the results says that something is not finite.
+    fn is_skipped(&self, memory: &Memory) -> Result<bool> {
+        let status = self.uses.iter().position(|purpose| matches!(purpose, Use::Status));
+        Ok(status.map(|position| memory.number(position)).transpose()?.is_some_and(f32::is_nan))
     }
 }
 
@@ -293,7 +301,7 @@ impl<'a, Mode> Step<'a, Mode> {
 
     fn compute(&mut self, vars: &Vars, batch: &[Tensor]) -> Result<Arc<Layout>> {
         if self.settings.eager {
-            let finished = self.eager_pass(vars, batch)?;
+            let finished = self.pass(vars, batch, Execution::Eager)?;
             let stored = finished.results.iter().filter_map(Tensor::storage);
             let placed = stored.zip(&finished.uses).map(|(bytes, purpose)| {
                 bytes.moved_to(if purpose.is_for_host() {
@@ -303,26 +311,16 @@ impl<'a, Mode> Step<'a, Mode> {
                 })
             });
             self.memory.results = placed.collect::<Result<_>>()?;
-            return Ok(Layout::of(&finished));
+            let layout = Layout::of(&finished);
+            if finished.may_hide_nan {
+                self.check_eager(vars, batch, layout.is_skipped(&self.memory)?)?;
+            }
+            return Ok(layout);
         }
         let compiled = self.compiled(vars, batch)?;
         compiled.replay(vars, batch, &mut self.memory)?;
-        let watched = compiled.batch_of_signs.iter().copied();
-        let suspects = hidden_nan::suspects(batch, watched, vars.device())?;
-        compiled.trace.refuse_hidden_nan(vars, batch, &suspects, |at| self.input_name(at))?;
+        self.check_replay(&compiled, vars, batch)?;
         Ok(compiled.layout.clone())
-    }
-
-    fn eager_pass(&self, vars: &Vars, batch: &[Tensor]) -> Result<Finished> {
-        let suspects = hidden_nan::suspects(batch, 0..batch.len(), vars.device())?;
-        if suspects.is_empty() {
-            return self.pass(vars, batch, Execution::Eager);
-        }
-        let recorder = hidden_nan::Recorder::new(batch);
-        let finished = self.pass(vars, batch, Execution::Observed(recorder.observer()))?;
-        let trace = recorder.finish(&finished.results);
-        trace.refuse_hidden_nan(vars, batch, &suspects, |at| self.input_name(at))?;
-        Ok(finished)
     }
 
     /// What errors call a tensor of the batch.

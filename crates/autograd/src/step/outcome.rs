@@ -46,11 +46,7 @@ impl Outcome {
 
     /// Collects a run's results, and calls the inspections.
     pub(super) fn collect(layout: &Layout, memory: &Memory, device: Device) -> Result<Self> {
-        let number = |position: usize| {
-            memory.results[position].host().map(bytemuck::pod_read_unaligned::<f32>)
-        };
-        let status = layout.uses.iter().position(|purpose| matches!(purpose, Use::Status));
-        let skipped = status.map(number).transpose()?.is_some_and(f32::is_nan);
+        let skipped = layout.is_skipped(memory)?;
         let mut outcome =
             Self { outputs: Vec::new(), metrics: Metrics::default(), skipped, loss_scale: None };
         for (position, (purpose, &ty)) in layout.uses.iter().zip(&layout.types).enumerate() {
@@ -58,7 +54,7 @@ impl Outcome {
                 Use::Output => outcome.outputs.push(memory.result(position, ty, device)),
                 Use::Inspect(look) => look(&memory.result(position, ty, device)),
                 Use::Metric { name, weight, of_update } => {
-                    let (mean, weight) = (f64::from(number(position)?), *weight as f64);
+                    let (mean, weight) = (f64::from(memory.number(position)?), *weight as f64);
                     if weight > 0.0 && (!skipped || (mean.is_finite() && !of_update)) {
                         outcome.metrics.add(name, mean * weight, weight);
                     }

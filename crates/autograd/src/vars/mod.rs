@@ -5,11 +5,11 @@ mod rules;
 mod scope;
 mod var;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 use std::sync::Arc;
 
-use bitgrad_cpu::Buffer;
+use bitgrad_cpu::{Buffer, nan};
 
 pub use initializer::{Distribution, Fan, Initializer};
 pub use rules::{Constraint, Regularizer};
@@ -17,6 +17,7 @@ pub use scope::{Scope, VarBuilder};
 pub use var::{Role, Var, is_under};
 
 use crate::ranks::Replica;
+use crate::step::is_within;
 use crate::storage::{Bytes, Storage};
 use crate::tensor::Content;
 use crate::{DType, Device, Error, ErrorKind, Result, Tensor};
@@ -55,6 +56,8 @@ pub struct Vars {
     entries: Vec<(Var, Tensor)>,
     positions: HashMap<Arc<str>, usize>,
     error: Option<Error>,
+    /// The positions of the variables that hold NaN. Only a caller can put one there, not a step.
+    with_nan: BTreeSet<usize>,
     /// Whether floats are held, and steps compute, in `f64`: for finite differences.
     pub(crate) wide: bool,
     pub(crate) replica: Option<Replica>,
@@ -72,6 +75,7 @@ impl Vars {
             entries,
             positions,
             error: None,
+            with_nan: BTreeSet::new(),
             wide: false,
             replica: None,
             epochs_begun: 0,
@@ -146,6 +150,7 @@ impl Vars {
     pub fn set(&mut self, var: &Var, value: &Tensor) -> Result<()> {
         var.check_fits(self.get(var)?.ty, value.ty)?;
         self.entries[var.position()].1 = placed(&value.stored()?, var.role(), self.device)?;
+        self.note_nan(var, value);
         self.replica.iter_mut().for_each(|replica| replica.agreed = None);
         Ok(())
     }
@@ -156,6 +161,22 @@ impl Vars {
     /// If there was one.
     pub fn check(&self) -> Result<()> {
         self.error.clone().map_or(Ok(()), Err)
+    }
+
+    /// Whether any of these variables holds NaN.
+    pub(crate) fn were_given_nan(&self, variables: &[Var]) -> bool {
+        variables.iter().any(|var| self.with_nan.contains(&var.position()))
+    }
+
+    fn note_nan(&mut self, var: &Var, value: &Tensor) {
+        // The first test spares a GPU's tensor the trip to the host.
+        if !is_within(nan::MODERATE, value, value.device).unwrap_or(false)
+            && value.host_bytes().is_ok_and(|bytes| nan::has_nan(value.dtype(), bytes))
+        {
+            self.with_nan.insert(var.position());
+        } else {
+            self.with_nan.remove(&var.position());
+        }
     }
 
     pub(crate) fn built_in(&self, which: BuiltIn) -> &[u8] {
@@ -178,6 +199,7 @@ impl Vars {
     pub(crate) fn swap(&mut self, var: &Var, result: &mut Storage) {
         if let Content::Stored(storage) = &mut self.entries[var.position()].1.content {
             std::mem::swap(storage, result);
+            self.with_nan.remove(&var.position());
         }
     }
 

@@ -10,6 +10,7 @@ mod fuse_epilogues;
 mod fuse_maps;
 mod lower_precision;
 mod pack_early;
+mod probe_for_nan;
 mod rematerialize_after_sums;
 mod rematerialize_large;
 mod sink_max_pools;
@@ -17,6 +18,7 @@ mod sink_max_pools;
 pub use dead_code::remove_dead_code;
 pub use fold_constants::fold_constants;
 pub use lower_precision::lower_precision;
+pub use probe_for_nan::{cast_without_nan, probe_for_nan, reaches_cast_without_nan};
 pub use sink_max_pools::sink_max_pools;
 
 use crate::Graph;

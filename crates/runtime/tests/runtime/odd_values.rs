@@ -46,9 +46,23 @@ fn a_sign_refuses_an_inputs_nan() {
 }
 
 #[test]
-fn an_integer_takes_nan_as_zero() {
-    let input = [NAN, -NAN, INF, -INF, -0.0];
-    assert_gives(&[5], |m| through(m, 5, 0), &input, &[0.0, 0.0, 255.0, 0.0, 0.0]);
+fn an_integer_saturates_an_infinity_and_refuses_nan() {
+    assert_gives(&[3], |m| through(m, 5, 0), &[INF, -INF, -0.0], &[255.0, 0.0, 0.0]);
+    let mut draft = Draft::new(&[1]);
+    through(&mut draft, 5, 0);
+    let mut runner = Model::from_bytes(&draft.file()).unwrap().runner(2).unwrap();
+    assert_eq!(runner.run(&[INF, NAN]).unwrap_err().sample(), Some(1));
+}
+
+#[test]
+fn a_sign_refuses_a_constants_nan() {
+    let mut draft = Draft::new(&[2]);
+    let shift = draft.floats(&[2], &[1.0, NAN]);
+    let shifted = draft.op(BINARY, &[0], &[0, shift]);
+    through(&mut draft, BIT, shifted);
+    let mut runner = Model::from_bytes(&draft.file()).unwrap().runner(1).unwrap();
+    let error = runner.run(&[0f32; 2]).unwrap_err();
+    assert!(error.to_string().contains("a constant of the model holds"), "{error}");
 }
 
 #[test]
@@ -75,25 +89,18 @@ fn nan_wins_a_maximum() {
 /// A compact runner moves the pool behind the sign where that changes nothing.
 #[test]
 fn the_sign_of_a_scaled_maximum_is_the_same_in_a_compact_runner() {
-    let pairs = [[-1.0, 3.0], [-3.0, 0.25], [NAN, -5.0], [-INF, -1.0], [INF, -INF]];
+    let pairs = [[-1.0, 3.0], [-3.0, 0.25], [-INF, -1.0], [f32::MAX, -INF]];
     let values: Vec<f32> = pairs.as_flattened().iter().flat_map(|&x| [x; 8]).collect();
-    let signs = [
-        (2.0, [1.0, -1.0, 1.0, -1.0, 1.0]),
-        (-2.0, [-1.0, -1.0, 1.0, 1.0, -1.0]),
-        (0.0, [-1.0, -1.0, 1.0, -1.0, 1.0]),
-    ];
+    let signs = [(2.0, [1.0, -1.0, -1.0, 1.0]), (-2.0, [-1.0, -1.0, 1.0, -1.0]), (0.0, [-1.0; 4])];
     for (scale, signs) in signs {
         let build = |m: &mut Draft| {
             let (scale, shift) = (m.floats(&[8], &[scale; 8]), m.floats(&[], &[-1.0]));
-            // The odd values are the model's own, since those of an input would be refused.
-            let values = m.floats(&[10, 8], &values);
-            let x = m.op(BINARY, &[0], &[0, values]);
-            let pooled = m.op(POOL, &[0, 1, 2, 2, 1, 0, 0], &[x]);
+            let pooled = m.op(POOL, &[0, 1, 2, 2, 1, 0, 0], &[0]);
             let scaled = m.op(BINARY, &[2], &[pooled, scale]);
             let shifted = m.op(BINARY, &[0], &[scaled, shift]);
             through(m, BIT, shifted)
         };
-        assert_gives(&[10, 8], build, &[0.0; 80], signs.map(|sign| [sign; 8]).as_flattened());
+        assert_gives(&[8, 8], build, &values, signs.map(|sign| [sign; 8]).as_flattened());
     }
 }
 
