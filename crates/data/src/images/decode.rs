@@ -13,8 +13,11 @@ use crate::file::{self, damaged};
 /// The formats that are read.
 pub const FORMATS: &str = "PNG, JPEG, BMP, GIF, WebP or TIFF";
 
-/// Of images that the `image` crate has never heard of.
-const OTHER_EXTENSIONS: [&str; 7] = ["heic", "heif", "jp2", "jpe", "jxl", "psd", "svg"];
+/// Of images that the `image` crate has never heard of, cameras' raw files and DICOM among them.
+const OTHER_EXTENSIONS: [&str; 20] = [
+    "arw", "cr2", "cr3", "dcm", "dng", "fits", "heic", "heif", "hif", "j2k", "jp2", "jpe", "jxl",
+    "nef", "orf", "pcx", "psd", "raf", "rw2", "svg",
+];
 
 /// Enough of a file to hold its signature.
 const START: usize = 16;
