@@ -5,6 +5,8 @@ alone() {
 
 alone bitgrad-runtime
 alone bitgrad-runtime std
+alone bitgrad-runtime integer
+alone bitgrad-runtime bit-planes
 alone bitgrad-cli
 alone bitgrad
 features=$(cargo metadata --format-version 1 --no-deps | python3 -c '

@@ -183,7 +183,7 @@ impl Model {
     /// # Errors
     /// As [`Model::runner`].
     pub fn compact_runner(&self, batch: usize) -> Result<Runner, Error> {
-        Runner::new(self, batch, Cpu::best().compact())
+        Runner::new(self, batch, Cpu::best_compact())
     }
 
     /// [`Model::runner`], on up to `threads` threads of the rayon pool that is current at each run.

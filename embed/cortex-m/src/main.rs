@@ -7,7 +7,7 @@ use core::mem::MaybeUninit;
 use core::panic::PanicInfo;
 
 use bitgrad_runtime::{Error, Model, Values};
-use cortex_m_semihosting::{debug, heprintln, hprintln};
+use cortex_m_semihosting::{debug, heprintln, hprint, hprintln};
 use embedded_alloc::LlffHeap;
 
 /// Weights are read in place only if the file starts on a multiple of 4.
@@ -29,7 +29,12 @@ fn classify() -> Result<(), Error> {
     heprintln!("the model and its runner hold {} of {} bytes of heap", HEAP.used(), HEAP_BYTES);
     for image in IMAGES.chunks(model.inputs()[0].size()) {
         let outputs = runner.run_named(&[("image", Values::new(image))])?;
-        hprintln!("{} {:?}", outputs.get::<i32>("class")?[0], outputs.get::<f32>("probabilities")?);
+        hprint!("{} ", outputs.get::<i32>("class")?[0]);
+        // In millionths, since printing a float takes 12 KiB of flash.
+        for (class, probability) in outputs.get::<f32>("probabilities")?.iter().enumerate() {
+            hprint!("{}{}e-6", if class == 0 { "[" } else { ", " }, (probability * 1e6) as u32);
+        }
+        hprintln!("]");
     }
     Ok(())
 }
@@ -39,13 +44,21 @@ fn main() -> ! {
     static mut MEMORY: [MaybeUninit<u8>; HEAP_BYTES] = [MaybeUninit::uninit(); HEAP_BYTES];
     // SAFETY: this runs once, before any allocation, and nothing else uses that memory.
     unsafe { HEAP.init(MEMORY.as_mut_ptr() as usize, HEAP_BYTES) };
-    classify().unwrap();
+    if let Err(error) = classify() {
+        heprintln!("{}", error);
+        exit(debug::EXIT_FAILURE)
+    }
     exit(debug::EXIT_SUCCESS)
 }
 
+/// A build that never reads `info` holds no panic's message or place.
 #[panic_handler]
 fn panic(info: &PanicInfo) -> ! {
-    heprintln!("{}", info);
+    if cfg!(debug_assertions) {
+        heprintln!("{}", info);
+    } else {
+        heprintln!("panicked; build with debug assertions to see where");
+    }
     exit(debug::EXIT_FAILURE)
 }
 

@@ -1,5 +1,7 @@
 //! Which kernels may run on this processor.
 
+use crate::product::{COMPACT, FAST, Families};
+
 macro_rules! x86_has {
             ($($feature:tt),+) => {{
                 #[cfg(all(target_arch = "x86_64", feature = "std"))]
@@ -94,14 +96,14 @@ pub struct Cpu {
     isa: Isa,
     /// A bit for each [`Extension`] that kernels must do without.
     withheld: u8,
-    threads: usize,
-    is_compact: bool,
+    threads: u32,
+    families: &'static Families,
 }
 
 impl Cpu {
     /// One thread of `isa`, if the processor has it.
     pub fn new(isa: Isa) -> Option<Self> {
-        isa.is_present().then_some(Self { isa, withheld: 0, threads: 1, is_compact: false })
+        isa.is_present().then_some(Self { isa, withheld: 0, threads: 1, families: &FAST })
     }
 
     /// One thread of each instruction set present, slowest first.
@@ -112,10 +114,20 @@ impl Cpu {
     /// One thread of the fastest instruction set present, or of the one that the environment
     /// variable `BITGRAD_ISA` names as for [`Cpu::named`], if that is present.
     pub fn best() -> Self {
-        let fastest = Self::all().last().expect("the portable kernels run anywhere");
+        Self::best_with(&FAST)
+    }
+
+    /// [`Cpu::best`] and [`Cpu::compact`] in one, so that no other kernel for products is linked.
+    pub fn best_compact() -> Self {
+        Self::best_with(&COMPACT)
+    }
+
+    fn best_with(families: &'static Families) -> Self {
+        let isa = Isa::ALL.into_iter().rfind(|isa| isa.is_present()).unwrap_or(Isa::Portable);
+        let fastest = Self { isa, withheld: 0, threads: 1, families };
         #[cfg(feature = "std")]
         if let Some(name) = std::env::var_os("BITGRAD_ISA") {
-            return name.to_str().and_then(Self::named).unwrap_or(fastest);
+            return Self { families, ..name.to_str().and_then(Self::named).unwrap_or(fastest) };
         }
         fastest
     }
@@ -144,19 +156,23 @@ impl Cpu {
     /// Splits work among up to this many threads of the rayon pool that is current when a kernel
     /// runs. With 1, kernels stay on the calling thread. No result depends on it.
     pub fn with_threads(self, threads: usize) -> Self {
-        let threads = if cfg!(feature = "std") { threads.max(1) } else { 1 };
-        Self { threads, ..self }
+        let threads = if cfg!(feature = "std") { threads.clamp(1, u32::MAX as usize) } else { 1 };
+        Self { threads: threads as u32, ..self }
     }
 
     /// Trades speed for memory: kernels keep no copy of constants, and work in small blocks.
     /// Products of floats may then add in another order.
     pub fn compact(self) -> Self {
-        Self { is_compact: true, ..self }
+        Self { families: &COMPACT, ..self }
     }
 
     /// Whether it is [`Cpu::compact`].
     pub fn is_compact(self) -> bool {
-        self.is_compact
+        self.families.is_compact
+    }
+
+    pub(crate) fn families(self) -> &'static Families {
+        self.families
     }
 
     /// The instruction set.
@@ -168,6 +184,6 @@ impl Cpu {
 
     /// The limit on threads.
     pub fn threads(self) -> usize {
-        self.threads
+        self.threads as usize
     }
 }

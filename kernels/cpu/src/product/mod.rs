@@ -3,6 +3,7 @@
 //! `docs/kernels/README.md` says what the families share, and where a new one goes.
 
 pub(crate) mod binary;
+mod compact;
 #[cfg(feature = "std")]
 mod double;
 mod float;
@@ -10,7 +11,9 @@ mod float_binary;
 mod sums;
 mod tasks;
 
-use bitgrad_ir::DType::{BF16, Bit, F16, F32};
+use core::hash::{Hash, Hasher};
+
+use bitgrad_ir::DType::{BF16, Bit, F16, F32, F64};
 use bitgrad_ir::Product;
 use bitgrad_ir::ProductKind::{Forward, InputGrad, WeightGrad};
 
@@ -19,23 +22,53 @@ use crate::routine::{Choice, Request};
 use crate::simd::{Lanes, Vectorized};
 pub(crate) use sums::Sums;
 
+/// The kernels that a [`Cpu`] multiplies with. It holds them by address, so that a program links
+/// only those that it asks for.
+#[derive(Debug)]
+pub(crate) struct Families {
+    pub is_compact: bool,
+    prepare: fn(&Product, &Request) -> Choice,
+}
+
+pub(crate) static FAST: Families = Families { is_compact: false, prepare: fast };
+pub(crate) static COMPACT: Families = Families { is_compact: true, prepare: compact::prepare };
+
+impl PartialEq for Families {
+    fn eq(&self, other: &Self) -> bool {
+        self.is_compact == other.is_compact
+    }
+}
+
+impl Eq for Families {}
+
+impl Hash for Families {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.is_compact.hash(state);
+    }
+}
+
 pub(crate) fn choose(request: &Request) -> Choice {
     let Some(product) = &Product::new(request.op, request.operands, request.results[0].shape)
     else {
         return Ok(None);
     };
+    match product.dtypes() {
+        #[cfg(feature = "std")]
+        [F64, F64] if product.epilogue.is_none() => double::prepare(product, request).map(Some),
+        dtypes if dtypes.contains(&F64) => Ok(None),
+        _ => (request.cpu.families().prepare)(product, request),
+    }
+}
+
+fn fast(product: &Product, request: &Request) -> Choice {
     let family = match (product.dtypes(), product.kind) {
         ([Bit, Bit], Forward | InputGrad) => binary::prepare,
         ([F32 | F16 | BF16, Bit], Forward | InputGrad) | ([Bit, F32 | F16 | BF16], WeightGrad)
-            if float_binary::pays(request.cpu, product) =>
+            if float_binary::pays(product) =>
         {
             float_binary::prepare
         }
         ([F32 | F16 | BF16 | Bit, F32 | F16 | BF16 | Bit], _) => float::prepare,
-        #[cfg(feature = "std")]
-        ([bitgrad_ir::DType::F64, bitgrad_ir::DType::F64], _) if product.epilogue.is_none() => {
-            double::prepare
-        }
         _ => return Ok(None),
     };
     family(product, request).map(Some)

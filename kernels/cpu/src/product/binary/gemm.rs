@@ -8,7 +8,6 @@ use bytemuck::cast_slice_mut;
 
 use super::depthwise::{self, Depthwise, Expansion};
 use super::im2col::{GroupInput, RowSet, gather};
-use super::in_place::InPlace;
 use super::method::{self, Method, NC, ROW_UNIT, SumRow};
 use super::packing::Packing;
 use super::partition::Partition;
@@ -18,9 +17,6 @@ use crate::prefetch::RowsAhead;
 use crate::product::vectorized;
 use crate::scratch::Carver;
 use crate::{Buffer, Cpu, Fault};
-
-/// The weights as they were given, and as they were packed.
-type Weights<'a> = (&'a [u32], &'a [u8]);
 
 /// A convolution as im2col and a GEMM.
 pub(super) struct BinaryGemm {
@@ -66,11 +62,7 @@ impl BinaryGemm {
             (Box::new(Depthwise::new(cpu, &problem)), input, depthwise::MAC_COST)
         } else {
             let input = InputLayout { expansion: None, groups, group_bits: group_inputs };
-            if cpu.is_compact() {
-                (Box::new(InPlace::new(&problem)), input, depthwise::MAC_COST)
-            } else {
-                (method::for_patches(cpu, problem.rows(), depth), input, 1)
-            }
+            (method::for_patches(cpu, problem.rows(), depth), input, 1)
         };
         let partition = Partition::new(cpu, &problem, method.patch_words(), cost * depth as u64);
         let weights = Packing::new(&problem, &*method);
@@ -109,7 +101,7 @@ impl BinaryGemm {
         }
     }
 
-    fn block(&self, x: &[u32], weights: Weights, task: usize, own: ThreadScratch, sink: &TileSink) {
+    fn block(&self, x: &[u32], packed: &[u8], task: usize, own: ThreadScratch, sink: &TileSink) {
         let (rows, columns) = self.partition.block(task);
         let InputLayout { groups, group_bits: bits, .. } = self.input;
         let (stride, group_columns) = (self.method.patch_words(), self.problem.columns / groups);
@@ -129,7 +121,7 @@ impl BinaryGemm {
                 let first = start / WORD_BITS * WORD_BITS;
                 let end = group_end.min(first + NC);
                 let words = start / WORD_BITS..end.div_ceil(WORD_BITS);
-                self.tile(patches, own.padded, weights, words, own.method, sums);
+                self.tile(patches, own.padded, packed, words, own.method, sums);
 
                 // A word that groups share is multiplied for each, and each keeps its own columns.
                 let whole = if end == columns.end { end } else { end / WORD_BITS * WORD_BITS };
@@ -152,13 +144,12 @@ impl BinaryGemm {
         &self,
         patches: &[u32],
         padded: &[RowSet],
-        (weights, packed): Weights,
+        packed: &[u8],
         words: Range<usize>,
         scratch: &mut [u8],
         sums: &mut [SumRow],
     ) {
-        let panels =
-            [words.start, words.end - 1].map(|word| self.weights.panel(weights, packed, word));
+        let panels = [words.start, words.end - 1].map(|word| self.weights.panel(packed, word));
         self.method.multiply(patches, scratch, words.start, &panels[..words.len()], sums);
         vectorized(
             self.partition.cpu,
@@ -205,7 +196,7 @@ impl ConvKernel for BinaryGemm {
         });
         cpu.for_each(self.partition.tasks(), scratch, &|task, scratch| {
             let own = self.thread_scratch(&mut Carver::new(scratch));
-            self.block(x, (weights, packed), task, own, sink);
+            self.block(x, packed, task, own, sink);
         });
     }
 }

@@ -46,7 +46,6 @@ pub(super) trait Method: Send + Sync {
     /// The words from one patch to the next.
     fn patch_words(&self) -> usize;
 
-    /// 0 for a method whose panels are the weights themselves, each from its own word on.
     fn panel_bytes(&self) -> usize;
 
     /// Packs a panel from one word of each row of the weights.

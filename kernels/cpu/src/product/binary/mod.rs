@@ -6,7 +6,6 @@ mod bitsliced;
 mod depthwise;
 mod gemm;
 mod im2col;
-mod in_place;
 mod method;
 mod packing;
 mod partition;

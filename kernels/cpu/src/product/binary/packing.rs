@@ -49,7 +49,7 @@ impl Packing {
 
     /// What [`Packing::pack`] needs on each thread.
     pub(super) fn scratch_bytes(&self) -> usize {
-        if self.stride() == 0 { 0 } else { self.depth * size_of::<u32>() }
+        self.depth * size_of::<u32>()
     }
 
     fn stride(&self) -> usize {
@@ -97,10 +97,7 @@ impl Packing {
         );
     }
 
-    pub(super) fn panel<'a>(&self, weights: &'a [u32], packed: &'a [u8], word: usize) -> &'a [u8] {
-        if self.panel_bytes == 0 {
-            return cast_slice(&weights[word..]);
-        }
+    pub(super) fn panel<'a>(&self, packed: &'a [u8], word: usize) -> &'a [u8] {
         &packed[word * self.stride()..][..self.panel_bytes]
     }
 

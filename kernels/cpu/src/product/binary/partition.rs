@@ -49,8 +49,7 @@ impl Partition {
         let cpu = cpu.with_threads(worth.min(cpu.threads() as u64) as usize);
         let wanted = if cpu.threads() > 1 { cpu.threads() * TASKS_PER_THREAD } else { 1 };
 
-        let block_bytes = if cpu.is_compact() { 0 } else { BLOCK_BYTES };
-        let fitting = (block_bytes / size_of::<u32>() / patch_words).clamp(MR_UNIT, MC);
+        let fitting = (BLOCK_BYTES / size_of::<u32>() / patch_words).clamp(MR_UNIT, MC);
         let row_blocks = rows.div_ceil(fitting / MR_UNIT * MR_UNIT);
         let (row_tiles, column_units) = (rows.div_ceil(MR_UNIT), columns.div_ceil(NC));
         // Each block of columns gathers the patches again, and each block of rows reads the weights

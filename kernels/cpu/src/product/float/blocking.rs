@@ -88,17 +88,6 @@ impl Blocking {
         self.regions = Regions::new(self.phase.positions(), self.regions.size().div_ceil(2));
     }
 
-    /// To the fewest columns, and to regions whose sums and staged cells each take at most `floats`.
-    pub fn shrink_to_fit(&mut self, gemm: &GemmProblem, floats: usize) {
-        while self.shrink_columns(gemm) {}
-        while self.regions.size() > 1
-            && Im2col::floats(gemm, &self.largest()).max(self.regions.size() * self.columns)
-                > floats
-        {
-            self.shrink_regions();
-        }
-    }
-
     /// Returns whether it could.
     pub fn shrink_columns(&mut self, gemm: &GemmProblem) -> bool {
         let narrower = even_columns(gemm, 2 * self.column_blocks(gemm));

@@ -31,8 +31,6 @@ const MAX_EPILOGUE_SUMS: usize = 16 << 10;
 const MC_LIMITS: (usize, usize) = (256, 1024);
 /// Threads are not given regions smaller than this.
 const MIN_MC: usize = 4 * MR;
-/// What a compact task aims for, in sums and in staged cells.
-const COMPACT_FLOATS: usize = 1 << 10;
 
 pub(super) struct GemmNn {
     gemm: GemmProblem,
@@ -63,9 +61,6 @@ impl GemmNn {
         let sums = if epilogue.is_some() { MAX_EPILOGUE_SUMS } else { MAX_SUMS };
         let mut blocking =
             Blocking::new(&gemm, |columns| (sums / columns).clamp(MC_LIMITS.0, MC_LIMITS.1));
-        if cpu.is_compact() {
-            blocking.shrink_to_fit(&gemm, COMPACT_FLOATS);
-        }
         while gemm.matrices * blocking.regions.count() * blocking.column_blocks(&gemm)
             < threads.tasks()
         {

@@ -12,7 +12,7 @@ use alloc::boxed::Box;
 use bitgrad_ir::{Product, ProductKind, WORD_BITS};
 
 use crate::routine::{Request, Routine};
-use crate::{Cpu, Fault, TRAINS};
+use crate::{Fault, TRAINS};
 use conv::LutConv;
 use weight_grad::LutWeightGrad;
 
@@ -29,7 +29,7 @@ const MACS_PER_THREAD: u64 = 1 << 19;
 const MAX_LINES: usize = 5376;
 
 /// Whether the tables repay their building. If not, widening the bits to floats is quicker.
-pub(super) fn pays(cpu: Cpu, Product { kind, dims, .. }: &Product) -> bool {
+pub(super) fn pays(Product { kind, dims, .. }: &Product) -> bool {
     let is_wide = |channels: usize| match dims.groups {
         1 => channels >= MIN_CHANNELS,
         _ => channels.is_multiple_of(WORD_BITS),
@@ -37,11 +37,7 @@ pub(super) fn pays(cpu: Cpu, Product { kind, dims, .. }: &Product) -> bool {
     let [inputs, outputs] = dims.group_channels();
     let sharing = if *kind == ProductKind::Forward { outputs } else { inputs };
     let is_linked = TRAINS || *kind != ProductKind::WeightGrad;
-    is_linked
-        && !cpu.is_compact()
-        && is_wide(inputs)
-        && is_wide(outputs)
-        && dims.taps() * sharing >= MIN_LINES
+    is_linked && is_wide(inputs) && is_wide(outputs) && dims.taps() * sharing >= MIN_LINES
 }
 
 pub(super) fn prepare(product: &Product, request: &Request) -> Result<Box<dyn Routine>, Fault> {

@@ -44,7 +44,7 @@ pub(super) fn prepare(
     constant: Option<&[u32]>,
     sink_bytes: usize,
 ) -> Result<Option<Box<dyn ConvKernel>>, Fault> {
-    if cpu.isa() != Isa::Avx512 || cpu.is_compact() {
+    if cpu.isa() != Isa::Avx512 {
         Ok(None)
     } else if cpu.has(Extension::Vbmi) {
         BitSliced::<Vpermb>::prepare(cpu, problem, constant, sink_bytes)
