@@ -90,8 +90,8 @@ pub(crate) fn store(tensor: &Tensor, encoding: Encoding, data: &mut Vec<u8>) -> 
         data.extend(entries.iter().flat_map(|entry| entry.to_le_bytes()));
         append_fields(codes.into_iter().map(|code| (code.into(), encoding.bits(ty.dtype))), data);
     } else if ty.has_spare_bits() {
-        let widths =
-            (0..ty.shape.columns()).step_by(32).map(|start| (ty.shape.columns() - start).min(32));
+        let row = ty.shape.columns() * ty.dtype.bits();
+        let widths = (0..row).step_by(32).map(|start| (row - start).min(32));
         append_fields(
             bytes.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)).zip(widths.cycle()),
             data,

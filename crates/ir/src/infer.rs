@@ -5,13 +5,11 @@ use alloc::vec;
 use alloc::vec::Vec;
 
 use crate::{
-    Conv, DType, Fill, MAX_OPERANDS, Op, Pooling, Reduction, Shape, Type, TypeError, Window,
+    Conv, DType, Fill, MAX_OPERANDS, Op, Pooling, Product, Reduction, Shape, Type, TypeError,
+    Window,
 };
 
 type Result<T> = core::result::Result<T, TypeError>;
-
-/// Beyond this many terms, `F32` cannot hold every sum of signs.
-const MAX_EXACT_DEPTH: usize = 1 << 24;
 
 impl Op {
     /// The types of the results, or why the op does not accept these operands.
@@ -59,6 +57,8 @@ impl Op {
             Self::ConvInputGrad { ref conv, input } => {
                 let [dy, weights] = exactly(operands)?;
                 check_gradient(dy, conv.output(&input, &weights.shape)?)?;
+                let outputs = weights.shape.columns() / conv.groups;
+                check_depth(conv.window.taps().saturating_mul(outputs), dy, weights)?;
                 vec![Type { dtype: gradient_product_dtype(dy, weights)?, shape: input }]
             }
             Self::ConvWeightGrad(ref conv) => {
@@ -66,7 +66,9 @@ impl Op {
                 let shape = conv.weights(x.shape.columns(), dy.shape.columns())?;
                 check_gradient(dy, conv.output(&x.shape, &shape)?)?;
                 check_fill(conv, x)?;
-                vec![Type { dtype: gradient_product_dtype(dy, x)?, shape }]
+                let dtype = gradient_product_dtype(dy, x)?;
+                require!(DType: dtype.is_float(), "the gradient {dy} must be cast to a float type first");
+                vec![Type { dtype, shape }]
             }
             Self::Pool(kind, ref window) => pool(kind, window, exactly(operands)?)?,
             Self::PoolGrad { ref window, input } => vec![pool_grad(window, input, operands)?],
@@ -184,11 +186,11 @@ fn concat(axis: usize, parts: &[Type]) -> Result<Type> {
 fn product_dtype(a: Type, b: Type) -> Result<DType> {
     let dtypes = [a.dtype, b.dtype];
     require!(
-        DType: dtypes.iter().all(|&dtype| dtype.is_float() || dtype == DType::Bit),
+        DType: dtypes.iter().all(|&dtype| dtype.is_float() || dtype.is_code()),
         "cannot multiply {a} by {b}; cast to a float type first"
     );
     require!(
-        DType: a.dtype == b.dtype || dtypes.contains(&DType::Bit),
+        DType: a.dtype == b.dtype || a.dtype.is_code() || b.dtype.is_code(),
         "the operands are {} and {}; cast one of them", a.dtype, b.dtype
     );
     Ok(crate::product::accumulator(dtypes))
@@ -200,8 +202,7 @@ fn gradient_product_dtype(dy: Type, factor: Type) -> Result<DType> {
 }
 
 fn matmul(transposed: [bool; 2], [a, b]: [Type; 2]) -> Result<Type> {
-    require!(DType: a.dtype.is_float() && b.dtype.is_float(), "cannot multiply {a} by {b}; cast to a float type first");
-    let dtype = product_dtype(a, b)?;
+    let (dtype, factors) = (product_dtype(a, b)?, (a, b));
     let (a, b) = (a.shape, b.shape);
     require!(Shape: a.rank() >= 2 && a.rank() == b.rank(), "cannot multiply {a} by {b}");
     let batch = a.rank() - 2;
@@ -210,22 +211,28 @@ fn matmul(transposed: [bool; 2], [a, b]: [Type; 2]) -> Result<Type> {
     };
     let ((m, k), (depth, n)) = (sides(a, transposed[0]), sides(b, transposed[1]));
     require!(Shape: k == depth && a[..batch] == b[..batch], "cannot multiply {a} by {b}");
+    check_depth(depth, factors.0, factors.1)?;
     Ok(Type { dtype, shape: Shape::join(&[&a[..batch], &[m, n]])? })
 }
 
+fn check_depth(depth: usize, a: Type, b: Type) -> Result<()> {
+    let fits = Product::max_depth([a.dtype, b.dtype]).is_none_or(|most| depth <= most);
+    require!(Shape: fits, "a sum of {depth} terms of {} by {} is too long to be exact", a.dtype, b.dtype);
+    Ok(())
+}
+
 fn check_fill(conv: &Conv, x: Type) -> Result<()> {
-    require!(DType: conv.fill == Fill::Zero || x.dtype == DType::Bit, "only bits are padded with signs");
+    let value = conv.fill.value();
+    let is_code = x.dtype.codes().is_some_and(|codes| codes.contains(&value.into()));
+    let fits = conv.fill == Fill::of(value) && (value == 0 || is_code);
+    require!(DType: fits, "{} cannot be padded with {value}", x.dtype);
     Ok(())
 }
 
 fn convolution(conv: &Conv, [x, weights]: [Type; 2]) -> Result<Type> {
     let shape = conv.output(&x.shape, &weights.shape)?;
     check_fill(conv, x)?;
-    let depth = weights.shape.rows();
-    require!(
-        Shape: depth <= MAX_EXACT_DEPTH || !(x.is_packed() && weights.is_packed()),
-        "a sum of {depth} signs is too long to be exact"
-    );
+    check_depth(weights.shape.rows(), x, weights)?;
     Ok(Type { dtype: product_dtype(x, weights)?, shape })
 }
 

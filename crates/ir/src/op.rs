@@ -1,5 +1,6 @@
 use crate::{
-    Conv, DType, Enumeration, Peers, Program, Repr, Shape, Type, WORD_BITS, Window, enumeration,
+    Conv, DType, Enumeration, Peers, Program, Repr, Shape, Type, Window, enumeration,
+    narrow_integers,
 };
 
 /// The most operands, and the most results, that one op may have.
@@ -72,9 +73,10 @@ pub enum Effect {
 
 /// Everything that a backend must be able to run.
 ///
-/// The four products take floats or, except for `Matmul`, `Bit` operands. They accumulate in and
-/// return `F32`, or `F64` if an operand is. Two float operands have the same type, except that a
-/// gradient (`dy`) may always be `F32`. Sums of `Bit` by `Bit` are exact.
+/// The four products take floats and [codes](DType::codes). With a float operand they accumulate in
+/// and return `F32`, or `F64` if an operand is. Two float operands have the same type, except that a
+/// gradient (`dy`) may always be `F32`. Sums of codes by codes are exact: `F32` for `Bit` by `Bit`,
+/// and `I32` for any other pair. The shape rule refuses a product whose sums might not fit.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Op {
     /// Runs a scalar program at every position of `shape`. Casts pack and unpack bits.
@@ -247,15 +249,16 @@ impl Op {
         match Repr::of(result) {
             Repr::I32 | Repr::F64 => result,
             _ if self.has_long_sums(operands) => DType::F64,
-            Repr::F32 | Repr::F16 | Repr::BF16 | Repr::U8 | Repr::Bool | Repr::Bit => DType::F32,
+            Repr::F32 | Repr::F16 | Repr::BF16 | Repr::Bool | Repr::Bit => DType::F32,
+            narrow_integers!() => DType::F32,
         }
     }
 
     /// Whether the result has its first operand's bytes, so that nothing needs to run.
     pub fn is_view_of(&self, operand: &Type) -> bool {
         let Self::Reshape(shape) = self else { return false };
-        let (from, to) = (operand.shape.columns(), shape.columns());
-        let whole_words = from.is_multiple_of(WORD_BITS) && to.is_multiple_of(WORD_BITS);
-        !operand.is_packed() || from == to || whole_words
+        let has_spare_bits =
+            operand.has_spare_bits() || Type { shape: *shape, ..*operand }.has_spare_bits();
+        !has_spare_bits || operand.shape.columns() == shape.columns()
     }
 }

@@ -78,6 +78,21 @@ impl<'a> Product<'a> {
         self.factors.map(|factor| factor.dtype)
     }
 
+    /// Whether its sums are `I32`: both factors are codes, and not both are `Bit`.
+    pub fn is_integer(&self) -> bool {
+        self.sums.dtype == DType::I32
+    }
+
+    /// The most terms that a sum of these codes may have, so that it is exact whatever they are.
+    /// `None` if either type has no codes.
+    pub fn max_depth(dtypes: [DType; 2]) -> Option<usize> {
+        let magnitude =
+            |dtype: DType| dtype.codes().map(|codes| (-codes.start()).max(*codes.end()));
+        let term = magnitude(dtypes[0])? * magnitude(dtypes[1])?;
+        let largest = if accumulator(dtypes) == DType::I32 { i32::MAX } else { 1 << 24 };
+        Some((largest / term) as usize)
+    }
+
     /// `[m, n, k]` of the GEMM that each group of each matrix is, after im2col. For an input
     /// gradient, `k` counts the taps of all [`Product::phases`] together.
     pub fn gemm(&self) -> [usize; 3] {
@@ -120,5 +135,10 @@ impl<'a> Product<'a> {
 
 /// The type in which factors of these types are summed.
 pub(crate) fn accumulator(factors: [DType; 2]) -> DType {
-    if factors.contains(&DType::F64) { DType::F64 } else { DType::F32 }
+    match factors {
+        [DType::F64, _] | [_, DType::F64] => DType::F64,
+        [DType::Bit, DType::Bit] => DType::F32,
+        [a, b] if a.is_code() && b.is_code() => DType::I32,
+        _ => DType::F32,
+    }
 }

@@ -124,20 +124,20 @@ impl Type {
         Ok(Self { dtype, shape: Shape::new(dims)? })
     }
 
-    /// Whether elements are stored as bits; see [`WORD_BITS`].
+    /// Whether several elements share a byte; see [`WORD_BITS`].
     pub fn is_packed(&self) -> bool {
-        self.dtype.bits() == 1
+        self.dtype.bits() < 8
     }
 
-    /// Whether its rows are bits that end inside a word.
+    /// Whether its rows are packed, and end inside a word.
     pub fn has_spare_bits(&self) -> bool {
-        self.is_packed() && !self.shape.columns().is_multiple_of(WORD_BITS)
+        self.is_packed() && !(self.shape.columns() * self.dtype.bits()).is_multiple_of(WORD_BITS)
     }
 
     /// The bytes from one row (a run along the last axis) to the next.
     pub fn row_bytes(&self) -> usize {
         if self.is_packed() {
-            self.shape.columns().div_ceil(WORD_BITS) * (WORD_BITS / 8)
+            (self.shape.columns() * self.dtype.bits()).div_ceil(WORD_BITS) * (WORD_BITS / 8)
         } else {
             self.shape.columns() * (self.dtype.bits() / 8)
         }
@@ -146,6 +146,13 @@ impl Type {
     /// The bytes that a value of this type takes.
     pub fn bytes(&self) -> usize {
         self.shape.rows() * self.row_bytes()
+    }
+
+    /// One element of a value whose dtype has [codes](DType::codes).
+    #[inline]
+    pub fn code_at(&self, bytes: &[u8], row: usize, column: usize) -> i32 {
+        let bit = column * self.dtype.bits();
+        self.dtype.decode(u32::from(bytes[row * self.row_bytes() + bit / 8]) >> (bit % 8))
     }
 }
 

@@ -1,4 +1,4 @@
-//! Copies runs of elements of any width, single bits included.
+//! Copies runs of elements of any width, packed ones included.
 
 use core::marker::PhantomData;
 
@@ -48,7 +48,7 @@ impl Run {
 ///
 /// # Safety
 /// The runs lie in separate, naturally aligned buffers. No other thread uses the elements of `to`,
-/// or, if they are bits, the words that hold them.
+/// or, if they are packed, the words that hold them.
 #[inline(always)]
 pub(crate) unsafe fn copy(bits: usize, from: Run, to: Run, len: usize) {
     // SAFETY: the caller's promise.
@@ -57,7 +57,7 @@ pub(crate) unsafe fn copy(bits: usize, from: Run, to: Run, len: usize) {
             1 if from.step == 1 && to.step == 1 && to.first % WORD_BITS + len <= WORD_BITS => {
                 write_bits(to.buffer, to.first, len, read_bits(from.buffer, from.first, len));
             }
-            1 => copy_bits(from, to, len),
+            ..8 => copy_packed(bits, from, to, len),
             8 => copy_as::<u8>(from, to, len),
             16 => copy_as::<u16>(from, to, len),
             32 => copy_as::<u32>(from, to, len),
@@ -84,21 +84,37 @@ unsafe fn copy_as<T: Copy>(from: Run, to: Run, len: usize) {
 
 /// # Safety
 /// As for [`copy`].
-unsafe fn copy_bits(from: Run, to: Run, len: usize) {
-    let is_dense = from.step <= 1 && to.step == 1;
+unsafe fn copy_packed(bits: usize, from: Run, to: Run, len: usize) {
+    let (is_dense, mask) = (from.step <= 1 && to.step == 1, (1 << bits) - 1);
+    // Multiplying a field by this repeats it over a word.
+    let (spread, end) = (u32::MAX / mask, len * bits);
     let mut done = 0;
-    while done < len {
-        let (source, target) = (from.first + done * from.step, to.first + done * to.step);
-        let count = if is_dense { (len - done).min(WORD_BITS - target % WORD_BITS) } else { 1 };
+    while done < end {
+        let (source, target) =
+            (from.first * bits + done * from.step, to.first * bits + done * to.step);
+        let count = if is_dense { (end - done).min(WORD_BITS - target % WORD_BITS) } else { bits };
         // SAFETY: these bits belong to the runs.
         unsafe {
-            let bits = match from.step {
-                0 => (read_bits(from.buffer, source, 1) & 1).wrapping_neg(),
+            let fields = match from.step {
+                0 => (read_bits(from.buffer, source, bits) & mask) * spread,
                 _ => read_bits(from.buffer, source, count),
             };
-            write_bits(to.buffer, target, count, bits);
+            write_bits(to.buffer, target, count, fields);
         }
         done += count;
+    }
+}
+
+/// Clears what is left of the word in which a row of packed elements ends, just before `end`.
+///
+/// # Safety
+/// As for [`copy`], for the last element of that row.
+#[inline]
+pub(crate) unsafe fn clear_spare_bits(bits: usize, buffer: *mut u8, end: usize) {
+    let spare = (end * bits).wrapping_neg() % WORD_BITS;
+    if spare > 0 {
+        // SAFETY: the caller's promise.
+        unsafe { write_bits(buffer, end * bits, spare, 0) };
     }
 }
 
@@ -147,7 +163,7 @@ unsafe fn read_bits(buffer: *const u8, first: usize, count: usize) -> u32 {
 /// # Safety
 /// The buffer is aligned to a word, and no other thread uses that one.
 #[inline]
-pub(crate) unsafe fn write_bits(buffer: *mut u8, first: usize, count: usize, bits: u32) {
+unsafe fn write_bits(buffer: *mut u8, first: usize, count: usize, bits: u32) {
     let (word, shift) = (buffer.cast::<u32>().wrapping_add(first / WORD_BITS), first % WORD_BITS);
     let mask = (((1u64 << count) - 1) as u32) << shift;
     // SAFETY: the caller's promise.

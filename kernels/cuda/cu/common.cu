@@ -62,15 +62,29 @@ struct I32 : Plain<int> {
   }
 };
 
-struct U8 {
+// The integers of up to 8 bits. A negative code is in two's complement.
+template <u32 WIDTH, int LEAST, int GREATEST>
+struct Codes {
   typedef u8 Stored;
   typedef float Value;
-  static constexpr bool PACKED = false;
-  static DEVICE float decode(u8 x) { return float(x); }
-  static DEVICE u8 encode(float x) { return u8(x); }
+  static constexpr u32 BITS = WIDTH;
+  static constexpr int LOW = LEAST, HIGH = GREATEST;
+  static constexpr bool PACKED = BITS < 8;
+  // Of a field with zeros above it.
+  static DEVICE int code(u32 field) { return LOW < 0 ? int(field << (32 - BITS)) >> (32 - BITS) : int(field); }
+  static DEVICE float decode(u32 field) { return float(code(field)); }
+  static DEVICE u8 encode(float x) { return u8(int(x) & ((1 << BITS) - 1)); }
   template <class X>
-  static DEVICE float from(X x) { return x >= X(255) ? 255.0f : x > X(0) ? float(int(x)) : 0.0f; }
+  static DEVICE float from(X x) { return x >= X(HIGH) ? float(HIGH) : x > X(LOW) ? float(int(x)) : x == x ? float(LOW) : 0.0f; }
 };
+
+struct Ternary : Codes<2, -1, 1> {};
+struct I2 : Codes<2, -2, 1> {};
+struct U2 : Codes<2, 0, 3> {};
+struct I4 : Codes<4, -8, 7> {};
+struct U4 : Codes<4, 0, 15> {};
+struct I8 : Codes<8, -128, 127> {};
+struct U8 : Codes<8, 0, 255> {};
 
 // The odd one of the neighbours of an inexact `x`, from which a second rounding is still right.
 DEVICE float narrow_to_odd(double x) {
@@ -109,6 +123,7 @@ struct BF16 : Half<BF16> {
 struct Bool {
   typedef u8 Stored;
   typedef float Value;
+  static constexpr u32 BITS = 1;
   static constexpr bool PACKED = true;
   static DEVICE float decode(u32 bit) { return bit ? 1.0f : 0.0f; }
   static DEVICE u32 encode(float x) { return x != 0.0f; }
@@ -119,6 +134,7 @@ struct Bool {
 struct Bit {
   typedef u8 Stored;
   typedef float Value;
+  static constexpr u32 BITS = 1;
   static constexpr bool PACKED = true;
   static DEVICE float decode(u32 bit) { return bit ? -1.0f : 1.0f; }
   static DEVICE u32 encode(float x) { return x < 0.0f; }
@@ -126,14 +142,20 @@ struct Bit {
   static DEVICE float from(X x) { return decode(x < X(0)); }
 };
 
-DEVICE u32 packed_row_bytes(u32 columns) { return (columns + 31) / 32 * 4; }
+DEVICE u32 packed_row_bytes(u32 bits) { return (bits + 31) / 32 * 4; }
+
+// What holds a run of packed elements.
+template <u32 BITS> struct PackedRun { typedef u8 Word; };
+template <> struct PackedRun<2> { typedef u16 Word; };
+template <> struct PackedRun<4> { typedef u32 Word; };
 
 // One element of a matrix.
 template <class T>
 DEVICE typename T::Value load(const void* data, u32 row, u32 column, u32 columns) {
   auto stored = static_cast<const typename T::Stored*>(data);
   if constexpr (T::PACKED) {
-    return T::decode(stored[row * packed_row_bytes(columns) + column / 8] >> column % 8 & 1);
+    u32 bit = column * T::BITS;
+    return T::decode(stored[row * packed_row_bytes(columns * T::BITS) + bit / 8] >> bit % 8 & ((1 << T::BITS) - 1));
   } else {
     return T::decode(stored[row * columns + column]);
   }
@@ -151,9 +173,10 @@ DEVICE void load_run(const void* data, u32 row, u32 column, u32 columns, typenam
   typedef typename T::Stored Stored;
   auto stored = static_cast<const Stored*>(data);
   if constexpr (T::PACKED) {
-    u32 bits = stored[row * packed_row_bytes(columns) + column / 8];
+    u32 first = row * packed_row_bytes(columns * T::BITS) + column / RUN * T::BITS;
+    u32 bits = *reinterpret_cast<const typename PackedRun<T::BITS>::Word*>(stored + first);
 #pragma unroll
-    for (u32 j = 0; j < RUN; j++) values[j] = T::decode(bits >> j & 1);
+    for (u32 j = 0; j < RUN; j++) values[j] = T::decode(bits >> j * T::BITS & ((1 << T::BITS) - 1));
   } else if constexpr (WHOLE) {
     Run<Stored> run = *reinterpret_cast<const Run<Stored>*>(stored + (row * columns + column));
 #pragma unroll
@@ -170,17 +193,26 @@ DEVICE void store_run(void* data, u32 row, u32 column, u32 columns, const typena
   typedef typename T::Stored Stored;
   auto stored = static_cast<Stored*>(data);
   if constexpr (T::PACKED) {
-    // The bits add up at the low end of the float 2^23: float units are twice as many as integer ones.
-    float bits = 8388608.0f;
-    u32 first = row * packed_row_bytes(columns) + column / 8;
+    u32 first = row * packed_row_bytes(columns * T::BITS) + column / RUN * T::BITS, word = 0;
+    if constexpr (T::BITS == 1) {
+      // The bits add up at the low end of the float 2^23: float units are twice as many as integer ones.
+      float bits = 8388608.0f;
 #pragma unroll
-    for (u32 j = 0; j < RUN; j++) {
-      bits = fmaf((WHOLE || column + j < columns) && T::encode(values[j]) ? 1.0f : 0.0f, float(1 << j), bits);
+      for (u32 j = 0; j < RUN; j++) {
+        bits = fmaf((WHOLE || column + j < columns) && T::encode(values[j]) ? 1.0f : 0.0f, float(1 << j), bits);
+      }
+      word = __float_as_uint(bits);
+    } else {
+#pragma unroll
+      for (u32 j = 0; j < RUN; j++) {
+        if (WHOLE || column + j < columns) word |= u32(T::encode(values[j])) << j * T::BITS;
+      }
     }
-    stored[first] = u8(__float_as_uint(bits));
+    typedef typename PackedRun<T::BITS>::Word Word;
+    *reinterpret_cast<Word*>(stored + first) = Word(word);
     if (column + RUN >= columns) {
 #pragma unroll 1
-      for (u32 spare = first + 1; spare % 4 != 0; spare++) stored[spare] = 0;
+      for (u32 spare = first + T::BITS; spare % 4 != 0; spare++) stored[spare] = 0;
     }
   } else if constexpr (WHOLE) {
     Run<Stored> run;

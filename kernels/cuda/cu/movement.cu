@@ -19,22 +19,25 @@ struct Units {
   }
 };
 
-// Single bits, by their row-major index. A thread fills one word.
-struct Bits {
+// Elements of less than a byte, by their row-major index. A thread fills one word.
+template <u32 BITS>
+struct Packed {
+  static constexpr u32 PER_WORD = 32 / BITS;
   typedef u32 Value;
   const u32* data;
   Divisor columns;
 
   DEVICE u32 operator[](u32 row) const {
     u32 column = columns.split(row);
-    return data[row * ((columns.value + 31) / 32) + column / 32] >> column % 32 & 1;
+    u32 word = data[row * ((columns.value + PER_WORD - 1) / PER_WORD) + column / PER_WORD];
+    return word >> column % PER_WORD * BITS & ((1 << BITS) - 1);
   }
 
   template <class Fetch>
   static DEVICE void fill(void* result, u32 unit, const Divisor& row_words, u32 columns, Fetch fetch) {
-    u32 row = unit, first = row_words.split(row) * 32, word = 0;
+    u32 row = unit, first = row_words.split(row) * PER_WORD, word = 0;
 #pragma unroll 1
-    for (u32 bit = 0; bit < least(32, columns - first); bit++) word |= fetch(row * columns + first + bit) << bit;
+    for (u32 at = 0; at < least(PER_WORD, columns - first); at++) word |= fetch(row * columns + first + at) << at * BITS;
     static_cast<u32*>(result)[unit] = word;
   }
 };

@@ -1,6 +1,6 @@
 //! `docs/formats.md` lists every code that a `.bnn` file can hold, under its own number.
 
-use bitgrad_ir::{Binary, Enumeration, Fill, Pooling, Reduction, Repr, Requirement, Unary};
+use bitgrad_ir::{Binary, Enumeration, Pooling, Reduction, Repr, Requirement, Unary};
 use bitgrad_runtime::internal::Tag;
 
 const PAGE: &str = include_str!("../../../docs/formats.md");
@@ -32,5 +32,4 @@ fn every_list_of_codes_is_whole() {
     assert_stated(format!("{} {};", row(Tag::Pool), codes::<Pooling>()));
     assert_stated(format!("{} {} |", row(Tag::Assert), codes::<Requirement>()));
     assert_stated(format!("| dtype | A number: {} |", codes::<Repr>()));
-    assert_stated(format!("pads the input: {}.", codes::<Fill>()));
 }

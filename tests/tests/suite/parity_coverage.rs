@@ -7,7 +7,7 @@ use std::path::Path;
 
 use bitgrad::DType;
 use bitgrad_ir::Instruction::{Binary, Cast, Select, Unary};
-use bitgrad_ir::{Enumeration, Op, Output, Repr};
+use bitgrad_ir::{Enumeration, Fill, Op, Output, Repr};
 use bitgrad_tests::parity::{TABLES, applied_ops};
 
 /// A file of the workspace, or all those below a folder, without comments.
@@ -149,7 +149,9 @@ fn every_op_of_the_ir_is_reached() {
     }
     assert_all_picked(&ops, field!(Op::Reduce { kind, .. } => *kind));
     assert_all_picked(&ops, field!(Op::Pool(kind, _) => *kind));
-    assert_all_picked(&ops, field!(Op::Conv { conv, .. } => conv.fill));
+    let fills: Vec<_> =
+        ops.iter().filter_map(field!(Op::Conv { conv, .. } => &conv.fill)).collect();
+    assert_all_reached!(fills, [Fill::Zero, Fill::PlusOne, Fill::MinusOne], except Fill::Code(_));
     assert_all_picked(&ops, field!(Op::Assert(requirement) => *requirement));
 
     let programs = ops.iter().copied().filter_map(field!(Op::Map { program, .. } => program));

@@ -82,9 +82,11 @@ impl Bounds {
     pub(crate) fn of(tensor: &Tensor) -> Self {
         let limits = match tensor.dtype() {
             DType::I32 => Self::I32,
-            DType::U8 => Self::between(0.0, 255.0),
             DType::Bool => Self::between(0.0, 1.0),
-            _ => Self::UNKNOWN,
+            dtype => match dtype.codes().filter(|_| dtype.is_narrow_integer()) {
+                Some(codes) => Self::between((*codes.start()).into(), (*codes.end()).into()),
+                None => Self::UNKNOWN,
+            },
         };
         let own = *tensor.bounds;
         Self { low: own.low.max(limits.low), high: own.high.min(limits.high), ..own }

@@ -251,7 +251,7 @@ impl Tensor {
     pub(crate) fn widened(&self) -> Self {
         self.cast(match Repr::of(self.dtype()) {
             Repr::F64 => DType::F64,
-            Repr::I32 | Repr::U8 | Repr::Bool => DType::I32,
+            Repr::I32 | bitgrad_ir::narrow_integers!() | Repr::Bool => DType::I32,
             Repr::F32 | Repr::F16 | Repr::BF16 | Repr::Bit => DType::F32,
         })
     }

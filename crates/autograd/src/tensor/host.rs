@@ -3,7 +3,7 @@
 use std::fmt;
 
 use bitgrad_cpu::Buffer;
-use bitgrad_ir::{Repr, Shape, Type};
+use bitgrad_ir::{Repr, Shape, Type, narrow_integers};
 use half::{bf16, f16};
 
 use super::arguments::{Argument, sealed};
@@ -126,7 +126,11 @@ impl Tensor {
             Repr::BF16 => &bf16::from_f64(value).to_le_bytes(),
             Repr::F64 => &value.to_le_bytes(),
             Repr::I32 => &(value as i32).to_le_bytes(),
-            Repr::U8 => &[value as u8],
+            narrow_integers!() => {
+                let codes = dtype.codes().expect("narrow integers are codes");
+                let field = dtype.encode((value as i32).clamp(*codes.start(), *codes.end()));
+                &field.to_le_bytes()[..Type { dtype, shape: Shape::SCALAR }.bytes()]
+            }
             Repr::Bool => &u32::from(value != 0.0).to_le_bytes(),
             Repr::Bit => &u32::from(value < 0.0).to_le_bytes(),
         };

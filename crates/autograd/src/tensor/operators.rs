@@ -74,7 +74,7 @@ macro_rules! operators {
             #[track_caller]
             fn neg(self) -> Tensor {
                 match self.dtype() {
-                    DType::U8 | DType::Bool => self.widened().unary(Unary::Neg),
+                    dtype if dtype.is_narrow_integer() || dtype == DType::Bool => self.widened().unary(Unary::Neg),
                     _ => self.unary(Unary::Neg),
                 }
             }

@@ -1,6 +1,6 @@
 //! The dtype in which operands of different dtypes meet.
 
-use bitgrad_ir::{Binary, Op, Repr};
+use bitgrad_ir::{Binary, Op, Repr, narrow_integers};
 use half::{bf16, f16};
 
 use super::arguments::Argument;
@@ -9,11 +9,12 @@ use crate::{DType, Tensor};
 
 /// The type that holds the values of both, up to the rounding of large integers to `F32`.
 fn wider(a: DType, b: DType) -> DType {
-    use Repr::{BF16, Bit, Bool, F16, F32, F64, I32, U8};
+    use Repr::{BF16, Bit, Bool, F16, F32, F64, I32};
     match (Repr::of(a), Repr::of(b)) {
         _ if a == b => a,
         (Bool, other) | (other, Bool) => other.dtype(),
-        (U8, other) | (other, U8) => other.dtype(),
+        (narrow_integers!(), narrow_integers!()) => DType::I32,
+        (narrow_integers!(), other) | (other, narrow_integers!()) => other.dtype(),
         (F64, _) | (_, F64) => DType::F64,
         (F32 | F16 | BF16 | I32 | Bit, F32 | F16 | BF16 | I32 | Bit) => DType::F32,
     }
@@ -55,10 +56,10 @@ pub(super) fn of_choice(a: &Argument, b: &Argument) -> DType {
     let is_normal_f16 = f16::from_f64(number).is_normal() || !(number as f32).is_normal();
     match Repr::of(dtype) {
         Repr::F16 if !is_normal_f16 => DType::F32,
-        Repr::I32 | Repr::U8 | Repr::Bool if is_float => DType::F32,
-        Repr::U8 | Repr::Bool if !holds(dtype, number) => DType::I32,
+        Repr::I32 | narrow_integers!() | Repr::Bool if is_float => DType::F32,
+        narrow_integers!() | Repr::Bool if !holds(dtype, number) => DType::I32,
         Repr::F32 | Repr::F16 | Repr::BF16 | Repr::F64 => dtype,
-        Repr::I32 | Repr::U8 | Repr::Bool | Repr::Bit => dtype,
+        Repr::I32 | narrow_integers!() | Repr::Bool | Repr::Bit => dtype,
     }
 }
 
@@ -83,7 +84,7 @@ pub(super) fn of_function(function: Binary, a: &Argument, b: &Argument) -> (DTyp
         (Some((half @ (DType::F16 | DType::BF16), number)), _) => {
             (if holds(half, number) { half } else { DType::F32 }, Some(half))
         }
-        (_, DType::I32 | DType::U8 | DType::Bool) => {
+        (_, dtype) if !dtype.is_float() && dtype != DType::Bit => {
             (if function == Binary::Div { DType::F32 } else { DType::I32 }, None)
         }
         (_, dtype) => (dtype, None),
@@ -96,7 +97,7 @@ pub(super) fn rounded(dtype: DType, number: f64) -> f64 {
         Repr::F32 => f64::from(number as f32),
         Repr::F16 => f16::from_f64(number).into(),
         Repr::BF16 => bf16::from_f64(number).into(),
-        Repr::F64 | Repr::I32 | Repr::U8 | Repr::Bool | Repr::Bit => number,
+        Repr::F64 | Repr::I32 | narrow_integers!() | Repr::Bool | Repr::Bit => number,
     }
 }
 
@@ -104,7 +105,10 @@ pub(super) fn rounded(dtype: DType, number: f64) -> f64 {
 pub(super) fn holds(dtype: DType, number: f64) -> bool {
     match Repr::of(dtype) {
         Repr::I32 => f64::from(number as i32) == number,
-        Repr::U8 => f64::from(number as u8) == number,
+        narrow_integers!() => {
+            holds(DType::I32, number)
+                && dtype.codes().is_some_and(|codes| codes.contains(&(number as i32)))
+        }
         Repr::Bool => number == 0.0 || number == 1.0,
         Repr::Bit => number.abs() == 1.0,
         Repr::F32 | Repr::F16 | Repr::BF16 | Repr::F64 => rounded(dtype, number) == number,

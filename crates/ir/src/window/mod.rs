@@ -123,23 +123,35 @@ impl Window {
     }
 }
 
-crate::enumeration! {
-    /// The value of a convolution's padding. Only a `Bit` input may have another than zero.
-    #[expect(missing_docs, reason = "the names say it all")]
-    pub enum Fill {
-        Zero = 0, "zeros";
-        PlusOne = 1, "plus ones";
-        MinusOne = 2, "minus ones";
-    }
+/// The value of a convolution's padding: zero, or else one of the input's [codes](crate::DType::codes).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[expect(missing_docs, reason = "the names say it all")]
+pub enum Fill {
+    Zero,
+    PlusOne,
+    MinusOne,
+    /// Any but those three, such as a zero point.
+    Code(i16),
 }
 
 impl Fill {
+    /// The one that stands for this number.
+    pub fn of(value: i16) -> Self {
+        match value {
+            0 => Self::Zero,
+            1 => Self::PlusOne,
+            -1 => Self::MinusOne,
+            _ => Self::Code(value),
+        }
+    }
+
     /// The number that it stands for.
-    pub fn value(self) -> i8 {
+    pub fn value(self) -> i16 {
         match self {
             Self::Zero => 0,
             Self::PlusOne => 1,
             Self::MinusOne => -1,
+            Self::Code(value) => value,
         }
     }
 }

@@ -112,7 +112,8 @@ fn element_types_that_do_not_fit_are_refused() {
         (Op::Reduce { kind: Reduction::Sum, start: 0, end: 1 }, vec![ty(F16, &[2])]),
         (Op::Gather { axis: 0, batch: 0 }, pair(F32, F32)),
         (Op::Concat(0), pair(F32, I32)),
-        (Op::Matmul { transposed: [false; 2] }, pair(F32, Bit)),
+        (Op::Matmul { transposed: [false; 2] }, pair(F32, I32)),
+        (Op::ConvWeightGrad(Conv::DENSE), pair(U8, U8)),
         (Op::Conv { conv: Conv::DENSE, epilogue: None }, pair(F16, BF16)),
         (padded, pair(F32, Bit)),
         (Op::Pool(Pooling::Average, Window::DENSE), vec![ty(Bit, &[2, 2])]),
@@ -178,4 +179,38 @@ fn no_op_makes_a_shape_rule_panic() {
         }
     }
     assert!(!accepted.contains(&0), "some rule was never run to its end: {accepted:?}");
+}
+
+#[test]
+fn a_product_of_codes_is_refused_if_its_sums_could_wrap() {
+    use bitgrad_ir::DType::{I8, Ternary, U4};
+    // 2^31 - 1 over the product of the largest magnitudes.
+    for (a, b, most) in
+        [(U8, I8, 65_793), (I8, I8, 131_071), (U8, U8, 33_025), (U4, Ternary, 143_165_576)]
+    {
+        let input = Shape::new(&[1, 1]).unwrap();
+        let products = |depth: usize| {
+            let (row, column) = (ty(a, &[1, depth]), ty(b, &[depth, 1]));
+            [
+                Op::Conv { conv: Conv::DENSE, epilogue: None }.infer(&[row, column]),
+                Op::Matmul { transposed: [false; 2] }.infer(&[row, column]),
+                Op::ConvInputGrad { conv: Conv::DENSE, input }.infer(&[row, ty(b, &[1, depth])]),
+            ]
+        };
+        assert!(products(most).into_iter().all(|sums| sums.unwrap() == [ty(I32, &[1, 1])]));
+        assert!(products(most + 1).iter().all(Result::is_err));
+    }
+}
+
+#[test]
+fn padding_is_zero_or_one_of_the_inputs_codes() {
+    use bitgrad_ir::DType::{I4, U2};
+    let takes = |dtype, value| {
+        let conv = Conv { fill: Fill::of(value), ..Conv::DENSE };
+        Op::Conv { conv, epilogue: None }.infer(&[ty(dtype, &[1, 1]), ty(Bit, &[1, 1])]).is_ok()
+    };
+    for (dtype, low, high) in [(U8, 0, 255), (I4, -8, 7), (U2, 0, 3), (Bit, -1, 1), (F32, 0, 0)] {
+        let taken = [low - 1, low, high, high + 1].map(|value| takes(dtype, value));
+        assert_eq!(taken, [false, true, true, false], "{dtype}");
+    }
 }

@@ -32,7 +32,7 @@ record! {
 pub enum Encoding {
     /// Each at the width of its dtype.
     Plain,
-    /// This many values of the dtype, and then each element as a position among them.
+    /// This many values of the dtype, each in whole bytes, and then each element as a position among them.
     Palette(usize),
 }
 
@@ -72,7 +72,7 @@ impl Encoding {
     fn palette_bytes(self, dtype: DType) -> usize {
         match self {
             Self::Plain => 0,
-            Self::Palette(entries) => entries * dtype.bits() / 8,
+            Self::Palette(entries) => entries * dtype.bits().div_ceil(8),
         }
     }
 }
@@ -87,7 +87,7 @@ impl Constant {
     pub(crate) fn range(&self, data_len: usize) -> Result<Range<usize>, Error> {
         let ty = self.ty()?;
         if let Encoding::Palette(entries) = self.encoding {
-            let fits = entries <= Encoding::MAX_PALETTE && !ty.is_packed();
+            let fits = entries <= Encoding::MAX_PALETTE && ty.dtype.bits() > 1;
             require!(Format: fits, "the model is damaged: {ty} cannot have a palette of {entries}");
         }
         let end = self.offset.saturating_add(self.encoding.bytes(ty));
@@ -102,6 +102,17 @@ impl Constant {
         stored: &[u8],
         memory: &mut Budget,
     ) -> Result<Option<Buffer>, Error> {
+        let expanded = self.laid_out(stored, memory)?;
+        // Kernels may differ on the one pattern of two bits that is no ternary code.
+        let is_sound = |byte: &u8| byte >> 1 & !byte & 0x55 == 0;
+        let bytes = expanded.as_deref().unwrap_or(stored);
+        if self.dtype == DType::Ternary && !bytes.iter().all(is_sound) {
+            return Err(damaged("a ternary constant holds -2"));
+        }
+        Ok(expanded)
+    }
+
+    fn laid_out(&self, stored: &[u8], memory: &mut Budget) -> Result<Option<Buffer>, Error> {
         let ty = self.ty()?;
         let (palette, fields) = stored.split_at(self.encoding.palette_bytes(ty.dtype));
         let columns = ty.shape.columns();
@@ -114,22 +125,28 @@ impl Constant {
             return Ok(Some(Buffer::copy_of(stored)?));
         }
         let mut expanded = Buffer::zeroed(ty.bytes())?;
-        if ty.is_packed() {
-            for (row, words) in expanded.chunks_exact_mut(ty.row_bytes()).enumerate() {
-                for (start, word) in (0..columns).step_by(32).zip(words.as_chunks_mut::<4>().0) {
-                    *word =
-                        field(fields, (row * columns + start) as u64, (columns - start).min(32))
-                            .to_le_bytes();
+        let (bits, stored_bits) = (ty.dtype.bits(), self.encoding.bits(ty.dtype));
+        let (width, mut next) = (bits.div_ceil(8), 0);
+        let mut take = |count: usize| {
+            next += count as u64;
+            field(fields, next - count as u64, count)
+        };
+        for row in expanded.chunks_exact_mut(ty.row_bytes().max(1)) {
+            if self.encoding == Encoding::Plain {
+                for (start, word) in (0..columns * bits).step_by(32).zip(row.as_chunks_mut().0) {
+                    *word = take((columns * bits - start).min(32)).to_le_bytes();
                 }
+                continue;
             }
-        } else {
-            let (width, bits) = (ty.dtype.bits() / 8, self.encoding.bits(ty.dtype));
-            for (index, element) in (0u64..).zip(expanded.chunks_exact_mut(width)) {
-                let start = field(fields, index * bits as u64, bits) as usize * width;
+            for bit in (0..columns).map(|column| column * bits) {
+                let start = take(stored_bits) as usize * width;
                 let entry = palette
                     .get(start..start + width)
                     .ok_or_else(|| damaged("a code is not in its palette"))?;
-                element.copy_from_slice(entry);
+                match bits {
+                    ..8 => row[bit / 8] |= (entry[0] & ((1 << bits) - 1)) << (bit % 8),
+                    _ => row[bit / 8..][..width].copy_from_slice(entry),
+                }
             }
         }
         Ok(Some(expanded))

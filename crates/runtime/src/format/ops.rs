@@ -4,7 +4,7 @@ use alloc::vec;
 use alloc::vec::Vec;
 
 use bitgrad_ir::{
-    Axis, Conv, Enumeration, Instruction, Op, Program, Repr, Shape, Type, Window, enumeration,
+    Axis, Conv, Enumeration, Fill, Instruction, Op, Program, Repr, Shape, Type, Window, enumeration,
 };
 
 use super::wire::from_code;
@@ -197,13 +197,18 @@ fn read_window(attributes: &[usize]) -> Result<(Window, &[usize]), Error> {
 }
 
 fn conv_attributes(conv: &Conv) -> Vec<usize> {
-    [vec![conv.groups, conv.fill.code()], window_attributes(&conv.window)].concat()
+    // 0, 1, -1, 2, -2 and so on count up from 0.
+    let value = conv.fill.value();
+    let fill = 2 * usize::from(value.unsigned_abs()) - usize::from(value > 0);
+    [vec![conv.groups, fill], window_attributes(&conv.window)].concat()
 }
 
 fn read_conv(attributes: &[usize]) -> Result<(Conv, &[usize]), Error> {
     let (&[groups, fill], rest) = attributes.split_first_chunk().ok_or_else(misfit)?;
     let (window, rest) = read_window(rest)?;
-    Ok((Conv { window, groups, fill: from_code(fill, "fill")? }, rest))
+    let magnitude = i16::try_from(fill.div_ceil(2)).map_err(|_| misfit())?;
+    let fill = Fill::of(if fill % 2 == 1 { magnitude } else { -magnitude });
+    Ok((Conv { window, groups, fill }, rest))
 }
 
 fn misfit() -> Error {

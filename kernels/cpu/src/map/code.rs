@@ -3,10 +3,13 @@
 use alloc::vec;
 use alloc::vec::Vec;
 
-use bitgrad_ir::{Binary, DType, Instruction, Output, Program, Register, Repr, Unary};
+use bitgrad_ir::{
+    Binary, DType, Instruction, Output, Program, Register, Repr, Unary, narrow_integers,
+};
 
 use super::functions::Function;
 use super::opcode::{Chain, Constant, Opcode};
+use crate::scalar;
 
 /// Opcodes name streams by number: first the program's inputs, then its outputs, then the locals.
 pub(super) struct Code {
@@ -131,6 +134,7 @@ impl Compiler<'_> {
             Unary::Neg => return self.with(Opcode::Xor, Constant::Sign),
             Unary::Abs => return self.with(Opcode::And, Constant::Magnitude),
             Unary::Sqrt => self.emit(Opcode::Sqrt, 0),
+            Unary::Round => self.emit(Opcode::Round, 0),
             _ => self.call(Function::Unary(f)),
         }
         self.round(dtype);
@@ -182,35 +186,38 @@ impl Compiler<'_> {
         }
     }
 
-    /// Lanes hold halves as `f32`, bytes as `i32`, and packed types as masks of their set bits.
+    /// Lanes hold halves as `f32`, narrow integers as `i32`, and single bits as masks of their set bits.
     fn cast(&mut self, from: DType, to: DType) {
-        use Repr::{BF16, Bit, Bool, F16, F32, F64, I32, U8};
+        use Repr::{BF16, Bit, Bool, F16, F32, F64, I32};
         match (Repr::of(from), Repr::of(to)) {
             (F64, _) | (_, F64) => unreachable!("f64 programs run on the reference"),
-            (F32, F32) | (F16, F16) | (BF16, BF16) | (I32, I32) | (U8, U8 | I32) => {}
+            (F32, F32) | (F16, F16) | (BF16, BF16) | (I32 | narrow_integers!(), I32) => {}
             (Bool, Bool) | (Bit, Bit) => {}
             (Bit, Bool) => self.with(Opcode::Or, Constant::Ones),
             (Bit, I32) => self.with(Opcode::Or, Constant::IntegerOne),
-            (Bit, U8) => {
-                self.not();
-                self.cast(DType::Bool, to);
+            (Bit, narrow_integers!()) => {
+                self.cast(from, DType::I32);
+                self.cast(DType::I32, to);
             }
             (Bit, F32 | F16 | BF16) => {
                 self.with(Opcode::And, Constant::Sign);
                 self.with(Opcode::Or, Constant::One);
             }
             (Bool, Bit) => self.with(Opcode::And, Constant::Zero),
-            (Bool, I32 | U8) => self.with(Opcode::And, Constant::IntegerOne),
+            (Bool, I32 | narrow_integers!()) => self.with(Opcode::And, Constant::IntegerOne),
             (Bool, F32 | F16 | BF16) => self.with(Opcode::And, Constant::One),
-            (I32, U8) => self.call(Function::IntegerToByte),
+            (I32 | narrow_integers!(), narrow_integers!()) => {
+                self.call(Function::Clamp(scalar::limits(to)))
+            }
             (I32, BF16) => self.call(Function::IntegerToBf16),
-            (I32 | U8, F32 | F16 | BF16 | Bool | Bit) => {
-                self.call(Function::IntegerToFloat);
+            (I32 | narrow_integers!(), F32 | F16 | BF16 | Bool | Bit) => {
+                self.emit(Opcode::IntegerToFloat, 0);
                 self.cast(DType::F32, to);
             }
-            (F32 | F16 | BF16, I32 | U8) => {
-                self.call(Function::FloatToInteger);
-                self.cast(DType::I32, to);
+            (F32 | F16 | BF16, I32) => self.call(Function::FloatToInteger),
+            (F32 | F16 | BF16, narrow_integers!()) => {
+                self.code.opcodes.push(Opcode::Saturate);
+                self.code.arguments.push((0, Function::Clamp(scalar::limits(to))));
             }
             (F32 | F16 | BF16, Bit) => self.emit(Opcode::Negative, 0),
             (F32 | F16 | BF16, Bool) => {
@@ -225,7 +232,7 @@ impl Compiler<'_> {
         match Repr::of(dtype) {
             Repr::F16 => self.emit(Opcode::RoundToF16, 0),
             Repr::BF16 => self.emit(Opcode::RoundToBf16, 0),
-            Repr::F32 | Repr::F64 | Repr::I32 | Repr::U8 | Repr::Bool | Repr::Bit => {}
+            Repr::F32 | Repr::F64 | Repr::I32 | narrow_integers!() | Repr::Bool | Repr::Bit => {}
         }
     }
 
@@ -271,7 +278,13 @@ impl Compiler<'_> {
         match self.values[register].home {
             Some(stream) => self.emit(Opcode::Load, stream),
             // All else that is still needed has a home, so this is a narrow input.
-            None => self.emit(transfers(self.values[register].dtype).0, register),
+            None => {
+                let dtype = self.values[register].dtype;
+                self.emit(transfers(dtype).0, register);
+                if dtype.is_narrow_integer() && dtype.is_signed() {
+                    self.call(Function::SignExtend(1 << (dtype.bits() - 1)));
+                }
+            }
         }
         self.held = Some(register);
     }
@@ -336,7 +349,9 @@ fn transfers(dtype: DType) -> (Opcode, Opcode) {
         Repr::F32 | Repr::I32 => (Opcode::Load, Opcode::Store),
         Repr::F16 => (Opcode::LoadF16, Opcode::StoreF16),
         Repr::BF16 => (Opcode::LoadBf16, Opcode::StoreBf16),
-        Repr::U8 => (Opcode::LoadBytes, Opcode::StoreBytes),
+        Repr::U8 | Repr::I8 => (Opcode::LoadBytes, Opcode::StoreBytes),
+        Repr::U4 | Repr::I4 => (Opcode::LoadNibbles, Opcode::StoreNibbles),
+        Repr::U2 | Repr::I2 | Repr::Ternary => (Opcode::LoadPairs, Opcode::StorePairs),
         Repr::Bool | Repr::Bit => (Opcode::LoadBits, Opcode::StoreBits),
         Repr::F64 => unreachable!("f64 programs run on the reference"),
     }

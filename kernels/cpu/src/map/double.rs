@@ -223,14 +223,13 @@ impl Vectorized for Task<'_> {
                 narrow(ty, values, cast_slice_mut(stage));
                 let source = if ty.dtype == DType::F64 { values } else { &stage[..] };
                 let (source, bits) = (source.as_ptr().cast_mut().cast(), ty.dtype.bits());
-                let ends_row = bits == 1 && area.columns.end == map.columns;
-                let spare = if ends_row { map.columns.wrapping_neg() % WORD_BITS } else { 0 };
+                let ends_row = ty.is_packed() && area.columns.end == map.columns;
                 map.runs(buffer, &Layout::full(bits, map.columns), &area, |to, at, len| {
                     // SAFETY: the run is this task's, with the rest of the word that ends its row.
                     unsafe {
                         elements::copy(bits, Run::dense(source, at), to, len);
-                        if spare > 0 {
-                            elements::write_bits(to.buffer, to.first + len, spare, 0);
+                        if ends_row {
+                            elements::clear_spare_bits(bits, to.buffer, to.first + len);
                         }
                     }
                 });

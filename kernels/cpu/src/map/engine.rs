@@ -339,7 +339,6 @@ impl Engine {
         }
         let (rows_skipped, first_column) =
             (block.columns.start / columns, block.columns.start % columns);
-        let spare_bits = if layout.bits == 1 { columns.wrapping_neg() % WORD_BITS } else { 0 };
         for line in 0..block.lines {
             let (mut row, mut column) =
                 (block.first_row + line * block.fold + rows_skipped, first_column);
@@ -353,8 +352,8 @@ impl Engine {
                 // SAFETY: the run is part of the block; spare bits share a word with a row's end.
                 unsafe {
                     elements::copy(layout.bits, from, to, len);
-                    if role == Role::Write && spare_bits > 0 && column + len == columns {
-                        elements::write_bits(buffer, start + columns, spare_bits, 0);
+                    if role == Role::Write && layout.bits < 8 && column + len == columns {
+                        elements::clear_spare_bits(layout.bits, buffer, start + columns);
                     }
                 }
                 (row, column, done) = (row + 1, 0, done + len);

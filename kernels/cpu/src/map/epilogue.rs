@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 
-use bitgrad_ir::{Product, Program};
+use bitgrad_ir::{DType, Instruction, Product, Program, Type};
 
 use super::engine::{Buffers, Engine, Panel, fold_for};
 use super::layout::Layout;
@@ -23,6 +23,8 @@ pub(crate) struct Epilogue {
     columns: usize,
     /// For tiles that have every column.
     fold: usize,
+    /// Whether integer sums reach the program as they are.
+    takes_integers: bool,
 }
 
 /// An [`Epilogue`] with the buffers of one run.
@@ -36,7 +38,10 @@ impl Epilogue {
     pub(crate) fn new(product: &Product, request: &Request) -> Result<Self, Fault> {
         let copy = Program::copy();
         let (program, shape) = (product.epilogue.unwrap_or(&copy), product.sums.shape);
-        let inputs = [&[product.sums], &request.operands[2..]].concat();
+        // Sums that are only cast are converted beforehand, so that the program can be a chain.
+        let takes_integers = product.is_integer() && !only_casts_sums(program);
+        let sums = Type { dtype: if takes_integers { DType::I32 } else { DType::F32 }, shape };
+        let inputs = [&[sums], &request.operands[2..]].concat();
         let (dtypes, columns) = (program.register_dtypes(&inputs)?, shape.columns());
         let layouts = inputs.iter().map(|input| Layout::broadcast(input, &shape, columns));
         let in_place = &request.in_place[1..];
@@ -50,7 +55,7 @@ impl Epilogue {
             shape.elements(),
         );
         let fold = if columns.is_multiple_of(LANES) { 1 } else { fold_for(columns) };
-        Ok(Self { cpu: request.cpu, engine, rows: shape.rows(), columns, fold })
+        Ok(Self { cpu: request.cpu, engine, rows: shape.rows(), columns, fold, takes_integers })
     }
 
     /// The scratch that [`BoundEpilogue::tile`] needs on each thread, aligned to 8 bytes at least.
@@ -69,6 +74,16 @@ impl Epilogue {
     }
 }
 
+/// Whether all that it does with input 0 is to cast it to `F32`.
+fn only_casts_sums(program: &Program) -> bool {
+    let is_apart = |one: &Instruction| one.operands().all(|register| register != 0);
+    program.outputs.iter().all(|output| output.register() != 0)
+        && program
+            .instructions
+            .iter()
+            .all(|one| *one == Instruction::Cast(DType::F32, 0) || is_apart(one))
+}
+
 impl BoundEpilogue<'_> {
     /// A residual, or else the result, if it has an element for each sum and is too large to be in
     /// a cache. Asking for a smaller one only costs time.
@@ -82,7 +97,7 @@ impl BoundEpilogue<'_> {
 
     /// Runs the program on a tile and writes the results. The sum for `rows.start + r` and
     /// `columns.start + c` is `sums[r * stride + c]`. `columns` starts on a multiple of 32, and
-    /// ends on one or at the last column. The program sees integer sums as floats.
+    /// ends on one or at the last column. An integer product must give `Sums::I32`.
     ///
     /// A call costs as much as some hundreds of elements. Rows of fewer than 32 columns are fastest
     /// when `stride` is their length.
@@ -102,7 +117,11 @@ impl BoundEpilogue<'_> {
         if rows.is_empty() || columns.is_empty() {
             return;
         }
-        let sums = sums.into_floats(epilogue.cpu);
+        let sums: &[f32] = match sums {
+            // The machine moves lanes of 32 bits, whatever they hold.
+            Sums::I32(sums) if epilogue.takes_integers => bytemuck::cast_slice(sums),
+            sums => sums.into_floats(epilogue.cpu),
+        };
         assert!(rows.end <= epilogue.rows && columns.end <= epilogue.columns);
         assert!(columns.start.is_multiple_of(LANES));
         assert!((rows.len() - 1) * stride + columns.len() <= sums.len());

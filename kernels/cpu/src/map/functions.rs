@@ -11,9 +11,11 @@ pub(super) enum Function {
     Unary(Unary),
     IntegerUnary(Unary),
     Integer(Binary),
+    /// Of integers, to the least and the greatest.
+    Clamp([i16; 2]),
+    /// Of fields with this sign bit.
+    SignExtend(u8),
     #[default]
-    IntegerToByte,
-    IntegerToFloat,
     IntegerToBf16,
     FloatToInteger,
 }
@@ -57,8 +59,12 @@ impl Vectorized for Call<'_> {
             Function::Integer(Binary::Ne) => self.each(|a: i32, b| mask(a != b)),
             Function::Integer(Binary::Lt) => self.each(|a: i32, b| mask(a < b)),
             Function::Integer(Binary::Le) => self.each(|a: i32, b| mask(a <= b)),
-            Function::IntegerToByte => self.each(|x: i32, _| x.clamp(0, 255)),
-            Function::IntegerToFloat => self.each(|x: i32, _| x as f32),
+            Function::Clamp([low, high]) => {
+                self.each(|x: i32, _| x.max(low.into()).min(high.into()))
+            }
+            Function::SignExtend(sign) => {
+                self.each(|x: i32, _| (x ^ i32::from(sign)) - i32::from(sign))
+            }
             // By way of `f32` it would be rounded twice.
             Function::IntegerToBf16 => {
                 self.each(|x: i32, _| scalar::cast(DType::BF16, x.into()) as f32)

@@ -22,7 +22,7 @@ pub(super) struct Layout {
 impl Layout {
     /// A value with an element for each position, in rows of `columns`.
     pub(super) fn full(bits: usize, columns: usize) -> Self {
-        let row_step = if bits == 1 { columns.next_multiple_of(WORD_BITS) } else { columns };
+        let row_step = if bits < 8 { columns.next_multiple_of(WORD_BITS / bits) } else { columns };
         Self { bits, column_step: 1, row_step, axes: Vec::new() }
     }
 

@@ -83,6 +83,15 @@ impl Vectorized for Sweep<'_> {
                     Opcode::AddStore => both!(Add, Store),
                     Opcode::SquareAccumulate => both!(Square, Accumulate),
                     Opcode::NegativeStoreBits => both!(Negative, StoreBits),
+                    Opcode::RoundSaturate | Opcode::Saturate => {
+                        if opcode == Opcode::RoundSaturate {
+                            value = execute(Opcode::Round, value, take_strip(&mut next, ends_line));
+                        }
+                        if let Function::Clamp([low, high]) = (*next.sub(1)).function {
+                            let (low, high) = (low.into(), high.into());
+                            value = [value[0].saturate(low, high), value[1].saturate(low, high)];
+                        }
+                    }
                     Opcode::Select => {
                         let ([p, q], [r, s]) = (strip, take_strip(&mut next, ends_line));
                         value = [
@@ -214,11 +223,15 @@ unsafe fn execute<V: Lanes>(
             Opcode::LoadF16 => load!(from_f16),
             Opcode::LoadBf16 => load!(from_bf16),
             Opcode::LoadBytes => load!(from_bytes),
+            Opcode::LoadNibbles => load!(from_nibbles),
+            Opcode::LoadPairs => load!(from_pairs),
             Opcode::LoadBits => load!(unpack),
             Opcode::Store => store!(to_array),
             Opcode::StoreF16 => store!(to_f16),
             Opcode::StoreBf16 => store!(to_bf16),
             Opcode::StoreBytes => store!(to_bytes),
+            Opcode::StoreNibbles => store!(to_nibbles),
+            Opcode::StorePairs => store!(to_pairs),
             Opcode::StoreBits => store!(pack),
             Opcode::Accumulate => {
                 // Both are read first, so that a vector paired with itself counts once.
@@ -247,6 +260,8 @@ unsafe fn execute<V: Lanes>(
             Opcode::Negative => (a, b) = (a.lt(V::splat(0)), b.lt(V::splat(0))),
             Opcode::Square => (a, b) = (a.mul(a), b.mul(b)),
             Opcode::Sqrt => (a, b) = (a.sqrt(), b.sqrt()),
+            Opcode::Round => (a, b) = (a.round(), b.round()),
+            Opcode::IntegerToFloat => (a, b) = (a.integer_to_float(), b.integer_to_float()),
             Opcode::RoundToF16 => (a, b) = (a.round_to_f16(), b.round_to_f16()),
             Opcode::RoundToBf16 => (a, b) = (a.round_to_bf16(), b.round_to_bf16()),
             // The sweep runs the others itself.

@@ -9,11 +9,16 @@ pub(super) enum Opcode {
     LoadF16,
     LoadBf16,
     LoadBytes,
+    /// Fields of 4 bits, and of 2. Like bytes, they are loaded without their sign.
+    LoadNibbles,
+    LoadPairs,
     LoadBits,
     Store,
     StoreF16,
     StoreBf16,
     StoreBytes,
+    StoreNibbles,
+    StorePairs,
     StoreBits,
     /// Adds the accumulator to the stream.
     Accumulate,
@@ -39,6 +44,10 @@ pub(super) enum Opcode {
     Negative,
     Square,
     Sqrt,
+    Round,
+    IntegerToFloat,
+    /// Casts floats to the integers within the limits of its `Function::Clamp`.
+    Saturate,
     RoundToF16,
     RoundToBf16,
     /// Comes twice: the first stream where the accumulator is set, and the second elsewhere.
@@ -56,6 +65,7 @@ pub(super) enum Opcode {
     AddStore,
     SquareAccumulate,
     NegativeStoreBits,
+    RoundSaturate,
 }
 
 impl Opcode {
@@ -70,6 +80,7 @@ impl Opcode {
             (Self::Add, Self::Store) => Self::AddStore,
             (Self::Square, Self::Accumulate) => Self::SquareAccumulate,
             (Self::Negative, Self::StoreBits) => Self::NegativeStoreBits,
+            (Self::Round, Self::Saturate) => Self::RoundSaturate,
             _ => return None,
         })
     }

@@ -46,7 +46,7 @@ struct Indexed {
     adds: bool,
     adds_in_f64: bool,
     result: Type,
-    /// Whether a slice is one bit, so that the result's rows are packed anew.
+    /// Whether a slice is one packed element, so that the result's rows are packed anew.
     picks_bits: bool,
     slabs: usize,
     slabs_per_batch: usize,

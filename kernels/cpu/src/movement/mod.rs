@@ -115,7 +115,7 @@ impl Routine for Repack {
         while left > 0 {
             let len = from.left_in_row.min(to.left_in_row);
             // SAFETY: both values have `left` elements to go, and `len` of them in this row.
-            unsafe { elements::copy(1, from.take(len), to.take(len), len) };
+            unsafe { elements::copy(self.to.dtype.bits(), from.take(len), to.take(len), len) };
             left -= len;
         }
         Ok(())

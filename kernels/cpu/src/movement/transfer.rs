@@ -95,8 +95,8 @@ impl Transfer {
         let tiles = self.outer.iter().map(|axis| axis.size).product::<usize>() * down * across;
         let tile_elements = self.tile_rows * self.tile_columns;
         let task_tiles = TASK_ELEMENTS.div_ceil(tile_elements);
-        // Two tiles of bits may share a word.
-        let cpu = if self.bits == 1 { cpu.with_threads(1) } else { cpu };
+        // Two packed tiles may share a word.
+        let cpu = if self.bits < 8 { cpu.with_threads(1) } else { cpu };
         cpu.for_elements(tiles * tile_elements).for_each(
             tiles.div_ceil(task_tiles),
             &mut [],

@@ -68,7 +68,7 @@ fn fast(product: &Product, request: &Request) -> Choice {
         {
             float_binary::prepare
         }
-        ([F32 | F16 | BF16 | Bit, F32 | F16 | BF16 | Bit], _) => float::prepare,
+        _ if product.sums.dtype == F32 => float::prepare,
         _ => return Ok(None),
     };
     family(product, request).map(Some)

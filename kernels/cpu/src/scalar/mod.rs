@@ -6,7 +6,7 @@ pub(crate) mod element;
 pub(crate) mod math;
 pub(crate) mod philox;
 
-use bitgrad_ir::{Binary, DType, Instruction, Register, Repr, Unary};
+use bitgrad_ir::{Binary, DType, Instruction, Register, Repr, Unary, narrow_integers};
 use half::{bf16, f16};
 
 /// The result, of type `dtype`, of an instruction whose operands are `register(..)`.
@@ -34,11 +34,19 @@ pub(crate) fn cast(dtype: DType, x: f64) -> f64 {
         Repr::F16 => f16::from_f32(narrow_to_odd(x)).to_f32().into(),
         Repr::BF16 => bf16::from_f32(narrow_to_odd(x)).to_f32().into(),
         Repr::I32 => f64::from(x as i32),
-        Repr::U8 => f64::from(x as u8),
+        narrow_integers!() => {
+            let [low, high] = limits(dtype);
+            f64::from((x as i32).max(low.into()).min(high.into()))
+        }
         Repr::Bool => f64::from(x != 0.0),
         Repr::Bit if x < 0.0 => -1.0,
         Repr::Bit => 1.0,
     }
+}
+
+/// The least and the greatest value of a narrow integer type.
+pub(crate) fn limits(dtype: DType) -> [i16; 2] {
+    dtype.codes().map_or([0; 2], |codes| [*codes.start() as i16, *codes.end() as i16])
 }
 
 /// The odd one of the neighbours of an inexact `x`, from which a second rounding is still right.
@@ -69,7 +77,9 @@ fn unary(f: Unary, dtype: DType, x: f64) -> f64 {
             math::of_integers(f, &mut value);
             value[0].into()
         }
-        Repr::U8 | Repr::Bool | Repr::Bit => unreachable!("the shape rule refuses {dtype}"),
+        narrow_integers!() | Repr::Bool | Repr::Bit => {
+            unreachable!("the shape rule refuses {dtype}")
+        }
     }
 }
 

@@ -73,6 +73,26 @@ impl Lanes for Avx2 {
     }
 
     #[inline(always)]
+    fn round(self) -> Self {
+        Self(
+            registers!(x = self.0 => _mm256_round_ps::<{ _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC }>(x)),
+        )
+    }
+
+    #[inline(always)]
+    fn integer_to_float(self) -> Self {
+        Self(registers!(x = self.0 => _mm256_cvtepi32_ps(cast(x))))
+    }
+
+    #[inline(always)]
+    fn saturate(self, low: f32, high: f32) -> Self {
+        Self(registers!(x = self.0 => {
+            let inside = _mm256_min_ps(_mm256_max_ps(x, _mm256_set1_ps(low)), _mm256_set1_ps(high));
+            _mm256_and_ps(cast(_mm256_cvttps_epi32(inside)), _mm256_cmp_ps::<_CMP_ORD_Q>(x, x))
+        }))
+    }
+
+    #[inline(always)]
     fn select(self, yes: Self, no: Self) -> Self {
         Self(registers!(mask = self.0, a = yes.0, b = no.0 => _mm256_blendv_ps(b, a, mask)))
     }
@@ -100,7 +120,7 @@ impl Lanes for Avx2 {
 
     #[inline(always)]
     fn to_bytes(self) -> [u8; LANES] {
-        cast(self.narrow_to_bytes::<false>())
+        cast(self.and(Self::splat(0xFF)).narrow_to_bytes::<false>())
     }
 
     #[inline(always)]

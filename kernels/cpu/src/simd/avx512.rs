@@ -58,6 +58,26 @@ impl Lanes for Avx512 {
     }
 
     #[inline(always)]
+    fn round(self) -> Self {
+        Self(
+            registers!(x = self.0 => _mm512_roundscale_ps::<{ _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC }>(x)),
+        )
+    }
+
+    #[inline(always)]
+    fn integer_to_float(self) -> Self {
+        Self(registers!(x = self.0 => _mm512_cvtepi32_ps(cast(x))))
+    }
+
+    #[inline(always)]
+    fn saturate(self, low: f32, high: f32) -> Self {
+        Self(registers!(x = self.0 => {
+            let inside = _mm512_min_ps(_mm512_max_ps(x, _mm512_set1_ps(low)), _mm512_set1_ps(high));
+            cast(_mm512_maskz_cvttps_epi32(_mm512_cmpord_ps_mask(x, x), inside))
+        }))
+    }
+
+    #[inline(always)]
     fn select(self, yes: Self, no: Self) -> Self {
         Self(registers!(mask = self.0, a = yes.0, b = no.0 => {
             _mm512_mask_blend_ps(_mm512_movepi32_mask(cast(mask)), b, a)

@@ -15,6 +15,7 @@ mod neon;
 mod portable;
 
 use bitgrad_ir::WORD_BITS;
+use bytemuck::cast;
 use half::{bf16, f16};
 
 use crate::Cpu;
@@ -113,10 +114,68 @@ pub(crate) trait Lanes: Copy {
         Self::from_array(each(bytes, u32::from))
     }
 
-    /// For lanes from 0 to 255.
+    /// The low byte of each lane.
     #[inline(always)]
     fn to_bytes(self) -> [u8; LANES] {
         each(self.to_array(), |x| x as u8)
+    }
+
+    #[inline(always)]
+    fn from_nibbles(fields: [u8; LANES / 2]) -> Self {
+        Self::from_bytes(cast(each(fields, |x| (u16::from(x) | u16::from(x) << 4) & 0x0F0F)))
+    }
+
+    /// The low 4 bits of each lane.
+    #[inline(always)]
+    fn to_nibbles(self) -> [u8; LANES / 2] {
+        each(cast(self.to_bytes()), |x: u16| (x & 0x0F | x >> 4 & 0xF0) as u8)
+    }
+
+    #[inline(always)]
+    fn from_pairs(fields: [u8; LANES / 4]) -> Self {
+        let spread = |x: u32| (x | x << 6 | x << 12 | x << 18) & 0x0303_0303;
+        Self::from_bytes(cast(each(fields, |x| spread(x.into()))))
+    }
+
+    /// The low 2 bits of each lane.
+    #[inline(always)]
+    fn to_pairs(self) -> [u8; LANES / 4] {
+        // The product has the four fields side by side in its top byte.
+        each(cast(self.to_bytes()), |x: u32| {
+            ((x & 0x0303_0303).wrapping_mul(0x0104_1040) >> 24) as u8
+        })
+    }
+
+    /// As `Unary::Round`.
+    #[inline(always)]
+    fn round(self) -> Self {
+        const WHOLE: f32 = (1 << 23) as f32;
+        let round =
+            |x: f32| if x.abs() < WHOLE { (x.abs() + WHOLE - WHOLE).copysign(x) } else { x };
+        Self::from_array(each(self.to_array(), |x| round(f32::from_bits(x)).to_bits()))
+    }
+
+    #[inline(always)]
+    fn integer_to_float(self) -> Self {
+        Self::from_array(each(self.to_array(), |x| (x.cast_signed() as f32).to_bits()))
+    }
+
+    /// Truncates floats to integers within limits, which have 0 between them. NaN gives 0.
+    #[inline(always)]
+    fn saturate(self, low: f32, high: f32) -> Self {
+        Self::from_array(each(self.to_array(), |x| {
+            let x = f32::from_bits(x);
+            let inside = if x.is_nan() {
+                0.0
+            } else if x < low {
+                low
+            } else if x > high {
+                high
+            } else {
+                x
+            };
+            (inside as i32).cast_unsigned()
+        }))
     }
 
     #[inline(never)]
@@ -154,8 +213,8 @@ pub(crate) trait Lanes: Copy {
 
 /// `array::map`, but sure to be inlined.
 #[inline(always)]
-fn each<T: Copy, U: Copy + Default>(lanes: [T; LANES], f: impl Fn(T) -> U) -> [U; LANES] {
-    let mut results = [U::default(); LANES];
+fn each<T: Copy, U: Copy + Default, const N: usize>(lanes: [T; N], f: impl Fn(T) -> U) -> [U; N] {
+    let mut results = [U::default(); N];
     for (result, &lane) in results.iter_mut().zip(&lanes) {
         *result = f(lane);
     }

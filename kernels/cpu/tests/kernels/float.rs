@@ -153,6 +153,19 @@ fn bits_are_widened_with_their_fill() {
 }
 
 #[test]
+fn codes_are_widened_with_their_fill() {
+    use DType::{I2, I4, I8, Ternary, U2, U4, U8};
+    let rng = &mut Rng::new(15);
+    for code in [Ternary, I2, U2, I4, U4, I8, U8].repeat(12) {
+        let mut layer = random_layer(rng);
+        layer.check(rng, [F32, code, F32], "float");
+        let codes = code.codes().unwrap();
+        layer.conv.fill = Fill::of(rng.pick(&[*codes.start(), *codes.end()]) as i16);
+        layer.check(rng, [code, F32, F32], "float");
+    }
+}
+
+#[test]
 fn layers_of_several_blocks_match_the_reference() {
     let rng = &mut Rng::new(6);
     for layer in [

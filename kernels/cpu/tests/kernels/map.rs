@@ -1,12 +1,14 @@
 //! Elementwise programs: every instruction on awkward values, and random programs on awkward shapes.
 
 use bitgrad_cpu::{Cpu, Isa};
-use bitgrad_ir::DType::{self, BF16, Bit, Bool, F16, F32, F64, I32, U8};
+use bitgrad_ir::DType::{
+    self, BF16, Bit, Bool, F16, F32, F64, I2, I4, I8, I32, Ternary, U2, U4, U8,
+};
 use bitgrad_ir::{Binary, Enumeration, Instruction, Op, Output, Program, Shape, Type, Unary};
 
 use crate::support::{Data, Rng, assert_matches, check, run};
 
-const DTYPES: [DType; 7] = [F32, F16, BF16, I32, U8, Bool, Bit];
+const DTYPES: [DType; 13] = [F32, F16, BF16, I32, U8, Bool, Bit, Ternary, I2, U2, I4, U4, I8];
 
 /// Zeros, subnormals, ties and limits of each type, with both signs.
 fn awkward() -> Vec<f64> {

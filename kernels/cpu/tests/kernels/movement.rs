@@ -1,12 +1,12 @@
 //! Ops that move elements, for elements of every width.
 
 use bitgrad_cpu::{Cpu, Fault, Kernel};
-use bitgrad_ir::DType::{self, Bit, Bool, F16, F32, F64, I32, U8};
+use bitgrad_ir::DType::{self, Bit, Bool, F16, F32, F64, I2, I32, U4, U8};
 use bitgrad_ir::{Op, Shape};
 
 use crate::support::{Data, Rng, check};
 
-const DTYPES: [DType; 7] = [F32, F16, F64, U8, Bool, Bit, Bit];
+const DTYPES: [DType; 9] = [F32, F16, F64, U8, Bool, Bit, Bit, I2, U4];
 
 /// Small shapes with any axis near a word's length, and a few of many tasks.
 fn shapes(rng: &mut Rng) -> Vec<Vec<usize>> {

@@ -46,7 +46,7 @@ impl Data {
         assert_eq!(values.len(), ty.shape.elements());
         let mut bytes = Vec::new();
         for row in values.chunks(ty.shape.columns().max(1)) {
-            for chunk in row.chunks(if ty.is_packed() { WORD_BITS } else { 1 }) {
+            for chunk in row.chunks(if ty.is_packed() { WORD_BITS / dtype.bits() } else { 1 }) {
                 let x = chunk[0];
                 let word = |is_set: fn(f64) -> bool| {
                     chunk.iter().rfold(0, |word, &x| word << 1 | u32::from(is_set(x)))
@@ -58,6 +58,16 @@ impl Data {
                     DType::F64 => bytes.extend(x.to_le_bytes()),
                     DType::I32 => bytes.extend((x as i32).to_le_bytes()),
                     DType::U8 => bytes.push(x as u8),
+                    DType::I8 => bytes.push((x as i8).cast_unsigned()),
+                    DType::Ternary | DType::I2 | DType::U2 | DType::I4 | DType::U4 => {
+                        let ((low, high), count) =
+                            (dtype.codes().unwrap().into_inner(), 1 << dtype.bits());
+                        let field =
+                            |x: f64| (x as i32).clamp(low, high).rem_euclid(count).cast_unsigned();
+                        let word =
+                            chunk.iter().rfold(0, |word, &x| word << dtype.bits() | field(x));
+                        bytes.extend(word.to_le_bytes());
+                    }
                     DType::Bool => bytes.extend(word(|x| x != 0.0).to_le_bytes()),
                     DType::Bit => bytes.extend(word(|x| x < 0.0).to_le_bytes()),
                     other => unreachable!("{other}"),
@@ -72,11 +82,14 @@ impl Data {
         Self::new(dtype, dims, &values.collect::<Vec<_>>())
     }
 
-    /// Floats from -1 to 1, small integers, any byte, or fair bits.
+    /// Floats from -1 to 1, small integers, any code, or fair bits.
     pub fn random(rng: &mut Rng, dtype: DType, dims: &[usize]) -> Self {
         Self::from_fn(dtype, dims, || match dtype {
             DType::I32 => rng.between(0, 18) as f64 - 9.0,
-            DType::U8 => rng.between(0, 255) as f64,
+            _ if dtype.is_narrow_integer() => {
+                let (low, high) = dtype.codes().unwrap().into_inner();
+                f64::from(low) + rng.between(0, (high - low) as usize) as f64
+            }
             DType::Bool => rng.between(0, 1) as f64,
             _ => rng.next() as i64 as f64 / i64::MAX as f64,
         })
@@ -90,6 +103,13 @@ impl Data {
             DType::F64 => f64::from_le_bytes(row.as_chunks().0[at]),
             DType::I32 => i32::from_le_bytes(row.as_chunks().0[at]).into(),
             DType::U8 => row[at].into(),
+            DType::I8 => row[at].cast_signed().into(),
+            DType::U4 => (row[at / 2] >> (at % 2 * 4) & 15).into(),
+            DType::I4 => ((row[at / 2] << (4 - at % 2 * 4)).cast_signed() >> 4).into(),
+            DType::U2 => (row[at / 4] >> (at % 4 * 2) & 3).into(),
+            DType::I2 | DType::Ternary => {
+                ((row[at / 4] << (6 - at % 4 * 2)).cast_signed() >> 6).into()
+            }
             DType::Bool => f64::from(row[at / 8] >> (at % 8) & 1),
             DType::Bit => 1.0 - 2.0 * f64::from(row[at / 8] >> (at % 8) & 1),
             other => unreachable!("{other}"),

@@ -36,7 +36,10 @@ impl Unit {
             .filter(|_| !request.operands.iter().chain([&result]).any(Type::has_spare_bits))
         {
             Some((bytes, array)) => Self { array, elements: bytes * 8 / bits, bytes },
-            None => Self { array: "Bits", elements: 1, bytes: WORD_BITS / 8 },
+            None => {
+                let array = ["Packed<1>", "Packed<2>", "Packed<4>"][bits.ilog2() as usize];
+                Self { array, elements: 1, bytes: WORD_BITS / 8 }
+            }
         }
     }
 
@@ -53,11 +56,11 @@ impl Unit {
         Launch::for_threads(source, units)
             .writes(Slot::Result(0))
             .numbers([units, columns])
-            .divisors([columns.div_ceil(WORD_BITS)])
+            .divisors([result.row_bytes().div_ceil(WORD_BITS / 8)])
     }
 }
 
-/// Appends an operand as a `Units` or `Bits`. The last word is the struct's padding.
+/// Appends an operand as a `Units` or `Packed`. The last word is the struct's padding.
 fn array(launch: Launch, request: &Request, operand: usize) -> Launch {
     let columns = request.operands[operand].shape.columns();
     launch.reads(Slot::Operand(operand)).divisors([columns]).numbers([0])
@@ -151,7 +154,7 @@ pub(super) fn scatter_add(axis: usize, batch: usize, request: &Request) -> Routi
         Repr::F64 => "Units<double>",
         Repr::I32 => "Units<int>",
         Repr::F32 => "Units<float>",
-        Repr::F16 | Repr::BF16 | Repr::U8 | Repr::Bool | Repr::Bit => {
+        Repr::F16 | Repr::BF16 | bitgrad_ir::narrow_integers!() | Repr::Bool | Repr::Bit => {
             unreachable!("the shape rule refuses it")
         }
     };

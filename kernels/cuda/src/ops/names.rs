@@ -1,6 +1,6 @@
 //! What the C++ in `cu/` calls the IR's types and functions.
 
-use bitgrad_ir::{Binary, DType, Enumeration, Reduction, Repr, Unary};
+use bitgrad_ir::{Binary, DType, Enumeration, Reduction, Repr, Unary, narrow_integers};
 
 /// The text that defines the scalar functions.
 pub(super) const SCALAR: &str = include_str!("../../cu/scalar.cu");
@@ -15,6 +15,12 @@ pub(super) fn dtype(dtype: DType) -> &'static str {
         Repr::U8 => "U8",
         Repr::Bool => "Bool",
         Repr::Bit => "Bit",
+        Repr::Ternary => "Ternary",
+        Repr::I2 => "I2",
+        Repr::U2 => "U2",
+        Repr::I4 => "I4",
+        Repr::U4 => "U4",
+        Repr::I8 => "I8",
     }
 }
 
@@ -22,7 +28,7 @@ pub(super) fn dtype(dtype: DType) -> &'static str {
 pub(super) fn number(dtype: DType) -> &'static str {
     match Repr::of(dtype) {
         Repr::F64 => "double",
-        Repr::I32 | Repr::U8 => "int",
+        Repr::I32 | narrow_integers!() => "int",
         Repr::F32 | Repr::F16 | Repr::BF16 | Repr::Bool | Repr::Bit => "float",
     }
 }

@@ -159,7 +159,12 @@ fn expression(instruction: Instruction, dtype: DType) -> String {
     let converted = |value: String| format!("{}::from({value})", names::dtype(dtype));
     let rounded = |exact: String| match Repr::of(dtype) {
         Repr::F16 | Repr::BF16 => converted(exact),
-        Repr::F32 | Repr::F64 | Repr::I32 | Repr::U8 | Repr::Bool | Repr::Bit => exact,
+        Repr::F32
+        | Repr::F64
+        | Repr::I32
+        | bitgrad_ir::narrow_integers!()
+        | Repr::Bool
+        | Repr::Bit => exact,
     };
     match instruction {
         Instruction::Unary(f, a) => rounded(format!("op::{}(r{a})", names::unary(f))),

@@ -39,11 +39,14 @@ impl Data {
         Self { ty, bytes: Buffer::copy_of(&bytes).unwrap() }.cast(dtype)
     }
 
-    /// Floats from -1 to 1, small integers, any byte, or fair bits.
+    /// Floats from -1 to 1, small integers, any code, or fair bits.
     pub fn random(rng: &mut Rng, dtype: DType, dims: &[usize]) -> Self {
         Self::from_fn(dtype, dims, || match dtype {
             DType::I32 => rng.below(19) as f64 - 9.0,
-            DType::U8 => rng.below(256) as f64,
+            _ if dtype.is_narrow_integer() => {
+                let codes = dtype.codes().unwrap();
+                f64::from(*codes.start()) + rng.below(codes.count()) as f64
+            }
             DType::Bool => rng.below(2) as f64,
             _ => rng.next() as i64 as f64 / i64::MAX as f64,
         })

@@ -96,6 +96,18 @@ pub fn elementwise() -> Vec<Case> {
         unary("cast to f64", |x| x.cast(DType::F64) * 3.0, |x| x * 3.0),
         unary("cast to i32", |x| x.cast(DType::I32), f64::trunc).without_gradient(),
         unary("cast to u8", |x| x.cast(DType::U8), |x| x.trunc().max(0.0)).without_gradient(),
+        unary("cast to i8", |x| (x * 64.0).cast(DType::I8), |x| code(x * 64.0, -128, 127))
+            .without_gradient(),
+        unary("cast to u4", |x| (x * 8.0).cast(DType::U4), |x| code(x * 8.0, 0, 15))
+            .without_gradient(),
+        unary("cast to i4", |x| (x * 4.0).cast(DType::I4), |x| code(x * 4.0, -8, 7))
+            .without_gradient(),
+        unary("cast to u2", |x| (x * 2.0).cast(DType::U2), |x| code(x * 2.0, 0, 3))
+            .without_gradient(),
+        unary("cast to i2", |x| (x * 2.0).cast(DType::I2), |x| code(x * 2.0, -2, 1))
+            .without_gradient(),
+        unary("cast to ternary", |x| (x * 2.0).cast(DType::Ternary), |x| code(x * 2.0, -1, 1))
+            .without_gradient(),
         unary("cast to bool", |x| x.cast(DType::Bool), |x| f64::from(x != 0.0)).without_gradient(),
         unary("cast to bit", |x| x.cast(DType::Bit), f64::signum).without_gradient(),
         unary("with_surrogate", signs, f64::signum).on_large([normal([1031, 65], 1)]),
@@ -157,4 +169,8 @@ pub fn elementwise() -> Vec<Case> {
 
 fn lean_cube(x: &Tensor) -> Tensor {
     custom_vjp([x], |[x]| (x.pow(3.0), [x.square()]), |dy, [square]| [dy * square * 3.0])
+}
+
+fn code(x: f64, low: i32, high: i32) -> f64 {
+    (x as i32).clamp(low, high).into()
 }

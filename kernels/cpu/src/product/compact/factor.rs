@@ -2,7 +2,7 @@
 
 use core::ops::{Add, Mul};
 
-use bitgrad_ir::{Repr, Type};
+use bitgrad_ir::{Repr, Type, narrow_integers};
 use half::{bf16, f16};
 
 use crate::elements::row_pitch;
@@ -70,10 +70,11 @@ impl<'a> Factor<'a> {
             Repr::BF16 => run.for_each(|(index, value)| {
                 *value = T::of_float(bf16::from_bits(half(index)).to_f32());
             }),
-            Repr::Bit => run.for_each(|(index, value)| {
-                *value = T::of_integer(1 - 2 * i32::from(bytes[index / 8] >> (index % 8) & 1));
+            Repr::Bit | narrow_integers!() => run.for_each(|(index, value)| {
+                let (dtype, bit) = (self.repr.dtype(), index * self.repr.dtype().bits());
+                *value = T::of_integer(dtype.decode(u32::from(bytes[bit / 8]) >> (bit % 8)));
             }),
-            Repr::F64 | Repr::I32 | Repr::U8 | Repr::Bool => {
+            Repr::F64 | Repr::I32 | Repr::Bool => {
                 unreachable!("no such factor comes here")
             }
         }

@@ -6,7 +6,7 @@ use bitgrad_ir::{DType, Type, WORD_BITS};
 
 use super::microkernel::{MAX_LANES, Microkernels, Vector};
 
-/// Rows and columns of an operand of `F32`, `F16`, `BF16` or `Bit`. They lie within `bytes`.
+/// Rows and columns of an operand of `F32`, `F16`, `BF16` or codes. They lie within `bytes`.
 #[derive(Clone, Copy)]
 pub(super) struct Matrix<'a> {
     bytes: &'a [u8],
@@ -77,7 +77,7 @@ impl<'a> Matrix<'a> {
     #[inline]
     pub fn copy(&self, kernels: Microkernels, to: &mut [f32], step: usize) {
         let is_one_run = step == self.columns
-            && self.dtype != DType::Bit
+            && self.dtype.bits() >= 8
             && self.row_bytes * 8 == self.columns * self.dtype.bits();
         let run = Self { rows: 1, columns: self.rows * self.columns, ..*self };
         let placement = Placement { row_step: step, panel_step: kernels.nr() };
@@ -101,9 +101,10 @@ pub(super) unsafe fn widen<V: Vector>(from: &Matrix, to: &mut [f32], placement: 
             DType::F16 => widen_rows::<V>(from, DType::F16, to, placement),
             DType::BF16 => widen_rows::<V>(from, DType::BF16, to, placement),
             DType::Bit => widen_rows::<V>(from, DType::Bit, to, placement),
+            DType::F32 => widen_rows::<V>(from, DType::F32, to, placement),
             dtype => {
-                assert!(dtype == DType::F32);
-                widen_rows::<V>(from, DType::F32, to, placement);
+                assert!(dtype.is_narrow_integer());
+                widen_integers::<V>(from, to, placement);
             }
         }
     }
@@ -131,6 +132,46 @@ unsafe fn widen_rows<V: Vector>(from: &Matrix, dtype: DType, to: &mut [f32], pla
             }
         }
         (row, start) = (row.wrapping_add(row_bytes), start.wrapping_add(placement.row_step));
+    }
+}
+
+/// One loop serves every width, since only the shifts differ.
+#[inline(always)]
+unsafe fn widen_integers<V: Vector>(from: &Matrix, to: &mut [f32], placement: Placement) {
+    let Matrix { bytes, dtype, row_bytes, rows, first_column, columns } = *from;
+    let (panel, bits) = (V::NR_VECTORS * V::LANES, dtype.bits());
+    let (mask, sign) = ((1 << bits) - 1, u32::from(dtype.is_signed()) << (bits - 1));
+    let shifts: [u32; MAX_LANES] = core::array::from_fn(|lane| (lane * bits % WORD_BITS) as u32);
+    for row in 0..rows {
+        for column in (0..columns).step_by(V::LANES) {
+            let (first, count) = ((first_column + column) * bits, V::LANES.min(columns - column));
+            let rest = &bytes[row * row_bytes + first / 8..];
+            let mut padded = [0; 16];
+            let fields = rest.first_chunk().unwrap_or_else(|| {
+                padded[..rest.len()].copy_from_slice(rest);
+                &padded
+            });
+            let low = u64::from_le_bytes(*fields.first_chunk().expect("there are 16 bytes"));
+            let mut lanes = [0; MAX_LANES];
+            match bits {
+                8 => lanes.iter_mut().zip(fields).for_each(|(lane, &x)| *lane = u32::from(x)),
+                _ => {
+                    let above = u64::from(fields[8]) << 1 << (63 - first % 8);
+                    let run = low >> (first % 8) | above;
+                    let words = [run as u32, if bits == 4 { run >> 32 } else { run } as u32];
+                    (0..MAX_LANES).for_each(|i| lanes[i] = words[i / 8] >> shifts[i] & mask);
+                }
+            }
+            let mut values = [0.0; MAX_LANES];
+            for (i, (value, lane)) in values[..V::LANES].iter_mut().zip(lanes).enumerate() {
+                let code = (lane ^ sign).wrapping_sub(sign).cast_signed();
+                *value = if i < count { code as f32 } else { 0.0 };
+            }
+            let at =
+                row * placement.row_step + column / panel * placement.panel_step + column % panel;
+            // SAFETY: `widen` has checked the target.
+            unsafe { V::load(values.as_ptr()).store(to.as_mut_ptr().add(at)) };
+        }
     }
 }
 

@@ -75,7 +75,8 @@ pub fn instructions(rng: &mut Rng) -> Vec<Case> {
 }
 
 pub fn casts(rng: &mut Rng) -> Vec<Case> {
-    const ALL: [DType; 8] = [F32, F16, BF16, F64, I32, U8, Bool, Bit];
+    use DType::{I2, I4, I8, Ternary, U2, U4};
+    const ALL: [DType; 14] = [F32, F16, BF16, F64, I32, U8, Bool, Bit, Ternary, I2, U2, I4, U4, I8];
     let case = |from: DType| {
         let program = storing_all(1, ALL.map(|to| Instruction::Cast(to, 0)).into());
         Case::exact(Op::Map { shape: shape(&[40, 37]), program }, vec![wild(rng, from, &[40, 37])])

@@ -17,7 +17,12 @@ fn each(
             (0..rng.below(4)).map(|_| rng.below(4) + usize::from(round % 16 > 0)).collect();
         dims.push([1, 2, 3, 4, 16, 32, 37, 64, 128][rng.below(9)]);
         let axis = rng.below(dims.len());
-        cases.extend(case(rng, [Bit, U8, F16, F32, F64][round % 5], dims, axis));
+        cases.extend(case(
+            rng,
+            [Bit, U8, F16, F32, F64, DType::I2, DType::U4][round % 7],
+            dims,
+            axis,
+        ));
     }
     cases
 }
