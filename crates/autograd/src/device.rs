@@ -62,7 +62,8 @@ impl Device {
     }
 
     /// The CPU with one instruction set: `reference`, `portable`, `avx2`, `avx512`, `neon` or
-    /// `simd128`. With `-vbmi` or `-vpopcntdq` behind `avx512`, it does without that extension.
+    /// `simd128`. With `-vbmi`, `-vpopcntdq`, `-vnni` or `-dotprod` behind the name, it does without
+    /// that extension.
     ///
     /// # Errors
     /// If this processor lacks it.

@@ -67,17 +67,23 @@ pub enum Extension {
     Vbmi,
     /// AVX-512's `vpopcntd`.
     Vpopcntdq,
+    /// `vpdpbusd`: AVX-512 VNNI, or AVX-VNNI beside AVX2.
+    Vnni,
+    /// NEON's `sdot`.
+    Dotprod,
 }
 
 impl Extension {
     /// Every extension.
-    pub const ALL: [Self; 2] = [Self::Vbmi, Self::Vpopcntdq];
+    pub const ALL: [Self; 4] = [Self::Vbmi, Self::Vpopcntdq, Self::Vnni, Self::Dotprod];
 
     /// Its name in the `BITGRAD_ISA` variable.
     pub fn name(self) -> &'static str {
         match self {
             Self::Vbmi => "vbmi",
             Self::Vpopcntdq => "vpopcntdq",
+            Self::Vnni => "vnni",
+            Self::Dotprod => "dotprod",
         }
     }
 
@@ -86,6 +92,15 @@ impl Extension {
         match self {
             Self::Vbmi => isa == Isa::Avx512 && x86_has!("avx512vbmi"),
             Self::Vpopcntdq => isa == Isa::Avx512 && x86_has!("avx512vpopcntdq"),
+            Self::Vnni if isa == Isa::Avx2 => x86_has!("avxvnni"),
+            Self::Vnni => isa == Isa::Avx512 && x86_has!("avx512vnni"),
+            Self::Dotprod => {
+                #[cfg(all(target_arch = "aarch64", feature = "std"))]
+                let present = std::arch::is_aarch64_feature_detected!("dotprod");
+                #[cfg(not(all(target_arch = "aarch64", feature = "std")))]
+                let present = cfg!(all(target_arch = "aarch64", target_feature = "dotprod"));
+                isa == Isa::Neon && present
+            }
         }
     }
 }
@@ -132,8 +147,8 @@ impl Cpu {
         fastest
     }
 
-    /// One thread of an instruction set, less any extensions: `avx512`, or `avx512-vbmi-vpopcntdq`
-    /// for what a Skylake-X runs.
+    /// One thread of an instruction set, less any extensions: `avx512`, or
+    /// `avx512-vbmi-vpopcntdq-vnni` for what a Skylake-X runs.
     pub fn named(name: &str) -> Option<Self> {
         let mut words = name.split('-');
         let isa = words.next().and_then(|word| Isa::ALL.into_iter().find(|isa| isa.name() == word));

@@ -8,6 +8,8 @@ mod compact;
 mod double;
 mod float;
 mod float_binary;
+#[cfg(feature = "integer")]
+mod integer;
 mod sums;
 mod tasks;
 
@@ -68,6 +70,8 @@ fn fast(product: &Product, request: &Request) -> Choice {
         {
             float_binary::prepare
         }
+        #[cfg(feature = "integer")]
+        _ if product.is_integer() => integer::prepare,
         _ if product.sums.dtype == F32 => float::prepare,
         _ => return Ok(None),
     };

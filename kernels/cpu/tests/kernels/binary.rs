@@ -316,7 +316,7 @@ fn each_instruction_set_runs_its_own_kernels() {
 fn a_name_withholds_extensions() {
     let skylake =
         Cpu::new(Isa::Avx512).map(|cpu| Extension::ALL.into_iter().fold(cpu, Cpu::without));
-    assert_eq!(Cpu::named("avx512-vbmi-vpopcntdq"), skylake);
+    assert_eq!(Cpu::named("avx512-vbmi-vpopcntdq-vnni-dotprod"), skylake);
     assert_eq!(Cpu::named("portable"), Cpu::new(Isa::Portable));
     assert_eq!(Cpu::named("portable-sse"), None);
 }

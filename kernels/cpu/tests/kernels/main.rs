@@ -4,6 +4,7 @@ mod binary;
 mod float;
 mod float_binary;
 mod graphs;
+mod integer;
 mod known_values;
 mod map;
 mod movement;

@@ -218,9 +218,14 @@ pub fn assert_matches(got: &[Data], want: &[Data], tolerance: f64, context: &dyn
     }
 }
 
-/// Every instruction set present, with each subset of its extensions.
+/// Every instruction set present, with each subset of the extensions that products of bits ask for.
 pub fn cpus() -> Vec<Cpu> {
-    Extension::ALL.into_iter().fold(Cpu::all().collect(), |mut cpus: Vec<Cpu>, extension| {
+    cpus_without(&[Extension::Vbmi, Extension::Vpopcntdq])
+}
+
+/// Every instruction set present, with each subset of these extensions withheld.
+pub fn cpus_without(extensions: &[Extension]) -> Vec<Cpu> {
+    extensions.iter().fold(Cpu::all().collect(), |mut cpus: Vec<Cpu>, &extension| {
         let having: Vec<_> = cpus.iter().filter(|cpu| cpu.has(extension)).copied().collect();
         cpus.extend(having.into_iter().map(|cpu| cpu.without(extension)));
         cpus

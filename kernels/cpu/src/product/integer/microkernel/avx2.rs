@@ -1,0 +1,58 @@
+//! Sixteen registers of eight lanes: a tile of 6 by 16 sums.
+
+use core::arch::x86_64::*;
+
+use super::{Dot, Microkernels, Terms, Vector};
+
+pub(super) fn microkernels(has_vnni: bool, bits: u32) -> Microkernels {
+    macro_rules! with {
+        ($($arguments:tt)+) => { microkernels!($($arguments)+, [(6, 1), (3, 1), (1, 2), (1, 1)]) };
+    }
+    match (has_vnni, bits) {
+        (true, _) => with!("avx2 integer vnni", "avx2,avxvnni", Vnni, bits in [1, 2, 4, 8]),
+        (false, 8) => with!("avx2 integer vpmaddwd", "avx2", Halves, bits in [8]),
+        (false, _) => with!("avx2 integer vpmaddubsw", "avx2", Narrow, bits in [1, 2, 4]),
+    }
+}
+
+dots!(__m256i, ymm_reg, "avx2", vnni: "avx2,avxvnni" "{{vex}} ", _mm256_madd_epi16);
+
+impl Vector for __m256i {
+    const LANES: usize = 8;
+
+    #[inline(always)]
+    unsafe fn splat(lane: u32) -> Self {
+        // SAFETY: the trait's contract.
+        unsafe { _mm256_set1_epi32(lane.cast_signed()) }
+    }
+
+    #[inline(always)]
+    unsafe fn load(from: *const u32) -> Self {
+        // SAFETY: the trait's contract.
+        unsafe { _mm256_loadu_si256(from.cast()) }
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, to: *mut u32) {
+        // SAFETY: the trait's contract.
+        unsafe { _mm256_storeu_si256(to.cast(), self) }
+    }
+
+    #[inline(always)]
+    unsafe fn add(self, other: Self) -> Self {
+        // SAFETY: the trait's contract.
+        unsafe { _mm256_add_epi32(self, other) }
+    }
+
+    #[inline(always)]
+    unsafe fn field(self, shift: u32, mask: u32) -> Self {
+        // SAFETY: the trait's contract.
+        unsafe { _mm256_and_si256(_mm256_srlv_epi32(self, Self::splat(shift)), Self::splat(mask)) }
+    }
+
+    #[inline(always)]
+    unsafe fn signed_byte(self, is_high: bool) -> Self {
+        // SAFETY: the trait's contract.
+        unsafe { _mm256_srai_epi16::<8>(if is_high { self } else { _mm256_slli_epi16::<8>(self) }) }
+    }
+}
