@@ -24,7 +24,7 @@ struct BinarySizes {
   // Those of one group. Its columns are rounded up to whole tiles.
   u32 channels, columns;
   DivisorOf<FIXED> words, padded_columns, groups;
-  // 0, 1 or 2 for padding with -1, 0 or +1.
+  // The padding's value, in two's complement.
   u32 fill;
 
   DEVICE u32 depth_words() const { return window.taps * words.value; }
@@ -35,9 +35,6 @@ struct BinarySizes {
   DEVICE u32 weight_at(u32 column, u32 word) const {
     return 4 * chunk_at(word / LINE_WORDS * all_columns() + line_of(column), word / 4 % LINE_CHUNKS) + word % 4;
   }
-
-  // A lane gets two neighbouring lines of every eight. This order makes those of 32 lines a run.
-  static DEVICE u32 line_of(u32 column) { return (column & ~30u) | (column & 6) << 2 | (column >> 2 & 6); }
 
   DEVICE u32 kind(u32 row) const {
     Position output = window.output_position(row);
@@ -100,7 +97,7 @@ struct ColumnTerms {
       u32 tap = word;
       int signs = least(32, sizes.channels - 32 * sizes.words.split(tap));
       bool inside = sizes.window.source_cell(output, sizes.window.tap_position(tap)).inside;
-      sum += (inside ? 1 : int(sizes.fill) - 1) * (signs - 2 * __popc(args.packed[sizes.weight_at(column, word)]));
+      sum += (inside ? 1 : int(sizes.fill)) * (signs - 2 * __popc(args.packed[sizes.weight_at(column, word)]));
     }
 #pragma unroll
     for (u32 span = 16; span > 0; span /= 2) sum += __shfl_xor_sync(ALL_LANES, sum, span);

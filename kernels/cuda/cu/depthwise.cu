@@ -7,8 +7,14 @@ DEVICE void accumulate(float (&sums)[RUN], const A& a, const B& b) {
   for (u32 j = 0; j < RUN; j++) sums[j] = fmaf(a.value(j), b.value(j), sums[j]);
 }
 
+template <class A, class B>
+DEVICE void accumulate(int (&sums)[RUN], const A& a, const B& b) {
+#pragma unroll
+  for (u32 j = 0; j < RUN; j++) sums[j] += a.code(j) * b.code(j);
+}
+
 // `Forward` or `InputGrad`. A thread takes one run of ROWS neighbouring rows of slice `blockIdx.y`.
-template <class Kind, u32 ROWS, class X, class W, class Known, class Epilogue>
+template <class Kind, u32 ROWS, class X, class W, class S, class Known, class Epilogue>
 struct Depthwise {
   struct Args {
     const void *x, *weights;
@@ -23,12 +29,12 @@ struct Depthwise {
     u32 strip, column;
     if (!args.runs.locate(strip, column)) return;
     Part part = {column, blockIdx.y};
-    float sums[ROWS][RUN] = {};
+    typename S::Value sums[ROWS][RUN] = {};
 #pragma unroll(Known::FIXED ? 3 : 1)
     for (u32 tap = 0; tap < Kind::depth(sizes, part, sizes.window.taps); tap++) {
       Staged<W, true> weights;
       Staged<X, true> x[ROWS];
-      weights.fetch(args.weights, Kind::right(sizes, part, 0, tap), true, 1, 0);
+      weights.fetch(args.weights, Kind::right(sizes, part, 0, tap), true, 0, 0);
 #pragma unroll
       for (u32 i = 0; i < ROWS; i++) {
         u32 row = strip * ROWS + i;
@@ -62,7 +68,7 @@ struct DepthwiseWeightGrad {
     for (u32 position = k_split; position < args.positions; position += args.runs.rows) {
       Staged<Y, true> dy;
       Staged<X, true> x[TAPS];
-      dy.fetch(args.dy, {{position, true}, column, sizes.outputs}, true, 1, 0);
+      dy.fetch(args.dy, {{position, true}, column, sizes.outputs}, true, 0, 0);
 #pragma unroll
       for (u32 i = 0; i < TAPS; i++) {
         x[i].fetch(args.x, sizes.patch({column, 0}, position, first + i), first + i < taps, sizes.fill, 0);

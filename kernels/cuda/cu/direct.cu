@@ -1,32 +1,37 @@
 // The four products, term by term, for any types and geometry. A thread sums one run of the result
-// in `S`, which is F32 or F64. They serve what no faster kernel takes.
+// in `S`, which is F32, F64 or I32. They serve what no faster kernel takes.
 
 DEVICE float multiply_add(float a, float b, float c) { return fmaf(a, b, c); }
 DEVICE double multiply_add(double a, double b, double c) { return fma(a, b, c); }
+DEVICE int multiply_add(int a, int b, int c) { return a * b + c; }
 
-template <class T, class S>
+template <class A, class B, class S>
 struct DirectMatmul {
   struct Args {
     const void *a, *b;
     void* result;
     Runs runs;
     Divisor m;
-    u32 n, depth;
-    u32 a_row_stride, a_depth_stride, b_depth_stride, b_column_stride;
+    u32 n, depth, a_is_transposed, b_is_transposed;
   };
+
+  template <class T>
+  static DEVICE typename S::Value element(const void* data, bool is_transposed, u32 matrix, u32 i, u32 j, u32 rows, u32 columns) {
+    return is_transposed ? load<T>(data, matrix * columns + j, i, rows) : load<T>(data, matrix * rows + i, j, columns);
+  }
 
   static DEVICE void run(const Args& args) {
     u32 row, column;
     if (!args.runs.locate(row, column)) return;
-    u32 batch = row, i = args.m.split(batch);
+    u32 matrix = row, i = args.m.split(matrix);
     typename S::Value sums[RUN] = {};
 #pragma unroll 1
     for (u32 k = 0; k < args.depth; k++) {
-      auto a = load<T>(args.a, batch, i * args.a_row_stride + k * args.a_depth_stride, args.m.value * args.depth);
+      auto a = element<A>(args.a, args.a_is_transposed, matrix, i, k, args.m.value, args.depth);
 #pragma unroll
       for (u32 j = 0; j < RUN; j++) {
-        u32 at = k * args.b_depth_stride + least(column + j, args.n - 1) * args.b_column_stride;
-        sums[j] = multiply_add(a, load<T>(args.b, batch, at, args.depth * args.n), sums[j]);
+        auto b = element<B>(args.b, args.b_is_transposed, matrix, k, least(column + j, args.n - 1), args.depth, args.n);
+        sums[j] = multiply_add(a, b, sums[j]);
       }
     }
     store_run<S, false>(args.result, row, column, args.n, sums);

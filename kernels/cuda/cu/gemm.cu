@@ -18,7 +18,7 @@ struct Factor {
   static DEVICE u32 depth(u32 j) { return ALONG ? chunk() * RUN + j : line(); }
 
   template <class Locate>
-  DEVICE void fetch(const void* data, u32 first, u32 outers, u32 start, u32 end, u32 fill, Locate locate) {
+  DEVICE void fetch(const void* data, u32 first, u32 outers, u32 start, u32 end, int fill, Locate locate) {
 #pragma unroll
     for (u32 j = 0; j < (WHOLE ? 1 : RUN); j++) {
 #pragma unroll
@@ -225,7 +225,7 @@ struct Gemm {
     Right right;
     auto fetch = [&](u32 k) {
       left.fetch(args.left, first_row, args.m, k, end, sizes.fill, [&](u32 m, u32 k) { return Kind::left(sizes, part, m, k); });
-      right.fetch(args.right, first_column, args.n, k, end, 1, [&](u32 n, u32 k) { return Kind::right(sizes, part, n, k); });
+      right.fetch(args.right, first_column, args.n, k, end, 0, [&](u32 n, u32 k) { return Kind::right(sizes, part, n, k); });
     };
     Sums core;
     fetch(start);

@@ -26,6 +26,16 @@ DEVICE T* shared() {
   return reinterpret_cast<T*>(shared_bytes);
 }
 
+// Adds to `sum` the products of four pairs of bytes.
+template <bool A_SIGNED, bool B_SIGNED>
+DEVICE void dp4a(unsigned& sum, unsigned a, unsigned b) {
+#define DP4A(types) asm("dp4a." types " %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b))
+  if constexpr (A_SIGNED && B_SIGNED) DP4A("s32.s32");
+  else if constexpr (A_SIGNED) DP4A("s32.u32");
+  else if constexpr (B_SIGNED) DP4A("u32.s32");
+  else DP4A("u32.u32");
+}
+
 DEVICE float widen_f16(unsigned short bits) {
   float x;
   asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));

@@ -19,7 +19,7 @@ struct ConvSizes {
   WindowOf<FIXED> window;
   DivisorOf<FIXED> group_inputs, group_outputs;
   u32 inputs, outputs;
-  // 0, 1 or 2 for padding with -1, 0 or +1.
+  // The padding's value, in two's complement.
   u32 fill;
 
   DEVICE Place patch(Part part, u32 position, u32 term) const {
@@ -151,81 +151,4 @@ struct Matmul : Stacked {
   }
   static DEVICE Place left(const Sizes& sizes, Part part, u32 m, u32 k) { return place(LEFT, part.slice, m, sizes.m, k, sizes.depth); }
   static DEVICE Place right(const Sizes& sizes, Part part, u32 n, u32 k) { return place(RIGHT, part.slice, n, sizes.n, k, sizes.depth); }
-};
-
-// A run of a factor on its way from global to shared memory. It stays as it was loaded, so that
-// nothing waits for the load until the stage before it has been multiplied. `fetch` takes the whole
-// run if WHOLE, and else its element `j`. What does not `exist` is zero.
-template <class T, bool WHOLE>
-struct Staged {
-  typedef typename T::Stored Stored;
-  static constexpr u32 WORDS = sizeof(Stored) * RUN / 4;
-  struct alignas(16) { u32 at[WHOLE ? WORDS : RUN]; } raw;
-
-  DEVICE void fetch(const void* data, Place place, bool exists, u32, u32 j) {
-    const Stored* from = static_cast<const Stored*>(data);
-    exists = exists && place.cell.inside;
-    if constexpr (WHOLE) {
-      raw = {};
-      if (exists) raw = *reinterpret_cast<const decltype(raw)*>(from + (place.cell.row * place.columns + place.column));
-    } else {
-      raw.at[j] = exists ? bits_of(from[place.cell.row * place.columns + place.column]) : 0;
-    }
-  }
-
-  static DEVICE u32 bits_of(float x) { return __float_as_uint(x); }
-  static DEVICE u32 bits_of(u16 x) { return x; }
-
-  DEVICE float value(u32 j) const {
-    if constexpr (sizeof(Stored) == 4) return __uint_as_float(raw.at[j]);
-    else return T::decode(u16(WHOLE ? raw.at[j / 2] >> j % 2 * 16 : raw.at[j]));
-  }
-
-  // Elements `2 i` and `2 i + 1` as halves. With several LIMBS, each is cut into BF16 values of eight
-  // bits, whose sum it is exactly. The largest is limb 0, which alone carries an infinity.
-  template <u32 LIMBS, u32 ONE>
-  DEVICE u32 pair(u32 i, u32 limb) const {
-    if constexpr (LIMBS > 1) return upper_halves(cut(value(2 * i), limb), cut(value(2 * i + 1), limb));
-    else return WHOLE ? raw.at[i] : raw.at[2 * i] | raw.at[2 * i + 1] << 16;
-  }
-
-  static DEVICE u32 upper_halves(u32 low, u32 high) { return __byte_perm(low, high, 0x7632); }
-
-  static DEVICE u32 cut(float x, u32 limb) {
-    auto top = [](float x) { return __uint_as_float(__float_as_uint(x) & 0xFFFF0000); };
-    float rest = x == top(x) ? 0.0f : x - top(x);
-    return __float_as_uint(limb == 0 ? x : limb == 1 ? rest : rest - top(rest));
-  }
-};
-
-template <bool WHOLE>
-struct Staged<Bit, WHOLE> {
-  // A bit for each element. If WHOLE, those of `present` are all alike.
-  u32 negative, present;
-
-  DEVICE void fetch(const void* data, Place place, bool exists, u32 fill, u32 j) {
-    u32 bits = exists && fill == 0 ? 0xFF : 0;
-    if (exists && place.cell.inside) {
-      bits = static_cast<const u8*>(data)[place.cell.row * packed_row_bytes(place.columns) + place.column / 8];
-    }
-    exists = exists && (place.cell.inside || fill != 1);
-    if constexpr (WHOLE) {
-      negative = bits;
-      present = exists ? 0xFF : 0;
-    } else {
-      negative = (j == 0 ? 0 : negative) | (bits >> place.column % 8 & 1) << j;
-      present = (j == 0 ? 0 : present) | u32(exists) << j;
-    }
-  }
-
-  DEVICE float value(u32 j) const { return present >> j & 1 ? Bit::decode(negative >> j & 1) : 0.0f; }
-
-  // One multiplication moves bits `2 i` and `2 i + 1` to the signs of two halves.
-  static DEVICE u32 signs(u32 bits, u32 i) { return bits * (0x40008000 >> 2 * i) & 0x80008000; }
-
-  template <u32 LIMBS, u32 ONE>
-  DEVICE u32 pair(u32 i, u32) const {
-    u32 ones = WHOLE ? (present ? ONE << 16 | ONE : 0) : (signs(present, i) >> 15) * ONE;
-    return signs(negative, i) | ones;
-  }
 };

@@ -13,6 +13,9 @@
 
 MMA(mma_b1, unsigned, "+r", "m16n8k256.row.col.s32.b1.b1.s32.and.popc")
 MMA(mma_s8, unsigned, "+r", "m16n8k32.row.col.s32.s8.s8.s32")
+MMA(mma_s8_u8, unsigned, "+r", "m16n8k32.row.col.s32.s8.u8.s32")
+MMA(mma_u8_s8, unsigned, "+r", "m16n8k32.row.col.s32.u8.s8.s32")
+MMA(mma_u8, unsigned, "+r", "m16n8k32.row.col.s32.u8.u8.s32")
 MMA(mma_bf16, float, "+f", "m16n8k16.row.col.f32.bf16.bf16.f32")
 MMA(mma_f16, float, "+f", "m16n8k16.row.col.f32.f16.f16.f32")
 MMA(mma_tf32, float, "+f", "m16n8k8.row.col.f32.tf32.tf32.f32")

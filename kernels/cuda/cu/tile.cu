@@ -24,6 +24,10 @@ constexpr u32 LINE_CHUNKS = 4;
 
 DEVICE u32 chunk_at(u32 line, u32 chunk) { return line * LINE_CHUNKS + (chunk ^ ((line & 2) | (line >> 2 & 1))); }
 
+// The line of a column of the right factor, and the other way round. `mma.sync` gives a lane the sums
+// of two neighbouring lines of every eight, and this order makes those of 32 lines a run.
+DEVICE u32 line_of(u32 column) { return (column & ~30u) | (column & 6) << 2 | (column >> 2 & 6); }
+
 #if __CUDA_ARCH__ >= 800
 
 enum class Side { Left, Right };
@@ -44,8 +48,8 @@ DEVICE void load_fragment(u32 (&fragment)[4], const uint4* tile, u32 outer, u32 
 
 // Runs the epilogue on one run of COUNT rows. `row(i)` is a `Cell` of the result.
 // With all loads ahead of all stores, they overlap, and what the rows share is loaded once.
-template <class Epilogue, u32 COUNT, class Row>
-DEVICE void finish_runs(const typename Epilogue::Args& args, u32 column, const float (&sums)[COUNT][RUN], Row row) {
+template <class Epilogue, u32 COUNT, class Sum, class Row>
+DEVICE void finish_runs(const typename Epilogue::Args& args, u32 column, const Sum (&sums)[COUNT][RUN], Row row) {
   typename Epilogue::Inputs inputs[COUNT];
 #pragma unroll
   for (u32 i = 0; i < COUNT; i++) Epilogue::fetch(args, row(i).inside ? row(i).row : 0, column, inputs[i]);

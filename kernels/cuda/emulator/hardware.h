@@ -66,6 +66,12 @@ inline unsigned __byte_perm(unsigned low, unsigned high, unsigned picks) {
   return picked;
 }
 
+template <bool A_SIGNED, bool B_SIGNED>
+void dp4a(unsigned& sum, unsigned a, unsigned b) {
+  auto extend = [](bool is_signed, unsigned char byte) { return is_signed ? int((signed char)byte) : int(byte); };
+  for (int i = 0; i < 4; i++) sum += extend(A_SIGNED, a >> 8 * i) * extend(B_SIGNED, b >> 8 * i);
+}
+
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
 inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long)a * b >> 32; }
 inline float __uint_as_float(unsigned x) { return __builtin_bit_cast(float, x); }

@@ -42,6 +42,13 @@ static void multiply_floats(float* d, const unsigned* a, unsigned b0, unsigned b
   }
 }
 
+// Signed and unsigned bytes lie alike in the fragments. Without `.satfinite`, sums wrap.
+template <class A, class B>
+static void multiply_bytes(unsigned* d, const unsigned* a, unsigned b0, unsigned b1) {
+  for_each_term<uint8_t, 4>(a, b0, b1, [](unsigned bits) { return uint8_t(bits); },
+                            [&](unsigned i, uint8_t x, uint8_t y) { d[i] += A(x) * B(y); });
+}
+
 static void check_shared_address(const void* pointer, unsigned bytes, bool write) {
   if (uintptr_t(pointer) - uintptr_t(emulated_shared) >= MAX_SHARED) emulated_fail("an address is not in shared memory");
   if (uintptr_t(pointer) % bytes != 0) emulated_fail("a misaligned access");
@@ -78,10 +85,10 @@ void emulated_mma_b1(unsigned* d, const unsigned* a, unsigned b0, unsigned b1) {
                              [&](unsigned i, unsigned x, unsigned y) { d[i] += __builtin_popcount(x & y); });
 }
 
-void emulated_mma_s8(unsigned* d, const unsigned* a, unsigned b0, unsigned b1) {
-  for_each_term<int8_t, 4>(a, b0, b1, [](unsigned bits) { return int8_t(bits); },
-                           [&](unsigned i, int x, int y) { d[i] += x * y; });
-}
+void emulated_mma_s8(unsigned* d, const unsigned* a, unsigned b0, unsigned b1) { multiply_bytes<int8_t, int8_t>(d, a, b0, b1); }
+void emulated_mma_s8_u8(unsigned* d, const unsigned* a, unsigned b0, unsigned b1) { multiply_bytes<int8_t, uint8_t>(d, a, b0, b1); }
+void emulated_mma_u8_s8(unsigned* d, const unsigned* a, unsigned b0, unsigned b1) { multiply_bytes<uint8_t, int8_t>(d, a, b0, b1); }
+void emulated_mma_u8(unsigned* d, const unsigned* a, unsigned b0, unsigned b1) { multiply_bytes<uint8_t, uint8_t>(d, a, b0, b1); }
 
 void emulated_mma_bf16(float* d, const unsigned* a, unsigned b0, unsigned b1) {
   multiply_floats<2>(d, a, b0, b1, [](unsigned bits) { return __builtin_bit_cast(float, bits << 16); });

@@ -9,6 +9,9 @@
 
 MMA(mma_b1, unsigned)
 MMA(mma_s8, unsigned)
+MMA(mma_s8_u8, unsigned)
+MMA(mma_u8_s8, unsigned)
+MMA(mma_u8, unsigned)
 MMA(mma_bf16, float)
 MMA(mma_f16, float)
 MMA(mma_tf32, float)

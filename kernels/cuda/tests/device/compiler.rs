@@ -14,6 +14,8 @@ fn multiplier(kernel: &str, architecture: u32) -> Option<&'static str> {
     match (kernel, architecture) {
         ("packed_conv", 75) => Some("POPC"),
         ("packed_conv", 80 | 90) => Some("BMMA.168256.AND.POPC"),
+        ("integer_product", 75) => Some("IDP.4A"),
+        ("integer_product", _) => Some("IMMA.16832"),
         ("tensor_product", _) => Some("HMMA.16816.F32"),
         ("float_product", _) => Some("FFMA"),
         _ => None,

@@ -2,7 +2,7 @@
 
 use bitgrad_ir::{AxisMap, Fill, Product, WORD_BITS};
 
-use super::{BUSY_BLOCKS, TILE, WINDOW, fill_code, is_specialized};
+use super::{BUSY_BLOCKS, TILE, WINDOW, is_specialized};
 use crate::ops::program::Code;
 use crate::ops::{MAX_ELEMENTS, Request};
 use crate::{Launch, Routine, Slot, Source};
@@ -87,7 +87,7 @@ pub(super) fn plan(product: &Product, request: &Request) -> Option<Routine> {
             .fold(launch.window_of(dims), border)
             .numbers([channels, columns])
             .divisors([words, padded_columns, dims.groups])
-            .numbers([fill_code(product)])
+            .signed(dims.fill.value().into())
     };
 
     let mut routine = Routine::default();

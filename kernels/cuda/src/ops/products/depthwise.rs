@@ -2,13 +2,13 @@
 
 use bitgrad_ir::{Product, ProductKind};
 
-use super::{BUSY_BLOCKS, IM2COL, TILE, WINDOW, im2col, split_k};
+use super::{BUSY_BLOCKS, IM2COL, STAGED, TILE, WINDOW, im2col, split_k};
 use crate::launch::{RUN, THREADS};
 use crate::ops::program::Code;
 use crate::ops::{Request, names};
 use crate::{Launch, Routine, Slot, Source};
 
-const FILES: &[&str] = &[WINDOW, TILE, IM2COL, include_str!("../../../cu/depthwise.cu")];
+const FILES: &[&str] = &[WINDOW, TILE, IM2COL, STAGED, include_str!("../../../cu/depthwise.cu")];
 
 const BUSY_THREADS: usize = 2 * BUSY_BLOCKS * THREADS;
 
@@ -45,7 +45,8 @@ pub(super) fn plan(product: &Product, request: &Request) -> Option<Routine> {
     let [slices, rows] = im2col::slices_and_rows(product);
     let strip_rows = if slices * rows * channels / RUN >= BUSY_THREADS { STRIP_ROWS } else { 1 };
     let (strips, kind) = (rows.div_ceil(strip_rows), im2col::kind(product));
-    let kernel = format!("Depthwise<{kind}, {strip_rows}, {a}, {b}, Known, Program>");
+    let sum = names::dtype(product.sums.dtype);
+    let kernel = format!("Depthwise<{kind}, {strip_rows}, {a}, {b}, {sum}, Known, Program>");
     let code = Code::epilogue(product, request);
     let source = code.define_in(Source::new("depthwise", FILES, &kernel));
     let launch =

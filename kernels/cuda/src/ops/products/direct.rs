@@ -19,16 +19,15 @@ pub(super) fn plan(product: &Product, request: &Request) -> Routine {
     match product.kind {
         ProductKind::Matmul { transposed } => {
             let [m, n, depth] = product.gemm();
-            let ([a, _], sum) =
+            let ([a, b], sum) =
                 (product.dtypes().map(names::dtype), names::dtype(product.sums.dtype));
-            let kernel = format!("DirectMatmul<{a}, {sum}>");
+            let kernel = format!("DirectMatmul<{a}, {b}, {sum}>");
             factors(Source::new("direct_matmul", FILES, &kernel), rows, n)
                 .writes(Slot::Result(0))
                 .runs(rows, n)
                 .divisors([m])
                 .numbers([n, depth])
-                .numbers(if transposed[0] { [1, m] } else { [depth, 1] })
-                .numbers(if transposed[1] { [1, depth] } else { [n, 1] })
+                .numbers(transposed.map(usize::from))
                 .into()
         }
         ProductKind::Forward => {

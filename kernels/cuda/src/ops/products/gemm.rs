@@ -1,14 +1,14 @@
-//! Implicit GEMM for floats, and for a float by bits: `cu/gemm.cu`.
+//! Implicit GEMM for floats, and for a float by integer codes: `cu/gemm.cu`.
 
 use bitgrad_ir::{DType, Product, ProductKind};
 
-use super::{BUSY_BLOCKS, IM2COL, TENSOR_CORES, TILE, WINDOW, im2col, split_k};
+use super::{BUSY_BLOCKS, IM2COL, STAGED, TENSOR_CORES, TILE, WINDOW, im2col, split_k};
 use crate::launch::RUN;
 use crate::ops::program::Code;
 use crate::ops::{Request, names};
 use crate::{Launch, Routine, Slot, Source};
 
-const FILES: &[&str] = &[WINDOW, TILE, IM2COL, include_str!("../../../cu/gemm.cu")];
+const FILES: &[&str] = &[WINDOW, TILE, IM2COL, STAGED, include_str!("../../../cu/gemm.cu")];
 
 // As in `cu/gemm.cu`.
 const TILE_THREADS: usize = 128;

@@ -2,7 +2,7 @@
 
 use bitgrad_ir::{AxisMap, Phases, Product, ProductKind};
 
-use super::{fill_code, is_specialized};
+use super::is_specialized;
 use crate::Launch;
 
 /// Keeps the phases of three axes within a grid's second dimension.
@@ -37,19 +37,26 @@ pub(super) fn slices_and_rows(product: &Product) -> [usize; 2] {
     })
 }
 
+/// The depth of the deepest slice, before any split of K.
+pub(super) fn most_depth(product: &Product) -> usize {
+    if product.kind != ProductKind::InputGrad {
+        return product.gemm()[2];
+    }
+    phases(product).iter().fold(product.dims.group_channels()[1], |k, axis| k * axis.most_taps())
+}
+
 /// Appends the `Sizes` of the product's [`kind`].
 pub(super) fn pass_sizes(product: &Product, launch: Launch) -> Launch {
     if let ProductKind::Matmul { .. } = product.kind {
-        return launch
-            .sizes(false, |launch| launch.numbers(product.gemm()).numbers([fill_code(product)]));
+        return launch.sizes(false, |launch| launch.numbers(product.gemm()).signed(0));
     }
     let dims = &product.dims;
     launch.sizes(is_specialized(product), |launch| {
-        let launch = launch.window_of(dims).divisors(dims.group_channels()).numbers([
-            dims.in_channels,
-            dims.out_channels,
-            fill_code(product),
-        ]);
+        let launch = launch
+            .window_of(dims)
+            .divisors(dims.group_channels())
+            .numbers([dims.in_channels, dims.out_channels])
+            .signed(dims.fill.value().into());
         if product.kind != ProductKind::InputGrad {
             return launch;
         }

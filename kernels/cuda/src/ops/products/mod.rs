@@ -5,9 +5,11 @@ mod depthwise;
 mod direct;
 mod gemm;
 mod im2col;
+mod integer;
 
 use bitgrad_ir::DType::{Bit, F64};
-use bitgrad_ir::{Product, ProductKind};
+use bitgrad_ir::Product;
+use bitgrad_ir::ProductKind::{Forward, InputGrad, Matmul};
 
 use super::Request;
 use super::reduce::sum_slabs;
@@ -16,6 +18,7 @@ use crate::{Launch, Routine, Slot};
 const WINDOW: &str = include_str!("../../../cu/window.cu");
 const TILE: &str = include_str!("../../../cu/tile.cu");
 const IM2COL: &str = include_str!("../../../cu/im2col.cu");
+const STAGED: &str = include_str!("../../../cu/staged.cu");
 
 /// The first architecture with the `mma.sync` shapes that the kernels use.
 const TENSOR_CORES: u32 = 80;
@@ -27,28 +30,29 @@ const BUSY_BLOCKS: usize = 128;
 /// From this many multiply-accumulates on, a product is worth kernels compiled for its sizes.
 const SPECIALIZED_MACS: u64 = 1 << 22;
 
-/// The launches of a product op. A fast kernel may decline a shape; the direct one takes any.
+/// A fast kernel's launches, unless it declines the shape.
+type FastPlan = fn(&Product, &Request) -> Option<Routine>;
+
+/// The launches of a product op. The direct kernel takes what the fast ones decline.
 pub(super) fn plan(request: &Request) -> Routine {
     let product = &Product::new(request.op, request.operands, request.results[0].shape)
         .expect("only products are sent here");
     let has_empty = request.operands.iter().chain(request.results).any(|ty| ty.bytes() == 0);
-    let as_floats = || depthwise::plan(product, request).or_else(|| gemm::plan(product, request));
-    let fast = match (product.dtypes(), product.kind) {
-        _ if has_empty => None,
-        ([F64, _] | [_, F64], _) => None,
-        ([Bit, Bit], ProductKind::Forward) => binary::plan(product, request).or_else(as_floats),
-        _ => as_floats(),
+    let plans: &[FastPlan] = match (product.dtypes(), product.kind) {
+        _ if has_empty => &[],
+        ([F64, _] | [_, F64], _) => &[],
+        ([Bit, Bit], Forward) => &[binary::plan, depthwise::plan, integer::plan],
+        ([a, b], Forward | InputGrad | Matmul { .. }) if a.is_code() && b.is_code() => {
+            &[depthwise::plan, integer::plan]
+        }
+        _ => &[depthwise::plan, gemm::plan],
     };
+    let fast = plans.iter().find_map(|plan| plan(product, request));
     fast.unwrap_or_else(|| direct::plan(product, request))
 }
 
 fn is_specialized(product: &Product) -> bool {
     product.macs() >= SPECIALIZED_MACS
-}
-
-/// The value of the padding, plus one.
-fn fill_code(product: &Product) -> usize {
-    usize::from((product.dims.fill.value() + 1).cast_unsigned())
 }
 
 /// A kernel that leaves a partial result for each split of K, in the slot that it is given, and

@@ -1,6 +1,7 @@
 //! The op table. Each family of cases runs against the CPU's reference, and NVRTC compiles every
 //! kernel that it needs. New sizes are cheap, but each new kernel costs five compilations.
 
+mod integers;
 mod maps;
 mod movement;
 pub mod products;
@@ -57,4 +58,9 @@ families!(
     products::split_floats,
     products::depthwise,
     products::phases,
+    integers::integer_geometries,
+    integers::integer_matmuls,
+    integers::integer_extremes,
+    integers::integer_layers,
+    integers::codes_by_floats,
 );

@@ -11,7 +11,7 @@ use crate::support::{Case, Data, Rng};
 const FILLS: [Fill; 3] = [Fill::Zero, Fill::PlusOne, Fill::MinusOne];
 
 /// A square window with `same` padding, over an image of this side.
-fn square(size: usize, stride: usize, side: usize, groups: usize, fill: Fill) -> Conv {
+pub fn square(size: usize, stride: usize, side: usize, groups: usize, fill: Fill) -> Conv {
     let axis = Axis { size, stride, ..Axis::UNIT }.padded_same(side);
     Conv { window: Window::new(&[axis, axis]).unwrap(), groups, fill }
 }

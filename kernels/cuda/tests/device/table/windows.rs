@@ -59,10 +59,10 @@ pub fn pools(rng: &mut Rng) -> Vec<Case> {
     cases
 }
 
-/// Sums of signs are exact.
+/// Sums of codes are exact.
 pub fn product(rng: &mut Rng, op: Op, factors: [(DType, &[usize]); 2]) -> Case {
     let tolerance = match factors.map(|(dtype, _)| dtype) {
-        [Bit, Bit] => 0.0,
+        [a, b] if a.is_code() && b.is_code() => 0.0,
         [F64, _] | [_, F64] => 1e-13,
         _ => SUM_TOLERANCE,
     };
