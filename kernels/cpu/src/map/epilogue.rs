@@ -63,6 +63,12 @@ impl Epilogue {
         self.engine.scratch_bytes()
     }
 
+    /// Whether the sums must come as `Sums::I32`. If not, a kernel may convert them itself.
+    #[cfg(feature = "integer")]
+    pub(crate) fn takes_integers(&self) -> bool {
+        self.takes_integers
+    }
+
     /// `operands` are the op's own, the two factors included.
     pub(crate) fn bind<'a>(
         &'a self,
@@ -97,7 +103,7 @@ impl BoundEpilogue<'_> {
 
     /// Runs the program on a tile and writes the results. The sum for `rows.start + r` and
     /// `columns.start + c` is `sums[r * stride + c]`. `columns` starts on a multiple of 32, and
-    /// ends on one or at the last column. An integer product must give `Sums::I32`.
+    /// ends on one or at the last column. A program that takes integers needs `Sums::I32`.
     ///
     /// A call costs as much as some hundreds of elements. Rows of fewer than 32 columns are fastest
     /// when `stride` is their length.

@@ -77,7 +77,10 @@ unsafe fn tile<const ROWS: usize>(job: &Job, panel: usize, first: usize, rows: &
                 }
             }
         }
-        for (row, sums) in (first..).zip(sums) {
+        for (row, mut sums) in (first..).zip(sums) {
+            if job.to_floats {
+                sums.iter_mut().for_each(|sum| *sum = (sum.cast_signed() as f32).to_bits());
+            }
             job.sums.add(row * job.stride + panel * NR).cast::<Line>().write(sums);
         }
     }

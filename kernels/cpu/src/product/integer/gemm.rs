@@ -44,6 +44,13 @@ const LEAST_ROWS: usize = 10 * MR;
 pub(super) type TileSink<'a> =
     dyn Fn(Range<usize>, Range<usize>, &mut [i32], usize, &mut [u8]) + Sync + 'a;
 
+#[derive(Clone, Copy, Default)]
+pub(super) struct SinkNeeds {
+    pub scratch_bytes: usize,
+    /// Whether it wants the bits of each sum as an `f32`. Converting in registers saves a pass.
+    pub takes_floats: bool,
+}
+
 enum Method {
     Dot(Microkernels, Packing),
     /// With the bytes from a window's first cell to each tap's.
@@ -64,7 +71,7 @@ pub(super) struct IntegerGemm {
     /// The spare columns on each side of a tile, for the panels of groups that straddle its edges.
     margin: usize,
     task_columns: usize,
-    sink_bytes: usize,
+    sink: SinkNeeds,
 }
 
 /// One thread's scratch.
@@ -83,7 +90,7 @@ impl IntegerGemm {
         cpu: Cpu,
         problem: Problem,
         constant: Option<&[u8]>,
-        sink_bytes: usize,
+        sink: SinkNeeds,
     ) -> Result<Self, Fault> {
         let (rows, columns, depth) = (problem.rows(), problem.columns(), problem.depth());
         // Fewer rows than a tile wait for memory instead.
@@ -128,7 +135,7 @@ impl IntegerGemm {
             constant: None,
             tile: [mc, nc],
             task_columns,
-            sink_bytes,
+            sink,
         };
         if let Some(weights) = constant {
             let cpu = cpu.with_threads(1);
@@ -194,9 +201,9 @@ impl IntegerGemm {
         ThreadScratch {
             staged: carver.take(self.staging.bytes()),
             cell_sums: carver.take(has_offsets * self.staging.cells()),
-            row_offsets: carver.take(has_offsets * self.rows.len()),
+            row_offsets: carver.take_zeros(self.rows.len()),
             sums: carver.take(self.tile[0] * self.stride()),
-            sink: carver.take(self.sink_bytes),
+            sink: carver.take(self.sink.scratch_bytes),
             group: None,
         }
     }
@@ -249,7 +256,7 @@ impl IntegerGemm {
             words: &[],
             panels: packed.as_ptr(),
             row_offsets: &[],
-            doubles: problem.right.coding.doubles,
+            to_floats: self.sink.takes_floats,
             short_words: 0,
             sums: own.sums[..rows.len() * stride].as_mut_ptr(),
             stride,
@@ -291,7 +298,7 @@ impl IntegerGemm {
                 terms: job.terms.wrapping_add(group * inputs * microkernels.terms.bytes()),
                 words: &packing.words,
                 panels: panels[..count * packing.panel_lines()].as_ptr(),
-                row_offsets: own.row_offsets.get(rows.clone()).unwrap_or_default(),
+                row_offsets: &own.row_offsets[rows.clone()],
                 short_words,
                 sums: job.sums.wrapping_add(place),
                 ..job

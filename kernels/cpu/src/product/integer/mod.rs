@@ -12,12 +12,13 @@ mod transposed;
 use alloc::boxed::Box;
 
 use bitgrad_ir::{Product, ProductKind};
+use bytemuck::cast_slice;
 
 use crate::Fault;
 use crate::map::Epilogue;
 use crate::product::Sums;
 use crate::routine::{Request, Routine};
-use gemm::IntegerGemm;
+use gemm::{IntegerGemm, SinkNeeds};
 use problem::Problem;
 use transposed::TransposedConv;
 
@@ -28,7 +29,11 @@ pub(super) fn prepare(product: &Product, request: &Request) -> Result<Box<dyn Ro
     }
     let problem = Problem::new(product, product.phases().map(|phases| phases.get(0)));
     let epilogue = Epilogue::new(product, request)?;
-    let gemm = IntegerGemm::new(request.cpu, problem, constant, epilogue.scratch_bytes())?;
+    let sink = SinkNeeds {
+        scratch_bytes: epilogue.scratch_bytes(),
+        takes_floats: !epilogue.takes_integers(),
+    };
+    let gemm = IntegerGemm::new(request.cpu, problem, constant, sink)?;
     Ok(Box::new(IntegerProduct { gemm, epilogue }))
 }
 
@@ -59,8 +64,12 @@ impl Routine for IntegerProduct {
             operands[1],
             scratch,
             &|rows, columns, sums, stride, scratch| {
+                let sums = match self.epilogue.takes_integers() {
+                    true => Sums::I32(sums),
+                    false => Sums::F32(cast_slice(sums)),
+                };
                 // SAFETY: the GEMM hands out each tile once.
-                unsafe { epilogue.tile(rows, columns, Sums::I32(sums), stride, scratch) }
+                unsafe { epilogue.tile(rows, columns, sums, stride, scratch) }
             },
         );
         Ok(())

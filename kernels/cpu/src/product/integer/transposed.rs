@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use bitgrad_ir::{ConvDims, Phase, Product};
 use bytemuck::cast_slice_mut;
 
-use super::gemm::IntegerGemm;
+use super::gemm::{IntegerGemm, SinkNeeds};
 use super::problem::Problem;
 use crate::parallel::Disjoint;
 use crate::product::tasks::unravel;
@@ -29,7 +29,15 @@ impl TransposedConv {
         let phases = (0..counts.iter().product()).map(|index| {
             let at = unravel(index, counts);
             let phase = core::array::from_fn(|axis| along[axis][at[axis]]);
-            Ok((phase, IntegerGemm::new(cpu, Problem::new(product, phase), constant, 0)?))
+            Ok((
+                phase,
+                IntegerGemm::new(
+                    cpu,
+                    Problem::new(product, phase),
+                    constant,
+                    SinkNeeds::default(),
+                )?,
+            ))
         });
         Ok(Self { dims: product.dims, phases: phases.collect::<Result<_, Fault>>()? })
     }

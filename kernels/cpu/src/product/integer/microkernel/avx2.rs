@@ -6,12 +6,15 @@ use super::{Dot, Microkernels, Terms, Vector};
 
 pub(super) fn microkernels(has_vnni: bool, bits: u32) -> Microkernels {
     macro_rules! with {
-        ($($arguments:tt)+) => { microkernels!($($arguments)+, [(6, 1), (3, 1), (1, 2), (1, 1)]) };
+        ($rows:literal, $($arguments:tt)+) => {
+            microkernels!($($arguments)+, [($rows, 1), (3, 1), (1, 2), (1, 1)])
+        };
     }
     match (has_vnni, bits) {
-        (true, _) => with!("avx2 integer vnni", "avx2,avxvnni", Vnni, bits in [1, 2, 4, 8]),
-        (false, 8) => with!("avx2 integer vpmaddwd", "avx2", Halves, bits in [8]),
-        (false, _) => with!("avx2 integer vpmaddubsw", "avx2", Narrow, bits in [1, 2, 4]),
+        (true, _) => with!(6, "avx2 integer vnni", "avx2,avxvnni", Vnni, bits in [1, 2, 4, 8]),
+        (false, 8) => with!(6, "avx2 integer vpmaddwd", "avx2", Halves, bits in [8]),
+        // The products and the mask take a register each, which leaves none for a sixth row.
+        (false, _) => with!(5, "avx2 integer vpmaddubsw", "avx2", Narrow, bits in [1, 2, 4]),
     }
 }
 
@@ -54,5 +57,11 @@ impl Vector for __m256i {
     unsafe fn signed_byte(self, is_high: bool) -> Self {
         // SAFETY: the trait's contract.
         unsafe { _mm256_srai_epi16::<8>(if is_high { self } else { _mm256_slli_epi16::<8>(self) }) }
+    }
+
+    #[inline(always)]
+    unsafe fn to_floats(self) -> Self {
+        // SAFETY: the trait's contract.
+        unsafe { _mm256_castps_si256(_mm256_cvtepi32_ps(self)) }
     }
 }

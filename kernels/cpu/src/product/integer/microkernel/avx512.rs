@@ -59,4 +59,10 @@ impl Vector for __m512i {
         // SAFETY: the trait's contract.
         unsafe { _mm512_srai_epi16::<8>(if is_high { self } else { _mm512_slli_epi16::<8>(self) }) }
     }
+
+    #[inline(always)]
+    unsafe fn to_floats(self) -> Self {
+        // SAFETY: the trait's contract.
+        unsafe { _mm512_castps_si512(_mm512_cvtepi32_ps(self)) }
+    }
 }

@@ -92,8 +92,8 @@ impl Terms {
     }
 }
 
-/// Some rows times some neighbouring panels. Each sum is
-/// `(dot product << doubles) + the column's offset + the row's`, modulo 2^32.
+/// Some rows times some neighbouring panels. Each sum is the dot product of terms and fields, plus an
+/// offset of its column and one of its row, modulo 2^32. Fields of one bit count twice.
 pub(super) struct Job<'a> {
     /// The terms of row `r` that meet word `w` start `rows[r] + words[w]` bytes from here.
     pub terms: *const u8,
@@ -101,12 +101,12 @@ pub(super) struct Job<'a> {
     pub words: &'a [usize],
     /// A panel is a line with its columns' offsets, and then a line for each word.
     pub panels: *const Line,
-    /// One for each row, or none if all are 0.
     pub row_offsets: &'a [i32],
-    pub doubles: bool,
     /// The most words whose products fit 16 bits without a sign, taken two slots at a time.
     pub short_words: usize,
     pub sums: *mut i32,
+    /// Whether to store the bits of the nearest `f32` instead.
+    pub to_floats: bool,
     pub stride: usize,
 }
 
@@ -160,7 +160,7 @@ impl Microkernels {
                 let part = Job {
                     panels: job.panels.wrapping_add(panel * (1 + job.words.len())),
                     sums: job.sums.wrapping_add(rows.start * job.stride + panel * NR),
-                    row_offsets: job.row_offsets.get(rows.clone()).unwrap_or_default(),
+                    row_offsets: &job.row_offsets[rows.clone()],
                     rows: &job.rows[rows],
                     ..*job
                 };
@@ -189,6 +189,8 @@ trait Vector: Copy {
     unsafe fn field(self, shift: u32, mask: u32) -> Self;
     /// The low or the high byte of each 16 bits, with its sign extended.
     unsafe fn signed_byte(self, is_high: bool) -> Self;
+    /// The bits of the nearest `f32`.
+    unsafe fn to_floats(self) -> Self;
 }
 
 /// A way to add the products of a lane's slots to its sum.
@@ -228,21 +230,47 @@ unsafe fn microkernel<D: Dot, const BITS: u32, const ROWS: usize, const VECTORS:
     let (panels, panel_lanes) = (VECTORS * lanes / NR, (1 + job.words.len()) * NR);
     let place = |vector: usize| vector * lanes / NR * panel_lanes + vector * lanes % NR;
     let first = job.panels.cast::<u32>();
-    let burst = if D::IS_SHORT { job.short_words } else { job.words.len() };
+    let tiles = job.rows.as_chunks::<ROWS>().0.iter().zip(job.row_offsets.as_chunks::<ROWS>().0);
+    let mut tile_sums = job.sums.cast::<u32>();
 
-    for (tile, rows) in job.rows.as_chunks::<ROWS>().0.iter().enumerate() {
+    for (tile, (rows, row_offsets)) in tiles.enumerate() {
         let rows: [_; ROWS] = core::array::from_fn(|row| job.terms.wrapping_add(rows[row]));
         let mut line = first.wrapping_add(NR);
         // The tiles share the work of asking for the next panels. A single row does it all.
         let mut ahead = first.wrapping_add((panels + tile % panels) * panel_lanes);
         let asked = if ROWS == 1 { panels * NR } else { NR };
-        let mut rest = job.words;
-        loop {
-            let is_first = rest.len() == job.words.len();
-            let words;
-            (words, rest) = rest.split_at(burst.min(rest.len()));
-            // SAFETY: the caller's promise.
-            unsafe {
+
+        /// Stores a value in each vector of the tile, given its place and its offsets.
+        macro_rules! store {
+            (|$row:ident, $vector:ident, $to:ident, $offsets:ident| $value:expr) => {
+                let mut columns = [D::Vector::splat(0); VECTORS];
+                for vector in 0..VECTORS {
+                    columns[vector] = D::Vector::load(first.add(place(vector)));
+                }
+                unrolled!($row < ROWS, [0 1 2 3 4 5], {
+                    let offset = D::Vector::splat(row_offsets[$row].cast_unsigned());
+                    for $vector in 0..VECTORS {
+                        let $to = tile_sums.add($row * job.stride + $vector * lanes);
+                        let $offsets = columns[$vector].add(offset);
+                        $value.store($to);
+                    }
+                });
+            };
+        }
+
+        // SAFETY: the caller's promise.
+        unsafe {
+            if D::IS_SHORT {
+                store!(|row, vector, to, offsets| offsets);
+            }
+            let mut rest = job.words;
+            while !rest.is_empty() {
+                let words;
+                (words, rest) = rest.split_at(rest.len().min(if D::IS_SHORT {
+                    job.short_words
+                } else {
+                    usize::MAX
+                }));
                 let mut sums = [[D::zero(); VECTORS]; ROWS];
                 for &word in words {
                     prefetch(ahead, asked);
@@ -266,27 +294,16 @@ unsafe fn microkernel<D: Dot, const BITS: u32, const ROWS: usize, const VECTORS:
                     });
                     (line, ahead) = (line.add(NR), ahead.wrapping_add(asked));
                 }
-                unrolled!(row < ROWS, [0 1 2 3 4 5], {
-                    let offset = job.row_offsets.get(tile * ROWS + row).copied().unwrap_or(0);
-                    let offset = D::Vector::splat(offset.cast_unsigned());
-                    let to = job.sums.add((tile * ROWS + row) * job.stride).cast::<u32>();
-                    for vector in 0..VECTORS {
-                        let (mut sum, to) = (D::total(sums[row][vector]), to.add(vector * lanes));
-                        if BITS == 1 && job.doubles {
-                            sum = sum.add(sum);
-                        }
-                        sum = sum.add(match !D::IS_SHORT || is_first {
-                            true => D::Vector::load(first.add(place(vector))).add(offset),
-                            false => D::Vector::load(to),
-                        });
-                        sum.store(to);
-                    }
+                let to_floats = job.to_floats && rest.is_empty();
+                store!(|row, vector, to, offsets| {
+                    let total = D::total(sums[row][vector]);
+                    let total = if BITS == 1 { total.add(total) } else { total };
+                    let sum = total.add(if D::IS_SHORT { D::Vector::load(to) } else { offsets });
+                    if to_floats { sum.to_floats() } else { sum }
                 });
             }
-            if !D::IS_SHORT || rest.is_empty() {
-                break;
-            }
         }
+        tile_sums = tile_sums.wrapping_add(ROWS * job.stride);
     }
 }
 

@@ -122,4 +122,10 @@ impl Vector for int32x4_t {
             vreinterpretq_s32_s16(vshrq_n_s16::<8>(high))
         }
     }
+
+    #[inline(always)]
+    unsafe fn to_floats(self) -> Self {
+        // SAFETY: the trait's contract.
+        unsafe { vreinterpretq_s32_f32(vcvtq_f32_s32(self)) }
+    }
 }

@@ -70,4 +70,9 @@ impl Vector for Lanes {
         let (slots, shift): ([i16; 8], _) = (bytemuck::cast(self), if is_high { 0 } else { 8 });
         bytemuck::cast::<[i16; 8], _>(from_fn(|slot| slots[slot] << shift >> 8))
     }
+
+    #[inline(always)]
+    unsafe fn to_floats(self) -> Self {
+        from_fn(|i| (self[i].cast_signed() as f32).to_bits())
+    }
 }

@@ -66,4 +66,9 @@ impl Vector for v128 {
     unsafe fn signed_byte(self, is_high: bool) -> Self {
         i16x8_shr(if is_high { self } else { i16x8_shl(self, 8) }, 8)
     }
+
+    #[inline(always)]
+    unsafe fn to_floats(self) -> Self {
+        f32x4_convert_i32x4(self)
+    }
 }
