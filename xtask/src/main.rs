@@ -37,6 +37,8 @@ enum Task {
     BenchPage(bench::page::Options),
     /// Times two one-thread ranks against one. It needs Open MPI.
     BenchRanks,
+    /// Times products of narrow integers beside their peers, for docs/kernels/integer.md.
+    BenchWidths(bench::widths::Options),
     /// Installs the command and builds a program, from the packages and from a git URL.
     CheckInstall,
     /// Compiles the CUDA kernels with NVRTC and runs them under emulation. It needs no GPU.
@@ -76,6 +78,7 @@ fn main() -> ExitCode {
         Task::BenchOps(options) => bench::ops::run(&options),
         Task::BenchPage(options) => bench::page::run(&options),
         Task::BenchRanks => bench::ranks::run(),
+        Task::BenchWidths(options) => bench::widths::run(&options),
         Task::CheckInstall => check_install::run(),
         Task::CudaCheck(options) => cuda_check::run(&options),
         Task::GpuBundle(options) => gpu_bundle::run(&options),

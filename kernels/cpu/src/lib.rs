@@ -44,7 +44,7 @@ pub use executable::{Executable, NodeFault};
 pub use fault::Fault;
 pub use isa::{Cpu, Extension, Isa};
 pub use kernel::Kernel;
-pub use peak::FmaPeak;
+pub use peak::{FmaPeak, run_int8_peak, run_read_peak};
 
 /// Training needs `std`. Without it, the kernels of ops that no model file can hold are left out.
 const TRAINS: bool = cfg!(feature = "std");

@@ -1,7 +1,8 @@
-//! The yardstick that benchmarks measure kernels against.
+//! The yardsticks that benchmarks measure kernels against.
 
 use core::hint::black_box;
 
+use crate::simd::{Lanes, Vectorized};
 use crate::{Cpu, Isa};
 
 /// A loop of nothing but independent `f32` multiply-adds: on AVX2 or NEON, where there is one.
@@ -87,4 +88,69 @@ fn portable(rounds: u64) -> u64 {
         sums = sums.map(|sum| sum * factor + term);
     }
     black_box(sums).len() as u64
+}
+
+/// A loop of nothing but the instruction that multiplies bytes: `vpdpbusd`, or else `vpmaddubsw`,
+/// whose products a kernel still has to add. Returns the multiply-accumulates done, or `None` for an
+/// instruction set that has neither.
+#[cfg(target_arch = "x86_64")]
+pub fn run_int8_peak(cpu: Cpu, rounds: u64) -> Option<u64> {
+    macro_rules! repeat {
+        ($instruction:literal, $register:literal) => {
+            // SAFETY: the `Cpu` proves the instruction. It touches only registers that it declares.
+            unsafe {
+                core::arch::asm!(
+                    "vzeroall",
+                    ".p2align 5",
+                    "2:",
+                    ".irp sum,0,1,2,3,4,5,6,7,8,9,10,11",
+                    concat!($instruction, " ", $register, r"\sum, ", $register, "12, ", $register, "13"),
+                    ".endr",
+                    "dec rax",
+                    "jnz 2b",
+                    "vzeroupper",
+                    inout("rax") rounds.max(1) => _,
+                    clobber_abi("sysv64"),
+                    options(nomem, nostack),
+                )
+            }
+        };
+    }
+    match (cpu.isa(), cpu.has(crate::Extension::Vnni)) {
+        (Isa::Avx2, false) => repeat!("vpmaddubsw", "ymm"),
+        (Isa::Avx2, true) => repeat!("{{vex}} vpdpbusd", "ymm"),
+        (Isa::Avx512, false) => repeat!("vpmaddubsw", "zmm"),
+        (Isa::Avx512, true) => repeat!("vpdpbusd", "zmm"),
+        _ => return None,
+    }
+    Some(rounds.max(1).saturating_mul(12 * if cpu.isa() == Isa::Avx512 { 64 } else { 32 }))
+}
+
+/// Only x86 has such a loop.
+#[cfg(not(target_arch = "x86_64"))]
+pub fn run_int8_peak(_cpu: Cpu, _rounds: u64) -> Option<u64> {
+    None
+}
+
+/// Reads the cache lines once and does next to nothing with them, as `streams` equal parts side by
+/// side. Some cores keep more loads in flight that way. Returns the XOR of what it read.
+pub fn run_read_peak(cpu: Cpu, lines: &[[u64; 8]], streams: usize) -> u64 {
+    struct Read<'a>(&'a [[u64; 8]], usize, &'a mut [u64; 8]);
+    impl Vectorized for Read<'_> {
+        #[inline(always)]
+        fn run<V: Lanes>(self) {
+            let (Self(lines, streams, result), mut seen) = (self, [0; 8]);
+            let len = lines.len() / streams;
+            for index in 0..len {
+                for stream in 0..streams {
+                    let line = &lines[stream * len + index];
+                    seen = core::array::from_fn(|lane| seen[lane] ^ line[lane]);
+                }
+            }
+            *result = seen;
+        }
+    }
+    let mut seen = [0; 8];
+    cpu.vectorized(Read(lines, streams.max(1), &mut seen));
+    seen.into_iter().fold(0, |all, lane| all ^ lane)
 }

@@ -12,4 +12,5 @@ pub mod ranks;
 mod rows;
 mod session;
 mod tables;
+pub mod widths;
 mod worker;

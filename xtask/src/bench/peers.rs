@@ -12,6 +12,7 @@ pub enum Peer {
     Larq,
     Onnx,
     OpenVino,
+    OpenVinoInt8,
     Torch,
     TorchOps,
 }
@@ -30,6 +31,7 @@ impl Peer {
             Self::Larq => ("larq", "larq_peer.py"),
             Self::Onnx => ("torch", "onnx_peer.py"),
             Self::OpenVino => ("openvino", "openvino_peer.py"),
+            Self::OpenVinoInt8 => ("openvino", "openvino_int8.py"),
             Self::Torch => ("torch", "torch_peer.py"),
             Self::TorchOps => ("torch", "torch_ops.py"),
         };
