@@ -7,6 +7,8 @@ alone bitgrad-runtime
 alone bitgrad-runtime std
 alone bitgrad-runtime integer
 alone bitgrad-runtime bit-planes
+cargo test --quiet --package bitgrad-runtime --no-default-features --features std --test runtime \
+    --config profile.dev.package.bitgrad-cpu.opt-level=0 without_the_integer_feature | grep 'ok. 1 passed'
 alone bitgrad-cli
 alone bitgrad
 features=$(cargo metadata --format-version 1 --no-deps | python3 -c '

@@ -64,21 +64,24 @@ pub(crate) fn samples(model: &Model, batch: usize) -> usize {
 pub(crate) struct Compiled {
     pub executable: Executable,
     pub nan_guard: NanGuard,
-    constants: Constants,
+    pub constants: Constants,
 }
 
 impl Compiled {
     pub fn new(model: &Model, batch: usize, cpu: Cpu) -> Result<Self, Error> {
         let mut graph = checked_graph(model, batch)?;
-        let nan_guard = NanGuard::new(model, &mut graph, batch, cpu);
         let mut memory = model.0.limits.memory(samples(model, batch));
-        let constants = Constants::fold(model, &mut graph, cpu, &mut memory)?;
+        let mut constants = Constants::new(model, &graph, cpu, &mut memory)?;
+        let nan_guard = NanGuard::new(model, &constants, &mut graph, batch, cpu);
+        constants.fold(model, &mut graph, cpu, &mut memory)?;
+        let encodings: Vec<_> = (0..graph.inputs().len()).map(|at| constants.encoded(at)).collect();
         let known: Vec<_> =
             (0..graph.inputs().len()).map(|position| constants.get(model, position)).collect();
         graph = passes::sink_max_pools(&graph, &known)?;
         passes::optimize(&mut graph);
-        let admit = &mut |graph: &Graph, node: &Node| memory.spend(cost::of_preparing(graph, node));
-        let executable = Executable::admitting(cpu, graph, &known, admit)?;
+        let admit =
+            &mut |graph: &Graph, node: &Node| memory.spend(cost::of_preparing(cpu, graph, node));
+        let executable = Executable::admitting(cpu, graph, &known, &encodings, admit)?;
         memory.spend(cost::of_running(&executable, model.inputs().len()))?;
         Ok(Self { executable, nan_guard, constants })
     }

@@ -1,6 +1,6 @@
 //! The time and memory that a graph will take, worked out before they are taken.
 
-use bitgrad_cpu::{Executable, Kernel};
+use bitgrad_cpu::{Cpu, Encoded, Executable, Kernel};
 use bitgrad_ir::{Graph, Node, Op, Product, ProductKind, Value, Window};
 
 use crate::{Error, Limits};
@@ -25,7 +25,7 @@ pub(crate) fn check(graph: &Graph, limits: &Limits, samples: usize) -> Result<()
 }
 
 /// An estimate, from above, of the packed weights and the tables that a node's kernel keeps.
-pub(crate) fn of_preparing(graph: &Graph, node: &Node) -> u64 {
+pub(crate) fn of_preparing(cpu: Cpu, graph: &Graph, node: &Node) -> u64 {
     let ty = |operand: usize| graph.type_of(node.operands[operand]);
     let result = graph.type_of(node.results[0]).shape;
     let tables = |window: &Window, cells: &[usize], windows: &[usize]| {
@@ -38,6 +38,7 @@ pub(crate) fn of_preparing(graph: &Graph, node: &Node) -> u64 {
         product([z, y, CELL_BYTES]).saturating_add(product([x, CELL_BYTES]))
     };
     match &node.op {
+        _ if Encoded::suits(cpu, graph, node) => 0,
         Op::Pool(_, window) => tables(window, &ty(0).shape, &result),
         Op::PoolGrad { window, input } => tables(window, input, &ty(0).shape),
         Op::Matmul { .. } | Op::Conv { .. } | Op::ConvInputGrad { .. } | Op::ConvWeightGrad(_) => {

@@ -53,6 +53,17 @@ pub mod internal {
         &model.0.description
     }
 
+    /// The graph with a node for each of the file's, and a value for each of its numbers.
+    pub fn plain_graph(
+        model: &Model,
+        batch: usize,
+    ) -> Result<(bitgrad_ir::Graph, Constants), Error> {
+        let graph = compiled::checked_graph(model, batch)?;
+        let memory = &mut model.0.limits.memory(compiled::samples(model, batch));
+        let constants = Constants::new(model, &graph, bitgrad_cpu::Cpu::best(), memory)?;
+        Ok((graph, constants))
+    }
+
     /// The graph that a runner optimizes and plans, with `precision` as the type of its float
     /// factors. Its inputs are the model's, and then the constants.
     pub fn folded_graph(
@@ -65,7 +76,9 @@ pub mod internal {
             let plain = compiled::checked_graph(model, batch)?;
             let mut graph = passes::lower_precision(&plain, precision, model.inputs().len())?;
             let memory = &mut model.0.limits.memory(compiled::samples(model, batch));
-            let constants = Constants::fold(model, &mut graph, bitgrad_cpu::Cpu::best(), memory)?;
+            let cpu = bitgrad_cpu::Cpu::best();
+            let mut constants = Constants::new(model, &graph, cpu, memory)?;
+            constants.fold(model, &mut graph, cpu, memory)?;
             Ok((graph, constants))
         };
         fold().map_err(crate::error::blame_the_file)

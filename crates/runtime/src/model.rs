@@ -19,7 +19,8 @@ pub(crate) struct Loaded {
     pub description: Description,
     pub limits: Limits,
     file: File,
-    constants: Vec<Stored>,
+    /// Where each lies in the file.
+    constants: Vec<Range<usize>>,
     inputs: Vec<Port>,
     outputs: Vec<Port>,
 }
@@ -38,11 +39,6 @@ impl Deref for File {
             Self::Owned(bytes) => bytes,
         }
     }
-}
-
-enum Stored {
-    InFile(Range<usize>),
-    Expanded(Buffer),
 }
 
 /// One input or output of a [`Model`].
@@ -171,13 +167,13 @@ impl Model {
     ///
     /// # Errors
     /// If the batch size is 0 or not the model's fixed one, or the model needs more memory
-    /// than there is, or than its [`Limits`] allow.
+    /// than there is, or than its [`Limits`] allow, or a cargo feature that is off.
     pub fn runner(&self, batch: usize) -> Result<Runner, Error> {
         Runner::new(self, batch, Cpu::best())
     }
 
-    /// [`Model::runner`], for a microcontroller: slower, but it keeps no copy of the weights and
-    /// works in small blocks. Products of bits give the same results, and those of floats agree
+    /// [`Model::runner`], for a microcontroller: slower, but it reads weights of any width where
+    /// they lie, and works in small blocks. Products of bits and integers give the same results, and those of floats agree
     /// within rounding.
     ///
     /// # Errors
@@ -205,11 +201,9 @@ impl Model {
         Ok(())
     }
 
-    pub(crate) fn constant(&self, position: usize) -> &[u8] {
-        match &self.0.constants[position] {
-            Stored::InFile(range) => &self.0.file[range.clone()],
-            Stored::Expanded(bytes) => bytes,
-        }
+    /// A constant's bytes as the file holds them.
+    pub(crate) fn stored(&self, position: usize) -> &[u8] {
+        self.0.file.get(self.0.constants[position].clone()).unwrap_or(&[])
     }
 
     fn decode(file: File, limits: Limits) -> Result<Self, Error> {
@@ -223,11 +217,8 @@ impl Model {
             // Otherwise a small file could have the same bytes expanded over and over.
             require!(Format: range.start >= taken, "the model is damaged: its constants overlap");
             taken = range.end;
-            constants.push(match constant.expand(&data[range.clone()], &mut memory)? {
-                Some(expanded) => Stored::Expanded(expanded),
-                None if range.is_empty() => Stored::Expanded(Buffer::default()),
-                None => Stored::InFile(start + range.start..start + range.end),
-            });
+            constant.check(&data[range.clone()])?;
+            constants.push(start + range.start..start + range.end);
         }
         let batch = description.fixed_batch.max(1);
         let graph = crate::compiled::graph(&description, batch)?;

@@ -1,11 +1,13 @@
 //! Refuses a run in which a sign or an integer hides a NaN. The method is that of [`bitgrad_cpu::nan`].
 
 use alloc::vec::Vec;
+use core::cell::OnceCell;
 
 use bitgrad_cpu::nan::{self, Culprit};
 use bitgrad_cpu::{Buffer, Cpu};
 use bitgrad_ir::{DType, Graph, passes};
 
+use crate::folded::Constants;
 use crate::{Error, Model, compiled};
 
 pub(crate) struct NanGuard {
@@ -19,11 +21,20 @@ pub(crate) struct NanGuard {
 
 impl NanGuard {
     /// Adds its probes to the model's unfused graph, behind the model's own outputs.
-    pub fn new(model: &Model, plain: &mut Graph, batch: usize, cpu: Cpu) -> Self {
+    pub fn new(
+        model: &Model,
+        constants: &Constants,
+        plain: &mut Graph,
+        batch: usize,
+        cpu: Cpu,
+    ) -> Self {
         let reaches = passes::reaches_cast_without_nan(plain);
         let (mut watched, mut doubts_every_run, mut known) = (Vec::new(), false, Vec::new());
         for (position, &input) in plain.inputs().iter().enumerate() {
-            let constant = position.checked_sub(model.inputs().len()).map(|at| model.constant(at));
+            let constant = constants.get(model, position);
+            // Encoded floats have all their values in a palette.
+            let palette = constants.encoded(position).map(|encoded| encoded.palette_bytes);
+            let constant = constant.map(|bytes| &bytes[..palette.unwrap_or(bytes.len())]);
             match constant {
                 _ if !reaches[input.index()] => {}
                 Some(bytes) => doubts_every_run |= nan::has_nan(plain.type_of(input).dtype, bytes),
@@ -39,6 +50,7 @@ impl NanGuard {
     pub fn check<'a>(
         &self,
         model: &Model,
+        constants: &Constants,
         given: &dyn Fn(usize) -> &'a [u8],
         probes: &[Buffer],
     ) -> Result<(), Error> {
@@ -55,9 +67,15 @@ impl NanGuard {
         // Built again, so that a runner need not keep it.
         let description = &model.0.description;
         let plain = compiled::graph(description, self.batch)?;
-        let input = |position: usize| match position.checked_sub(ports.len()) {
-            Some(constant) => Ok(model.constant(constant)),
-            None => Ok(given(position)),
+        let expanded: Vec<_> = plain.inputs().iter().map(|_| OnceCell::new()).collect();
+        let input = |position: usize| {
+            let Some(bytes) = constants.get(model, position) else { return Ok(given(position)) };
+            if constants.encoded(position).is_none() {
+                return Ok(bytes);
+            }
+            let constant = &description.constants[position - ports.len()];
+            let expand = || constant.expand(bytes, &mut model.0.limits.memory(1));
+            expanded[position].get_or_init(expand).as_deref().map_err(Error::clone)
         };
         let mut memory = model.0.limits.memory(compiled::samples(model, self.batch));
         let admit = &mut |bytes: usize| memory.spend(bytes as u64);

@@ -146,7 +146,7 @@ impl Runner {
             },
         )?;
         let (buffers, probes) = outputs.split_at(model.outputs().len());
-        compiled.nan_guard.check(model, &given, probes)?;
+        compiled.nan_guard.check(model, &compiled.constants, &given, probes)?;
         Ok(Outputs { ports: model.outputs(), buffers })
     }
 }

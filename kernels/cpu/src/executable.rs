@@ -6,7 +6,7 @@ use core::{fmt, slice};
 
 use bitgrad_ir::{ALIGNMENT, Graph, MAX_OPERANDS, Node, Op, Place, Plan, Type, Value};
 
-use crate::{Buffer, Cpu, Fault, Kernel, pipeline};
+use crate::{Buffer, Cpu, Encoded, Fault, Kernel, pipeline};
 
 /// An arena of up to this size stays in the caches, where it matters which core wrote a line last.
 const CACHED_ARENA: usize = 16 << 20;
@@ -54,6 +54,7 @@ struct Call {
 struct Signature<'a> {
     op: &'a Op,
     operands: Vec<Type>,
+    encoded: Option<Encoded>,
     in_place: Vec<Option<usize>>,
 }
 
@@ -63,14 +64,17 @@ impl Executable {
     /// Plans `graph` as it is: callers run the passes. `constants[i]` is `Some` when input `i` has
     /// these bytes in every run. Constant weights are packed once, for all nodes that are alike.
     pub fn new(cpu: Cpu, graph: Graph, constants: &[Option<&[u8]>]) -> Result<Self, Fault> {
-        Self::admitting(cpu, graph, constants, &mut |_, _| Ok(()))
+        Self::admitting(cpu, graph, constants, &[], &mut |_, _| Ok(()))
     }
 
     /// [`Executable::new`], asking `admit` about each kernel before it makes any.
+    /// `encodings[i]` is `Some` when input `i` is in that form. Only nodes that it
+    /// [suits](Encoded::suits) may read it.
     pub fn admitting<E: From<Fault>>(
         cpu: Cpu,
         graph: Graph,
         constants: &[Option<&[u8]>],
+        encodings: &[Option<Encoded>],
         admit: &mut dyn FnMut(&Graph, &Node) -> Result<(), E>,
     ) -> Result<Self, E> {
         let allowance = if cpu.threads() > 1 { CACHED_ARENA } else { 0 };
@@ -108,7 +112,14 @@ impl Executable {
             let in_place = plan.in_place_results(node);
             let own = operands.iter().zip(&in_place);
             let own = own.map(|(value, result)| result.is_none().then(|| locate(value))).collect();
-            let signature = Signature { op, operands: graph.types_of(operands), in_place };
+            let encoded = match operands.get(1).map(|&weights| plan.place(weights)) {
+                Some(Place::Input(input)) => encodings.get(input).copied().flatten(),
+                _ => None,
+            };
+            if encoded.is_some() && !Encoded::suits(cpu, graph, node) {
+                return Err(Fault::BadBuffer.into());
+            }
+            let signature = Signature { op, operands: graph.types_of(operands), encoded, in_place };
             let known = holders.iter().copied().find(|&kernel| wanted[kernel].0 == signature);
             let kernel = known.unwrap_or(wanted.len());
             if known.is_none() {
@@ -120,8 +131,9 @@ impl Executable {
             calls.push(Some(Call { kernel, operands: own, results }));
         }
         let mut kernels = Vec::with_capacity(wanted.len());
-        for (Signature { op, operands, in_place }, weights) in wanted {
-            kernels.push(Kernel::with_in_place(cpu, op, &operands, &[None, weights], &in_place)?);
+        for (Signature { op, operands, encoded, in_place }, weights) in wanted {
+            let constants = &[None, weights];
+            kernels.push(Kernel::with_in_place(cpu, op, &operands, constants, encoded, &in_place)?);
         }
         let name =
             |call: &Option<Call>| call.as_ref().map_or("view", |it| kernels[it.kernel].name());

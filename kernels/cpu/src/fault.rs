@@ -21,6 +21,8 @@ pub enum Fault {
     Unmet(Requirement),
     /// Another rank has failed, left, or is doing something else.
     Peers(ErrorKind, String),
+    /// The op's kernels are behind this cargo feature, which is off.
+    MissingFeature(&'static str),
     /// The allocator refused.
     OutOfMemory {
         /// The size asked for.
@@ -44,6 +46,10 @@ impl fmt::Display for Fault {
             }
             Self::Unmet(requirement) => f.write_str(requirement.message()),
             Self::Peers(_, message) => f.write_str(message),
+            Self::MissingFeature(feature) => write!(
+                f,
+                "the model needs the `{feature}` feature of bitgrad-runtime, or else a compact runner"
+            ),
             Self::OutOfMemory { bytes } => write!(f, "could not allocate {bytes} bytes"),
         }
     }
@@ -60,6 +66,7 @@ impl From<Fault> for Error {
             Fault::IndexOutOfRange { .. } | Fault::Unmet(_) => {
                 Self::new(ErrorKind::OutOfRange, fault)
             }
+            Fault::MissingFeature(_) => Self::new(ErrorKind::Unsupported, fault),
             Fault::Peers(kind, message) => Self::new(kind, message),
             Fault::OutOfMemory { .. } => Self::new(ErrorKind::OutOfMemory, fault),
         }

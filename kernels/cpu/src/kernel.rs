@@ -9,7 +9,7 @@ use bitgrad_ir::{ALIGNMENT, Op, Type, WORD_BITS};
 
 use crate::reference::Reference;
 use crate::routine::{Choice, Request, Routine};
-use crate::{Buffer, Cpu, Fault, Isa, TRAINS};
+use crate::{Buffer, Cpu, Encoded, Fault, Isa, TRAINS};
 
 /// Asked in order. None of them sees `Isa::Reference`, an op with an empty operand or result, or
 /// a program that uses `F64`.
@@ -74,16 +74,18 @@ impl Kernel {
         operands: &[Type],
         constants: &[Option<&[u8]>],
     ) -> Result<Self, Fault> {
-        Self::with_in_place(cpu, op, operands, constants, &vec![None; operands.len()])
+        Self::with_in_place(cpu, op, operands, constants, None, &vec![None; operands.len()])
     }
 
     /// `in_place` comes from [`bitgrad_ir::Plan::in_place_results`]. An operand that has one is passed to
-    /// [`Kernel::run`] in that result's buffer, and its own is empty.
+    /// [`Kernel::run`] in that result's buffer, and its own is empty. `encoded` is for the second
+    /// operand of a node that it [suits](Encoded::suits).
     pub(crate) fn with_in_place(
         cpu: Cpu,
         op: &Op,
         operands: &[Type],
         constants: &[Option<&[u8]>],
+        encoded: Option<Encoded>,
         in_place: &[Option<usize>],
     ) -> Result<Self, Fault> {
         let results = op.infer(operands)?;
@@ -100,11 +102,15 @@ impl Kernel {
             operands,
             results: &results,
             constants: &constants,
+            encoded,
             in_place,
         })?;
         let mut kernel = Self::of(routine, operands, &results);
         for (extent, _) in kernel.operands.iter_mut().zip(in_place).filter(|(_, it)| it.is_some()) {
             *extent = Extent::EMPTY;
+        }
+        if let Some(encoded) = encoded {
+            kernel.operands[1] = Extent { bytes: encoded.bytes(&operands[1]), alignment: 1 };
         }
         Ok(kernel)
     }
@@ -195,6 +201,9 @@ fn choose(request: &Request) -> Result<Box<dyn Routine>, Fault> {
                 return Ok(routine);
             }
         }
+    }
+    if request.encoded.is_some() {
+        return Err(Fault::BadBuffer);
     }
     Ok(Box::new(Reference::new(request)))
 }

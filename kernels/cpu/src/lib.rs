@@ -18,6 +18,7 @@ mod buffer;
 #[cfg(feature = "std")]
 pub mod distribution;
 mod elements;
+mod encoded;
 mod executable;
 mod fault;
 mod isa;
@@ -40,6 +41,7 @@ mod scratch;
 mod simd;
 
 pub use buffer::Buffer;
+pub use encoded::Encoded;
 pub use executable::{Executable, NodeFault};
 pub use fault::Fault;
 pub use isa::{Cpu, Extension, Isa};

@@ -4,7 +4,7 @@ use alloc::boxed::Box;
 
 use bitgrad_ir::{Op, Type};
 
-use crate::{Cpu, Fault};
+use crate::{Cpu, Encoded, Fault};
 
 /// An op that has passed its shape rule, and what is known of it before it runs.
 pub(crate) struct Request<'a> {
@@ -14,6 +14,8 @@ pub(crate) struct Request<'a> {
     pub results: &'a [Type],
     /// One per operand: its bytes, if they are the same in every run.
     pub constants: &'a [Option<&'a [u8]>],
+    /// The form of a product's second factor, if that is not its type's own.
+    pub encoded: Option<Encoded>,
     /// One per operand: the result, of the same type, in whose buffer it arrives. Only the inputs of
     /// a program have one.
     pub in_place: &'a [Option<usize>],

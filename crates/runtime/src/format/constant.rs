@@ -3,7 +3,7 @@
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use bitgrad_cpu::Buffer;
+use bitgrad_cpu::{Buffer, Encoded};
 use bitgrad_ir::{DType, Type};
 
 use super::DATA_ALIGNMENT;
@@ -96,33 +96,42 @@ impl Constant {
         Ok(self.offset..end)
     }
 
-    /// The constant as kernels read it, or `None` if `stored` is that already.
-    pub(crate) fn expand(
-        &self,
-        stored: &[u8],
-        memory: &mut Budget,
-    ) -> Result<Option<Buffer>, Error> {
-        let expanded = self.laid_out(stored, memory)?;
-        // Kernels may differ on the one pattern of two bits that is no ternary code.
-        let is_sound = |byte: &u8| byte >> 1 & !byte & 0x55 == 0;
-        let bytes = expanded.as_deref().unwrap_or(stored);
-        if self.dtype == DType::Ternary && !bytes.iter().all(is_sound) {
-            return Err(damaged("a ternary constant holds -2"));
-        }
-        Ok(expanded)
+    /// The form of its stored bytes, unless they are laid out as those of any value of its type.
+    pub(crate) fn encoded(&self, ty: Type) -> Option<Encoded> {
+        (self.encoding != Encoding::Plain || ty.has_spare_bits()).then(|| Encoded {
+            palette_bytes: self.encoding.palette_bytes(ty.dtype),
+            field_bits: self.encoding.bits(ty.dtype),
+        })
     }
 
-    fn laid_out(&self, stored: &[u8], memory: &mut Budget) -> Result<Option<Buffer>, Error> {
+    /// Refuses a field that stands for no value.
+    pub(crate) fn check(&self, stored: &[u8]) -> Result<(), Error> {
+        let (elements, bits) = (self.ty()?.shape.elements(), self.encoding.bits(self.dtype));
+        let (palette, fields) = stored.split_at(self.encoding.palette_bytes(self.dtype));
+        if let Encoding::Palette(entries) = self.encoding
+            && entries < 1 << bits
+            && (0..elements as u64)
+                .any(|at| field(fields, at * bits as u64, bits) as usize >= entries)
+        {
+            return Err(damaged("a code is not in its palette"));
+        }
+        // Kernels may differ on the one pattern of two bits that is no ternary code.
+        let (bytes, mask) = if palette.is_empty() { (fields, 0x55) } else { (palette, 1) };
+        let all = || bytes.iter().fold(0, |all, byte| all | byte >> 1 & !byte);
+        if self.dtype == DType::Ternary && all() & mask != 0 {
+            return Err(damaged("a ternary constant holds -2"));
+        }
+        Ok(())
+    }
+
+    /// The constant as any kernel reads it, from bytes that have been [checked](Self::check).
+    pub(crate) fn expand(&self, stored: &[u8], memory: &mut Budget) -> Result<Buffer, Error> {
         let ty = self.ty()?;
         let (palette, fields) = stored.split_at(self.encoding.palette_bytes(ty.dtype));
         let columns = ty.shape.columns();
-        let is_plain = self.encoding == Encoding::Plain && !ty.has_spare_bits();
-        if is_plain && stored.as_ptr().addr().is_multiple_of((ty.dtype.bits() / 8).max(4)) {
-            return Ok(None);
-        }
         memory.spend(ty.bytes() as u64)?;
-        if is_plain {
-            return Ok(Some(Buffer::copy_of(stored)?));
+        if self.encoded(ty).is_none() {
+            return Ok(Buffer::copy_of(stored)?);
         }
         let mut expanded = Buffer::zeroed(ty.bytes())?;
         let (bits, stored_bits) = (ty.dtype.bits(), self.encoding.bits(ty.dtype));
@@ -139,17 +148,14 @@ impl Constant {
                 continue;
             }
             for bit in (0..columns).map(|column| column * bits) {
-                let start = take(stored_bits) as usize * width;
-                let entry = palette
-                    .get(start..start + width)
-                    .ok_or_else(|| damaged("a code is not in its palette"))?;
+                let entry = &palette[take(stored_bits) as usize * width..][..width];
                 match bits {
                     ..8 => row[bit / 8] |= (entry[0] & ((1 << bits) - 1)) << (bit % 8),
                     _ => row[bit / 8..][..width].copy_from_slice(entry),
                 }
             }
         }
-        Ok(Some(expanded))
+        Ok(expanded)
     }
 }
 

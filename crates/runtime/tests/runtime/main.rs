@@ -1,5 +1,6 @@
 //! The runtime by itself: no exporter makes these models.
 
+mod compact;
 mod crafted;
 mod exercise;
 mod fixtures;

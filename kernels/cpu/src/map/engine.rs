@@ -19,6 +19,9 @@ use crate::simd::LANES;
 /// The most elements in a stage, and the most columns that are swept at once.
 pub(super) const BLOCK: usize = 2048;
 
+/// A compact runner's, where no sum depends on it.
+const COMPACT_BLOCK: usize = 128;
+
 /// The lanes of the machine's accumulator.
 pub(super) const STRIP: usize = 2 * LANES;
 
@@ -43,6 +46,8 @@ pub(super) struct Engine {
     cpu: Cpu,
     code: Code,
     columns: usize,
+    /// [`BLOCK`], or less.
+    block: usize,
     ports: Vec<Port>,
     /// For each input, the output in whose buffer it arrives.
     in_place: Vec<Option<usize>>,
@@ -100,6 +105,7 @@ impl Engine {
             (opcodes + code.opcodes.len() * size_of::<BoundOpcode>()).next_multiple_of(ALIGNMENT);
         let mut scratch_bytes = spills + code.locals.len() * size_of::<[f32; STRIP]>();
 
+        let block = if cpu.is_compact() && !program.has_sums() { COMPACT_BLOCK } else { BLOCK };
         let has_tails = !(columns.is_multiple_of(LANES) && elements.is_multiple_of(LANES));
         let lanes = elements.div_ceil(columns).saturating_mul(columns.next_multiple_of(LANES));
         let outputs = program.outputs.iter().map(|output| {
@@ -111,7 +117,7 @@ impl Engine {
                 let lanes = match role {
                     Role::Read if layout.is_single() => LANES,
                     Role::Read | Role::Write if layout.is_dense(columns) && !has_tails => 0,
-                    _ => lanes.min(BLOCK),
+                    _ => lanes.min(block),
                 };
                 let start = scratch_bytes;
                 scratch_bytes += (lanes * layout.bits / 8).next_multiple_of(ALIGNMENT);
@@ -122,6 +128,7 @@ impl Engine {
             cpu,
             code,
             columns,
+            block,
             ports,
             in_place: in_place.into(),
             opcodes,
@@ -180,7 +187,7 @@ impl Engine {
         while start < panel.columns.end {
             // Whole vectors go first, and the columns left over make a block of their own.
             let left = panel.columns.end - start;
-            let width = if left < LANES { left } else { left.min(BLOCK) / LANES * LANES };
+            let width = if left < LANES { left } else { left.min(self.block) / LANES * LANES };
             let mut done = 0;
             while done < panel.lines {
                 let first_row = panel.first_row + done * panel.fold;
@@ -291,7 +298,7 @@ impl Engine {
             (width.div_ceil(LANES), block.columns.start..block.columns.start + width);
         let repeats = is_even && layout.row_step == 0;
         if !repeats {
-            block.lines = block.lines.min(BLOCK / LANES / vectors);
+            block.lines = block.lines.min(self.block / LANES / vectors);
         }
         let staged = Panel { lines: if repeats { 1 } else { block.lines }, columns, ..*block };
         assert!(staged.lines * vectors * vector_bytes <= port.stage.len());

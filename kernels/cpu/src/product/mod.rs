@@ -73,6 +73,8 @@ fn fast(product: &Product, request: &Request) -> Choice {
         #[cfg(feature = "integer")]
         _ if product.is_integer() => integer::prepare,
         _ if product.sums.dtype == F32 => float::prepare,
+        #[cfg(not(feature = "integer"))]
+        _ if product.is_integer() => return Err(crate::Fault::MissingFeature("integer")),
         _ => return Ok(None),
     };
     family(product, request).map(Some)

@@ -2,9 +2,10 @@
 
 use core::ops::{Add, Mul};
 
-use bitgrad_ir::{Repr, Type, narrow_integers};
+use bitgrad_ir::{DType, Repr, Type, narrow_integers};
 use half::{bf16, f16};
 
+use crate::Encoded;
 use crate::elements::row_pitch;
 use crate::product::Sums;
 
@@ -45,45 +46,66 @@ impl Number for i32 {
 
 /// A matrix whose rows lie `pitch` elements apart.
 pub(super) struct Factor<'a> {
-    repr: Repr,
-    bytes: &'a [u8],
+    dtype: DType,
+    /// Empty if the fields are the elements.
+    palette: &'a [u8],
+    fields: &'a [u8],
+    field_bits: usize,
     pub pitch: usize,
 }
 
 impl<'a> Factor<'a> {
-    pub fn new(ty: &Type, bytes: &'a [u8]) -> Self {
-        Self { repr: Repr::of(ty.dtype), bytes, pitch: row_pitch(ty) }
+    pub fn new(ty: &Type, encoded: Option<Encoded>, bytes: &'a [u8]) -> Self {
+        let own = Encoded { palette_bytes: 0, field_bits: ty.dtype.bits() };
+        let Encoded { palette_bytes, field_bits } = encoded.unwrap_or(own);
+        let (palette, fields) = bytes.split_at(palette_bytes);
+        let pitch = if encoded.is_some() { ty.shape.columns() } else { row_pitch(ty) };
+        Self { dtype: ty.dtype, palette, fields, field_bits, pitch }
     }
 
     /// Widens the elements `first`, `first + step` and so on.
     pub fn read<T: Number>(&self, first: usize, step: usize, values: &mut [T]) {
-        let bytes = self.bytes;
-        let half = |index: usize| u16::from_le_bytes(bytes.as_chunks().0[index]);
-        let run = (first..).step_by(step).zip(values);
-        match self.repr {
-            Repr::F32 => run.for_each(|(index, value)| {
-                *value = T::of_float(f32::from_le_bytes(bytes.as_chunks().0[index]));
-            }),
-            Repr::F16 => run.for_each(|(index, value)| {
-                *value = T::of_float(f16::from_bits(half(index)).to_f32());
-            }),
-            Repr::BF16 => run.for_each(|(index, value)| {
-                *value = T::of_float(bf16::from_bits(half(index)).to_f32());
-            }),
-            Repr::Bit | narrow_integers!() => run.for_each(|(index, value)| {
-                let (dtype, bit) = (self.repr.dtype(), index * self.repr.dtype().bits());
-                *value = T::of_integer(dtype.decode(u32::from(bytes[bit / 8]) >> (bit % 8)));
-            }),
-            Repr::F64 | Repr::I32 | Repr::Bool => {
-                unreachable!("no such factor comes here")
+        let Self { dtype, palette, fields, field_bits: bits, .. } = *self;
+        let mut index = first;
+        if palette.is_empty() && dtype == DType::F32 {
+            for value in values {
+                *value = T::of_float(f32::from_le_bytes(fields.as_chunks().0[index]));
+                index += step;
+            }
+        } else if palette.is_empty() && bits <= 8 {
+            // A sign is a signed field of one bit, -1 or 0, whose lowest bit is then set.
+            let (sign, lowest) = (i32::from(dtype.is_signed()) << (bits - 1), i32::from(bits == 1));
+            for value in values {
+                let field = i32::from(fields[index * bits / 8] >> (index * bits % 8));
+                *value = T::of_integer(((field & ((1 << bits) - 1) ^ sign) - sign) | lowest);
+                index += step;
+            }
+        } else {
+            for value in values {
+                *value = self.widen(self.word(index * bits) & u32::MAX >> (32 - bits));
+                index += step;
             }
         }
     }
 
-    /// The 32 one-bit elements from `first` on, with garbage for those past the end.
+    fn widen<T: Number>(&self, mut field: u32) -> T {
+        if !self.palette.is_empty() {
+            field =
+                straddling_word(&self.palette[field as usize * self.dtype.bits().div_ceil(8)..], 0);
+        }
+        match Repr::of(self.dtype) {
+            Repr::F32 => T::of_float(f32::from_bits(field)),
+            Repr::F16 => T::of_float(f16::from_bits(field as u16).to_f32()),
+            Repr::BF16 => T::of_float(bf16::from_bits(field as u16).to_f32()),
+            Repr::Bit | narrow_integers!() => T::of_integer(self.dtype.decode(field)),
+            Repr::F64 | Repr::I32 | Repr::Bool => unreachable!("no such factor comes here"),
+        }
+    }
+
+    /// The 32 bits of the fields from bit `first` on, with zeros past the end.
     #[inline(always)]
     pub fn word(&self, first: usize) -> u32 {
-        let (bytes, shift) = (&self.bytes[first / 8..], first % 8);
+        let (bytes, shift) = (&self.fields[first / 8..], first % 8);
         match bytes.first_chunk() {
             Some(&word) if shift == 0 => u32::from_le_bytes(word),
             _ => straddling_word(bytes, shift),

@@ -12,9 +12,9 @@ use bitgrad_ir::{AxisMap, DType, Fill, Product, ProductKind, Type, WORD_BITS};
 use self::counter::{Counter, ROUND};
 use self::factor::{Factor, Number};
 use super::tasks::{block, unravel};
-use crate::Fault;
 use crate::map::Epilogue;
 use crate::routine::{Choice, Request, Routine};
+use crate::{Encoded, Fault};
 
 /// The rows of a tile, which share the widening of each weight.
 const MR: usize = 8;
@@ -38,6 +38,7 @@ pub(super) fn prepare(product: &Product, request: &Request) -> Choice {
     }
     Ok(Some(Box::new(Direct {
         factors: product.factors,
+        encoded: request.encoded,
         transposed,
         is_input_grad,
         axes: product.dims.maps(),
@@ -54,6 +55,8 @@ pub(super) fn prepare(product: &Product, request: &Request) -> Choice {
 
 struct Direct {
     factors: [Type; 2],
+    /// Of the right factor.
+    encoded: Option<Encoded>,
     /// Whether each factor's terms run down its rows, for the left one, or along them, for the right.
     transposed: [bool; 2],
     is_input_grad: bool,
@@ -113,7 +116,8 @@ impl Direct {
         scratch: &mut [u8],
         multiply: fn(&Self, Tile<T>),
     ) {
-        let [left, right] = &[0, 1].map(|side| Factor::new(&self.factors[side], operands[side]));
+        let left = &Factor::new(&self.factors[0], None, operands[0]);
+        let right = &Factor::new(&self.factors[1], self.encoded, operands[1]);
         let epilogue = self.epilogue.bind(operands, results);
         let [z, y, x] =
             self.axes.map(|axis| if self.is_input_grad { axis.input } else { axis.output });
