@@ -3,6 +3,7 @@
 //! ```sh
 //! cargo run --release -p bitgrad --example fashion_mnist
 //! cargo run --release -p bitgrad --example fashion_mnist -- --data /usr/share/datasets/fashion-mnist --epochs 5
+//! cargo run --release -p bitgrad --example fashion_mnist -- --int8
 //! ```
 
 use std::path::{Path, PathBuf};
@@ -10,7 +11,7 @@ use std::path::{Path, PathBuf};
 use bitgrad::data::{self, Batches};
 use bitgrad::prelude::*;
 use bitgrad::runtime::Model;
-use bitgrad::{Error, ErrorKind};
+use bitgrad::{Error, ErrorKind, Int8Options};
 use clap::Parser;
 
 /// Trains a binary network on Fashion-MNIST.
@@ -25,6 +26,9 @@ pub struct Options {
     /// Where the packed model is saved.
     #[arg(long, default_value_os_t = std::env::temp_dir().join("fashion_mnist.bnn"))]
     pub output: PathBuf,
+    /// Also saves the model with its float layers in int8, beside the other, and tests it.
+    #[arg(long)]
+    pub int8: bool,
 }
 
 fn batch_norm(scope: Scope, channels: usize) -> BatchNorm {
@@ -85,7 +89,39 @@ fn main() -> Result<()> {
         .metric("accuracy", accuracy)
         .validation(&test_batches)
         .fit(&mut vars, &batches, options.epochs)?;
-    pack_and_test(&net, &vars, &test_batches, &options.output)
+    pack_and_test(&net, &vars, &test_batches, &options.output)?;
+    if options.int8 {
+        let output = options.output.with_extension("int8.bnn");
+        test_int8(&net, &vars, &train.shuffled(1).take(500).batches(100), &test_batches, &output)?;
+    }
+    Ok(())
+}
+
+/// Saves the model with int8 in its float layers, calibrated on `samples`, and prints its accuracy.
+pub fn test_int8(
+    net: &Sequential,
+    vars: &Vars,
+    samples: &Batches,
+    test: &Batches,
+    output: &Path,
+) -> Result<()> {
+    let samples = samples.into_iter().map(|batch| Ok(vec![batch?[0].cast(DType::F32)]));
+    let (packed, report) = export(net, vars, [28, 28, 1])?.to_int8(samples, &Int8Options::new())?;
+    packed.save(output)?;
+    let model = Model::load(output)?;
+    println!("{report}");
+    println!("saved {} ({} KiB)", output.display(), model.as_bytes().len() / 1024);
+
+    let mut correct = 0.0;
+    for batch in test {
+        let batch = batch?;
+        let (pixels, labels) = (&batch[0], &batch[1]);
+        let mut runner = model.runner(pixels.dim(0))?;
+        let logits = Tensor::new(runner.run(&pixels.to_vec::<f32>())?, [pixels.dim(0), 10])?;
+        correct += logits.argmax(-1).equal(labels).sum(..).item::<f64>();
+    }
+    println!("int8 test accuracy: {:.2}%", 100.0 * correct / test.samples() as f64);
+    Ok(())
 }
 
 /// Saves the packed model, checks it against eval mode, and prints its accuracy.

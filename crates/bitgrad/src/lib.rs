@@ -44,7 +44,9 @@ pub use bitgrad_autograd::{
     Padding, PerAxis, Precision, Ranks, Regularizer, Result, Role, Scope, Step, Tensor, TensorSpec,
     Train, Var, VarBuilder, Vars, custom_vjp, grad,
 };
-pub use bitgrad_export::{Exported, LayerSummary, Summary, export, export_network};
+pub use bitgrad_export::{
+    Exported, Int8Layer, Int8Options, Int8Report, LayerSummary, Summary, export, export_network,
+};
 pub use bitgrad_layers::{Layer, Network, layers, losses, metrics, quantizers};
 pub use bitgrad_train::{Checkpoint, History, Predictor, Trainer, evaluate, predict};
 pub use bitgrad_train::{callbacks, optimizers, parity, schedules};

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use bitgrad::data::{Csv, Data, Images, Npy};
-use bitgrad::runtime::Port;
+use bitgrad::runtime::{Model, Port};
 use bitgrad::{DType, Error, ErrorKind, Result, Tensor};
 
 use crate::files::{ending, first_bytes};
@@ -88,6 +88,25 @@ impl Source {
         }
     }
 
+    /// Batches for a model, from one source for each of its inputs.
+    pub fn batches(
+        sources: &[Self],
+        model: &Model,
+        batch: usize,
+        format: &Format,
+    ) -> Result<impl Iterator<Item = Result<Vec<Tensor>>> + use<>> {
+        let ports = model.inputs();
+        if sources.len() != ports.len() {
+            let names: Vec<_> = ports.iter().map(Port::name).collect();
+            let count = sources.len();
+            let message =
+                format!("the model needs one input for each of {names:?}, but got {count}");
+            return Err(misuse(message));
+        }
+        let streams = sources.iter().zip(ports).map(|(it, port)| it.stream(port, batch, format));
+        Ok(zip(streams.collect::<Result<_>>()?))
+    }
+
     /// Batches of the port's dtype and shape.
     pub fn stream(&self, port: &Port, batch: usize, format: &Format) -> Result<Stream> {
         let (dtype, shape) = (port.dtype(), port.shape().to_vec());
@@ -160,6 +179,26 @@ fn separator(text: &str) -> Result<u8, &'static str> {
         &[byte] => Ok(byte),
         _ => Err("expected one ASCII character, or `tab`"),
     }
+}
+
+/// One batch from each stream, until they all end together.
+fn zip(mut streams: Vec<Stream>) -> impl Iterator<Item = Result<Vec<Tensor>>> {
+    std::iter::from_fn(move || {
+        let batches = streams.iter_mut().filter_map(Iterator::next).collect::<Result<Vec<_>>>();
+        match batches {
+            Ok(batches) if batches.is_empty() => None,
+            Ok(batches)
+                if batches.len() < streams.len()
+                    || batches.iter().any(|batch| batch.dim(0) != batches[0].dim(0)) =>
+            {
+                Some(Err(Error::new(
+                    ErrorKind::Shape,
+                    "the inputs have different numbers of samples",
+                )))
+            }
+            other => Some(other),
+        }
+    })
 }
 
 /// Axes of size 1 may be left out, and a sample may be one flat row. Any other order is refused.

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use bitgrad::data::Npy;
 use bitgrad::keras::{Import, Imported};
 use bitgrad::runtime::{Limits, Model};
 use bitgrad::{
@@ -10,6 +11,7 @@ use bitgrad::{
 use bitgrad_ir::FileKind;
 
 use crate::files::{ending, first_bytes};
+use crate::inputs::Source;
 use crate::options::{misuse, with_flags};
 
 pub enum AnyModel {
@@ -44,6 +46,29 @@ impl AnyModel {
             vars,
             limits,
         })))
+    }
+
+    /// A Keras model that leaves sizes open takes them from its `.npy` inputs.
+    pub fn open_for(
+        sources: &[Source],
+        path: &Path,
+        input_shapes: &[Box<[usize]>],
+        device: Device,
+        limits: Limits,
+    ) -> Result<Self> {
+        let model = Self::open(path, input_shapes, device, limits)?;
+        let mut shapes = input_shapes.to_vec();
+        if matches!(&model, Self::Keras(keras) if keras.open_input().is_some()) {
+            for source in sources.iter().skip(shapes.len()) {
+                let Source::Npy(path) = source else { break };
+                shapes.push(Npy::open(path)?.shape().get(1..).unwrap_or_default().into());
+            }
+        }
+        if shapes.len() == input_shapes.len() {
+            return Ok(model);
+        }
+        drop(model);
+        Self::open(path, &shapes, device, limits)
     }
 
     /// For a task that needs the latent weights.

@@ -4,7 +4,7 @@ use std::io;
 use std::num::NonZero;
 use std::path::PathBuf;
 
-use bitgrad::data::{Npy, write_npy};
+use bitgrad::data::write_npy;
 use bitgrad::runtime::{Model, Port};
 use bitgrad::{DType, Device, Error, ErrorKind, Result, Tensor};
 use bitgrad_data::save::FileFormat;
@@ -12,7 +12,7 @@ use bitgrad_data::save::FileFormat;
 use crate::batch::{KERAS_BATCH, within_budget};
 use crate::engine::Engine;
 use crate::files::check_output;
-use crate::inputs::{Format, Source, Stream};
+use crate::inputs::{Format, Source};
 use crate::limits::LimitFlags;
 use crate::model::{AnyModel, Keras};
 use crate::options::{Hardware, InputShapes, misuse};
@@ -57,24 +57,13 @@ pub fn run(options: &Options) -> Result<()> {
     }
     let batch = options.batch.map_or(KERAS_BATCH, NonZero::get);
     let (model, keras) = open(options, &sources, device, batch)?;
-    if sources.len() != model.inputs().len() {
-        let message = format!(
-            "the model needs one input for each of {:?}, but got {}",
-            names(model.inputs()),
-            sources.len()
-        );
-        return Err(misuse(message));
-    }
     let kept = kept_outputs(options, &model)?;
     // A packed model refuses a --batch that is not its own.
     let batch = options.batch.map_or_else(|| within_budget(&model), |batch| Ok(batch.get()))?;
-    let streams = sources
-        .iter()
-        .zip(model.inputs())
-        .map(|(source, port)| source.stream(port, batch, &options.format));
+    let batches = Source::batches(&sources, &model, batch, &options.format)?;
 
     let (mut engine, mut done) = (Engine::new(model.clone(), device), 0);
-    let results = zip(streams.collect::<Result<_>>()?).map(|inputs| {
+    let results = batches.map(|inputs| {
         let inputs = inputs?;
         let rows = inputs[0].dim(0);
         if let Some(keras) = keras.as_ref().filter(|_| rows != batch) {
@@ -102,25 +91,16 @@ pub fn run(options: &Options) -> Result<()> {
     }
 }
 
-/// A Keras model that leaves sizes open takes them from its `.npy` inputs. It comes back too if it
-/// packs for one batch size alone, since the last batch may be smaller.
+/// A Keras model comes back too if it packs for one batch size alone, since the last batch may be
+/// smaller.
 fn open(
     options: &Options,
     sources: &[Source],
     device: Device,
     batch: usize,
 ) -> Result<(Model, Option<Box<Keras>>)> {
-    let read = |shapes: &[_]| AnyModel::open(&options.model, shapes, device, options.limits.get());
-    let mut model = read(options.input_shapes.get())?;
-    if matches!(&model, AnyModel::Keras(keras) if keras.open_input().is_some()) {
-        let mut shapes = options.input_shapes.get().to_vec();
-        for source in sources.iter().skip(shapes.len()) {
-            let Source::Npy(path) = source else { break };
-            shapes.push(Npy::open(path)?.shape().get(1..).unwrap_or_default().into());
-        }
-        drop(model);
-        model = read(&shapes)?;
-    }
+    let (shapes, limits) = (options.input_shapes.get(), options.limits.get());
+    let model = AnyModel::open_for(sources, &options.model, shapes, device, limits)?;
     Ok(match model {
         AnyModel::Packed(model) => (model, None),
         AnyModel::Keras(keras) => {
@@ -149,26 +129,6 @@ fn kept_outputs(options: &Options, model: &Model) -> Result<Vec<usize>> {
 
 fn names(ports: &[Port]) -> Vec<&str> {
     ports.iter().map(Port::name).collect()
-}
-
-/// One batch from each stream, until they all end together.
-fn zip(mut streams: Vec<Stream>) -> impl Iterator<Item = Result<Vec<Tensor>>> {
-    std::iter::from_fn(move || {
-        let batches = streams.iter_mut().filter_map(Iterator::next).collect::<Result<Vec<_>>>();
-        match batches {
-            Ok(batches) if batches.is_empty() => None,
-            Ok(batches)
-                if batches.len() < streams.len()
-                    || batches.iter().any(|batch| batch.dim(0) != batches[0].dim(0)) =>
-            {
-                Some(Err(Error::new(
-                    ErrorKind::Shape,
-                    "the inputs have different numbers of samples",
-                )))
-            }
-            other => Some(other),
-        }
-    })
 }
 
 fn row_names(sources: &[Source]) -> &[PathBuf] {

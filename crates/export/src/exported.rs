@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::panic::Location;
 use std::path::Path;
 
-use bitgrad_autograd::{DType, Device, Error, ErrorKind, Result, TensorSpec, Vars};
+use bitgrad_autograd::{DType, Device, Error, ErrorKind, Result, Tensor, TensorSpec, Vars};
 use bitgrad_data::save::{FileFormat, write_atomically};
 use bitgrad_layers::{Layer, Network};
 use bitgrad_runtime::internal::{Description, bytes_to_run, write};
@@ -14,7 +14,7 @@ use crate::capture::{Capture, fixed_batch};
 use crate::describe::describe;
 use crate::layers::Layers;
 use crate::lowered::Lowered;
-use crate::{Summary, rows};
+use crate::{Int8Options, Int8Report, Summary, int8, rows};
 
 /// The batch sizes of the two traces: primes, so that no other size passes for a multiple of both.
 const PROBES: [usize; 2] = [11, 13];
@@ -96,6 +96,38 @@ impl Exported {
         self.description.metadata.retain(|(known, _)| *known != key);
         self.description.metadata.push((key, value.into()));
         self
+    }
+
+    /// The same model with its float layers in int8, and the error that this adds to each.
+    ///
+    /// Weights get a scale for each output channel. A layer's input gets one scale and zero point,
+    /// from the range that it has on `samples`, so those should be like the real data. Each item is a
+    /// batch of any size, with a tensor for each of the model's inputs; labels behind them are
+    /// ignored. They are read once, in a fixed amount of memory.
+    ///
+    /// ```
+    /// # use {bitgrad_autograd::*, bitgrad_export::*, bitgrad_layers::layers::*};
+    /// let mut vars = Vars::new(Device::best(), 0);
+    /// let layer = Dense::new(vars.scope("head"), 3, 2);
+    /// let samples = [Ok(vec![Tensor::from([[0.5, -1.0, 2.0], [1.5, 0.25, -0.5]])])];
+    ///
+    /// let (packed, report) = export(&layer, &vars, [3])?.to_int8(samples, &Int8Options::new())?;
+    /// assert_eq!(packed.summary()?.total().weights()[&8], 3 * 2);
+    /// assert!(report.layers()[0].error().unwrap() < 0.02);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If there are no samples or they do not fit the model, if NaN or an infinity reaches a layer
+    /// that is quantized, if such a layer sees only zeros, or if `options` name no float layer.
+    pub fn to_int8(
+        &self,
+        samples: impl IntoIterator<Item = Result<Vec<Tensor>>>,
+        options: &Int8Options,
+    ) -> Result<(Self, Int8Report)> {
+        let (description, data, report) =
+            int8::convert(&self.to_model()?, &self.data, &mut samples.into_iter(), options)?;
+        Ok((Self { description, data }, report))
     }
 
     /// Writes the file. If that fails, a file that was there stays whole.

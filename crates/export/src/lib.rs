@@ -9,6 +9,7 @@ mod constants;
 mod describe;
 mod device_runner;
 mod exported;
+mod int8;
 mod layers;
 mod lowered;
 mod predict;
@@ -17,5 +18,6 @@ mod summary;
 
 pub use device_runner::DeviceRunner;
 pub use exported::{Exported, export, export_network};
+pub use int8::{Int8Layer, Int8Options, Int8Report};
 pub use predict::Predict;
 pub use summary::{LayerSummary, Summary};

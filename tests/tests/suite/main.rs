@@ -17,6 +17,7 @@ mod good_guest;
 mod half_gradients;
 mod held_out;
 mod hidden_nan;
+mod int8;
 mod integer_overflow;
 #[cfg(unix)]
 mod interrupted_saves;

@@ -2,6 +2,7 @@
 
 mod cuda;
 mod grad;
+mod int8;
 mod limits;
 #[cfg(unix)]
 mod outputs;

@@ -1,0 +1,157 @@
+//! The error that int8 adds to each layer, and to the model's outputs.
+
+use std::fmt;
+
+use bitgrad_autograd::{DType, Result};
+use bitgrad_ir::{Graph, Printable};
+use tabled::builder::Builder;
+use tabled::settings::{Padding, Style};
+
+use super::layers::Layers;
+use super::probe::{Probe, Source};
+use super::rewrite::{Rewritten, side_by_side};
+use super::samples::Samples;
+use super::scales::Quantized;
+
+/// What [`Exported::to_int8`](crate::Exported::to_int8) did. It prints as a table.
+///
+/// An *error* is the root mean square of the difference from the float result, as a share of that
+/// of the float result itself. It is measured on up to 256 of the samples, spread evenly over them.
+#[derive(Clone, Debug)]
+pub struct Int8Report {
+    layers: Vec<Int8Layer>,
+    outputs: Vec<(String, f64)>,
+    samples: usize,
+}
+
+/// One of the float layers of a model.
+#[derive(Clone, Debug)]
+pub struct Int8Layer {
+    name: String,
+    outcome: Result<f64, &'static str>,
+}
+
+impl Int8Report {
+    /// Each layer that had float weights, in the order of the model.
+    pub fn layers(&self) -> &[Int8Layer] {
+        &self.layers
+    }
+
+    /// The name of each `f32` output, and its error from all the layers together.
+    pub fn outputs(&self) -> impl Iterator<Item = (&str, f64)> {
+        self.outputs.iter().map(|(name, error)| (&**name, *error))
+    }
+
+    /// How many samples the scales come from.
+    pub fn samples(&self) -> usize {
+        self.samples
+    }
+}
+
+impl Int8Layer {
+    /// Its name in the summary.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The error of its product alone, on the float model's input to it. `None` if it stays in float.
+    pub fn error(&self) -> Option<f64> {
+        self.outcome.ok()
+    }
+
+    /// Why it stays in float, if it does.
+    pub fn why_float(&self) -> Option<&str> {
+        self.outcome.err()
+    }
+}
+
+impl fmt::Display for Int8Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let percent = |error: f64| format!("{:.2}%", 100.0 * error);
+        let mut rows = vec![["Float layer".to_string(), "Error in int8".to_string()]];
+        rows.extend(self.layers.iter().map(|Int8Layer { name, outcome }| {
+            let outcome = outcome.map_or_else(|why| format!("stays in float: {why}"), percent);
+            [Printable(name).to_string(), outcome]
+        }));
+        let mut table = Builder::from_iter(rows).build();
+        table.with(Style::empty()).with(Padding::new(0, 2, 0, 0));
+        table.to_string().lines().try_for_each(|line| writeln!(f, "{}", line.trim_end()))?;
+        for (name, error) in self.outputs() {
+            writeln!(f, "Error of the output {name:?}: {}", percent(error))?;
+        }
+        write!(
+            f,
+            "Calibrated on {} sample{}",
+            self.samples,
+            if self.samples == 1 { "" } else { "s" }
+        )
+    }
+}
+
+/// Sums of squares.
+#[derive(Clone, Copy, Default)]
+struct Deviation {
+    signal: f64,
+    noise: f64,
+}
+
+impl Deviation {
+    fn add(&mut self, wanted: &[f32], got: &[f32]) {
+        // An output may hold infinities by design, as masked logits do.
+        for (&wanted, &got) in wanted.iter().zip(got).filter(|(wanted, _)| wanted.is_finite()) {
+            self.signal += f64::from(wanted).powi(2);
+            self.noise += (f64::from(got) - f64::from(wanted)).powi(2);
+        }
+    }
+
+    fn error(self) -> f64 {
+        if self.noise == 0.0 { 0.0 } else { (self.noise / self.signal).sqrt() }
+    }
+}
+
+pub(super) fn measure(
+    source: &Source,
+    layers: &Layers,
+    quantized: &[Quantized],
+    rewritten: &Rewritten,
+    samples: &Samples,
+) -> Result<Int8Report> {
+    let Rewritten { graph, added } = side_by_side(source, layers, quantized)?;
+    let mut probe = Probe::new(source, graph, &added)?;
+    let mut deviations = vec![Deviation::default(); quantized.len()];
+    for batch in samples.kept() {
+        let results = probe.run(batch)?;
+        let mut pairs = results.chunks(2);
+        for (layer, deviation) in layers.chosen().zip(&mut deviations) {
+            pairs.by_ref().take(layer.nodes.len()).for_each(|pair| deviation.add(pair[0], pair[1]));
+        }
+    }
+    drop(probe);
+    let mut errors = deviations.into_iter().map(Deviation::error);
+    let layers = layers.0.iter().map(|layer| Int8Layer {
+        name: layer.name.clone(),
+        outcome: layer.why_float.map_or_else(|| Ok(errors.next().unwrap_or_default()), Err),
+    });
+
+    let mut float = Probe::new(source, with_float_outputs(&source.graph), &[])?;
+    let mut int8 = Probe::new(source, with_float_outputs(&rewritten.graph), &rewritten.added)?;
+    let ports = source.model.outputs().iter().filter(|port| port.dtype() == DType::F32);
+    let mut outputs: Vec<_> = ports.map(|port| (port.name(), Deviation::default())).collect();
+    for batch in samples.kept() {
+        let pairs = float.run(batch)?.into_iter().zip(int8.run(batch)?);
+        outputs.iter_mut().zip(pairs).for_each(|((_, sum), (wanted, got))| sum.add(wanted, got));
+    }
+    Ok(Int8Report {
+        layers: layers.collect(),
+        outputs: outputs.into_iter().map(|(name, sum)| (name.into(), sum.error())).collect(),
+        samples: samples.count() * source.batch,
+    })
+}
+
+fn with_float_outputs(all: &Graph) -> Graph {
+    let mut graph = all.clone();
+    graph.truncate_outputs(0);
+    let floats = all.outputs().iter().filter(|&&output| all.type_of(output).dtype == DType::F32);
+    floats.for_each(|&output| graph.output(output));
+    graph
+}
