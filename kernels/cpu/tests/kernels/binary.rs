@@ -289,6 +289,64 @@ fn bit_sliced_counters_reach_their_limits() {
     }
 }
 
+/// Whether a processor with AVX2 runs it by the Method of Four Russians. True of any other.
+fn is_for_four_russians(case: &Case) -> bool {
+    Cpu::new(Isa::Avx2).is_none_or(|cpu| case.kernel_name(cpu) == "avx2 packed four Russians")
+}
+
+#[test]
+fn products_of_many_rows_match_the_reference() {
+    let (rng, mut reached) = (&mut Rng::new(7), 0);
+    for round in 0..40 {
+        let mut axis = |sizes: &[usize]| Axis {
+            size: rng.pick(sizes),
+            stride: rng.pick(&[1, 1, 1, 2]),
+            dilation: rng.pick(&[1, 1, 2]),
+            before: rng.between(0, 3),
+            after: rng.between(0, 3),
+        };
+        let axes = [axis(&[1, 2, 3, 3, 4]), axis(&[2, 3, 3, 3])];
+        let conv = Conv { window: Window::new(&axes).unwrap(), groups: 1, fill: rng.pick(FILLS) };
+        // Three taps of 32 or 64 channels are whole blocks, which windows share. Tasks then start
+        // inside an image, or hold many.
+        let (batch, side) = [(1, 41), (3, 15), (11, 7)][round % 3];
+        let [height, width] = axes.map(|axis| axis.stride * side + axis.span() / 2);
+        let input = [batch, height, width, rng.pick(&[32, 32, 64, 31, 48, 65])];
+        let case = Case::new(conv, &input, rng.pick(&[33, 64, 64, 70, 128]));
+        reached += usize::from(is_for_four_russians(&case));
+        if round % 4 == 0 { case.check_with_epilogue(rng) } else { case.check_forward(rng) }
+    }
+    assert!(reached >= 28, "only {reached} cases reached the kernel");
+}
+
+#[test]
+fn planes_of_a_volume_share_no_lines() {
+    let (rng, axis) = (&mut Rng::new(8), Axis { size: 3, before: 1, after: 1, ..Axis::UNIT });
+    for size in [1, 2] {
+        let window = Window::new(&[Axis { size, ..axis }, axis, axis]).unwrap();
+        let case = Case::new(Conv { window, groups: 1, fill: Fill::Zero }, &[2, 3, 7, 9, 32], 64);
+        assert!(is_for_four_russians(&case));
+        case.check_forward(rng);
+    }
+}
+
+/// Every step of a row or a column has the same six bits, so each pairing fills its counters as far
+/// as it can.
+#[test]
+fn four_russians_counters_reach_their_limits() {
+    let sign = |step: usize, k: usize| if step >> (k % 6) & 1 == 1 { -1.0 } else { 1.0 };
+    for depth in [480, 576, 960] {
+        let x = (0..512).flat_map(|row| (0..depth).map(move |k| sign(row, k)));
+        let weights = (0..depth).flat_map(|k| (0..64).map(move |column| sign(column, k)));
+        let x = Data::new(Bit, &[512, depth], &x.collect::<Vec<_>>());
+        let weights = Data::new(Bit, &[depth, 64], &weights.collect::<Vec<_>>());
+        let case = Case::new(Conv::DENSE, &[512, depth], 64);
+        assert!(is_for_four_russians(&case));
+        let sums = case.forward(x, weights);
+        assert_eq!([sums[0], sums[63]], [depth as f64, -(depth as f64)]);
+    }
+}
+
 #[test]
 fn each_instruction_set_runs_its_own_kernels() {
     for cpu in cpus() {

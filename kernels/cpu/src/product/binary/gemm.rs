@@ -65,14 +65,8 @@ impl BinaryGemm {
             (method::for_patches(cpu, problem.rows(), depth), input, 1)
         };
         let partition = Partition::new(cpu, &problem, method.patch_words(), cost * depth as u64);
-        let weights = Packing::new(&problem, &*method);
-        let pack = |constant| {
-            let mut packed = Buffer::zeroed(weights.bytes())?;
-            let cpu = cpu.with_threads(1);
-            let mut scratch = Buffer::zeroed(cpu.scratch_for_threads(weights.scratch_bytes()))?;
-            weights.pack(cpu, &*method, constant, &mut packed, &mut scratch);
-            Ok::<_, Fault>(packed)
-        };
+        let weights = Packing::new(&problem, method.sum_type(), method.panel_bytes());
+        let pack = |constant| weights.constant(cpu, &|from, to| method.pack(from, to), constant);
         let constant = constant.map(pack).transpose()?;
         Ok(Self { problem, method, input, weights, constant, partition, sink_bytes })
     }
@@ -186,7 +180,13 @@ impl ConvKernel for BinaryGemm {
         let (cpu, mut carver) = (self.partition.cpu, Carver::new(scratch));
         let ([packed, expanded], scratch) = (self.shared(&mut carver), carver.rest());
         let packed: &[u8] = self.constant.as_deref().unwrap_or_else(|| {
-            self.weights.pack(cpu, &*self.method, weights, packed, scratch);
+            self.weights.pack(
+                cpu,
+                &|from, to| self.method.pack(from, to),
+                weights,
+                packed,
+                scratch,
+            );
             packed
         });
         let x = self.input.expansion.as_ref().map_or(x, |expansion| {

@@ -43,14 +43,11 @@ pub(super) fn gather(
         [inner.stride, middle.dilation.saturating_mul(inner.input), inner.dilation]
             .map(|rows| rows.saturating_mul(row_words));
     let line_taps = inner.taps;
-    problem.for_each_run(rows, |TapRun { row, len, tap, height, width, source }| {
+    problem.for_each_run(rows, |run| {
         if !padded.is_empty() {
-            for first in (0..height).map(|line| tap + line * line_taps) {
-                for rows in &mut padded[first..][..width] {
-                    *rows &= !(first_rows(len) << row);
-                }
-            }
+            mark_inside(&run, line_taps, padded);
         }
+        let TapRun { row, len, tap, height, width, source } = run;
         let (from, to) = (&words[source * row_words..], &mut patches[row * stride..]);
         let rows = Repeat { count: len, from: row_step, to: stride };
         if !bits.is_multiple_of(WORD_BITS) {
@@ -73,6 +70,22 @@ pub(super) fn gather(
             copy_words(cpu, from, &mut to[(tap + part) * tap_words..], len, [lines, rows]);
         }
     });
+}
+
+/// Writes `padded` alone, as [`gather`] does.
+#[cfg(target_arch = "x86_64")]
+pub(super) fn find_padding(problem: &ConvProblem, rows: Range<usize>, padded: &mut [RowSet]) {
+    padded.fill(first_rows(rows.len()));
+    problem.for_each_run(rows, |run| mark_inside(&run, problem.axes[2].taps, padded));
+}
+
+#[inline]
+fn mark_inside(run: &TapRun, line_taps: usize, padded: &mut [RowSet]) {
+    for first in (0..run.height).map(|line| run.tap + line * line_taps) {
+        for rows in &mut padded[first..][..run.width] {
+            *rows &= !(first_rows(run.len) << run.row);
+        }
+    }
 }
 
 fn first_rows(len: usize) -> RowSet {

@@ -4,6 +4,8 @@ mod bits;
 #[cfg(target_arch = "x86_64")]
 mod bitsliced;
 mod depthwise;
+#[cfg(target_arch = "x86_64")]
+mod four_russians;
 mod gemm;
 mod im2col;
 mod method;
@@ -51,8 +53,10 @@ pub(super) fn kernel(
 ) -> Result<Box<dyn ConvKernel>, Fault> {
     let problem = ConvProblem::forward(dims);
     #[cfg(target_arch = "x86_64")]
-    if let Some(kernel) = bitsliced::prepare(cpu, &problem, constant, sink_bytes)? {
-        return Ok(kernel);
+    for prepare in [bitsliced::prepare, four_russians::prepare] {
+        if let Some(kernel) = prepare(cpu, &problem, constant, sink_bytes)? {
+            return Ok(kernel);
+        }
     }
     Ok(Box::new(BinaryGemm::new(cpu, problem, constant, sink_bytes)?))
 }

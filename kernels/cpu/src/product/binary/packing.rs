@@ -8,14 +8,17 @@ use bytemuck::{Pod, cast, cast_slice, cast_slice_mut};
 
 use super::bits::sum_columns;
 use super::im2col::RowSet;
-use super::method::{Method, NC, SumRow, SumType};
+use super::method::{NC, SumRow, SumType};
 use super::problem::ConvProblem;
-use crate::Cpu;
 use crate::parallel::Disjoint;
 use crate::product::vectorized;
+use crate::{Buffer, Cpu, Fault};
 
 /// What one padded tap adds to each column of a panel, in the [`SumType`].
 type Correction = [u32; WORD_BITS];
+
+/// Packs a panel from one word of each row of the weights.
+type PackPanel<'a> = dyn Fn(&[u32], &mut [u8]) + Sync + 'a;
 
 /// Each word of the weights' rows becomes the method's panel, then one correction for each tap.
 pub(super) struct Packing {
@@ -30,7 +33,7 @@ pub(super) struct Packing {
 }
 
 impl Packing {
-    pub(super) fn new(problem: &ConvProblem, method: &dyn Method) -> Self {
+    pub(super) fn new(problem: &ConvProblem, sum_type: SumType, panel_bytes: usize) -> Self {
         let is_corrected = problem.fill != Fill::PlusOne && problem.has_padding();
         Self {
             words: problem.columns.div_ceil(WORD_BITS),
@@ -38,8 +41,8 @@ impl Packing {
             tap_rows: problem.group_inputs,
             fill: problem.fill,
             corrected_taps: if is_corrected { problem.taps() } else { 0 },
-            sum_type: method.sum_type(),
-            panel_bytes: method.panel_bytes().next_multiple_of(ALIGNMENT),
+            sum_type,
+            panel_bytes: panel_bytes.next_multiple_of(ALIGNMENT),
         }
     }
 
@@ -56,10 +59,23 @@ impl Packing {
         self.panel_bytes + self.corrected_taps * size_of::<Correction>()
     }
 
+    /// Packs constant weights, on one thread.
+    pub(super) fn constant(
+        &self,
+        cpu: Cpu,
+        pack_panel: &PackPanel,
+        weights: &[u32],
+    ) -> Result<Buffer, Fault> {
+        let (cpu, mut packed) = (cpu.with_threads(1), Buffer::zeroed(self.bytes())?);
+        let mut scratch = Buffer::zeroed(cpu.scratch_for_threads(self.scratch_bytes()))?;
+        self.pack(cpu, pack_panel, weights, &mut packed, &mut scratch);
+        Ok(packed)
+    }
+
     pub(super) fn pack(
         &self,
         cpu: Cpu,
-        method: &dyn Method,
+        pack_panel: &PackPanel,
         weights: &[u32],
         packed: &mut [u8],
         scratch: &mut [u8],
@@ -73,7 +89,7 @@ impl Packing {
             // SAFETY: each task has its own word.
             let part = unsafe { packed.part(word * self.stride()..(word + 1) * self.stride()) };
             let (panel, corrections) = part.split_at_mut(self.panel_bytes);
-            method.pack(column, panel);
+            pack_panel(column, panel);
             self.write_corrections(cpu, column, cast_slice_mut(corrections));
         });
     }

@@ -8,6 +8,7 @@ use bytemuck::cast;
 use super::{
     ColumnTerms, HalfCounts, IS_ODD, KBlock, Offset, PATCH_UNIT, Pair, ROUND_STEPS, SumRow, TABLES,
 };
+use crate::prefetch::prefetch;
 use crate::{Cpu, Extension, Isa};
 
 /// AVX-512 without `vpopcntd` has no faster GEMM.
@@ -78,7 +79,12 @@ unsafe fn microkernel<const PAIRS: usize, const PANELS: usize>(
 ) {
     let (left, right, stride) = (block.panels[0], block.panels[PANELS - 1], block.stride);
     assert!(!left.is_empty() && left.len() == right.len());
+    // A layer of few rows finds its weights in no cache of its core.
+    let share = if PAIRS == MR_PAIRS { left.len().div_ceil(tiles.len().max(1)) } else { 0 };
     for (tile, halves) in tiles.iter_mut().enumerate() {
+        for next in &block.next[..PANELS] {
+            prefetch(next.wrapping_add(tile * share), share);
+        }
         let offsets = &block.offsets[(first_pair + tile * PAIRS) * stride..];
         let offsets = &offsets[..(PAIRS - 1) * stride + left.len() * ROUND_STEPS];
         // For each pair and panel: the rounds' bytes added up, and likewise shifted by a nibble.
@@ -173,9 +179,7 @@ unsafe fn microkernel<const PAIRS: usize, const PANELS: usize>(
             totals[0][0] = held;
             for (place, &totals) in totals.iter().enumerate() {
                 for (halves, bytes) in halves.iter_mut().zip(separate(totals)) {
-                    let even = _mm256_and_si256(bytes, _mm256_set1_epi16(0xFF));
-                    let odd = _mm256_srli_epi16::<8>(bytes);
-                    for (halves, new) in halves[place].iter_mut().zip([even, odd]) {
+                    for (halves, new) in halves[place].iter_mut().zip(widen(bytes)) {
                         let sum = || _mm256_add_epi16(cast(*halves), new);
                         *halves = cast(if block.is_first { new } else { sum() });
                     }
@@ -190,10 +194,35 @@ unsafe fn microkernel<const PAIRS: usize, const PANELS: usize>(
 /// modulo 256. So the low nibble of one always tells what to take off the other.
 #[inline]
 #[target_feature(enable = "avx2")]
-fn separate([plain, shifted]: [__m256i; 2]) -> [__m256i; 2] {
+pub(crate) fn separate([plain, shifted]: [__m256i; 2]) -> [__m256i; 2] {
     let in_plain = _mm256_and_si256(_mm256_slli_epi16::<4>(shifted), _mm256_set1_epi8(!0x0F));
     let in_shifted = _mm256_and_si256(_mm256_srli_epi16::<4>(plain), _mm256_set1_epi16(0xF0));
     [_mm256_sub_epi8(plain, in_plain), _mm256_sub_epi8(shifted, in_shifted)]
+}
+
+/// The even bytes and the odd ones, in 16 bits each.
+#[inline]
+#[target_feature(enable = "avx2")]
+pub(crate) fn widen(bytes: __m256i) -> [__m256i; 2] {
+    [_mm256_and_si256(bytes, _mm256_set1_epi16(0xFF)), _mm256_srli_epi16::<8>(bytes)]
+}
+
+/// One row's sums for one panel, from its [widened](widen) halves.
+#[inline]
+#[target_feature(enable = "avx2,fma")]
+pub(crate) fn sums_of(
+    [even, odd]: [__m256i; 2],
+    row_term: f32,
+    column_terms: &ColumnTerms,
+) -> [__m256; 4] {
+    let low = |halves| _mm256_and_si256(halves, _mm256_set1_epi32(0xFFFF));
+    let halves = [low(even), low(odd), _mm256_srli_epi32::<16>(even), _mm256_srli_epi32::<16>(odd)];
+    let mut sums: [__m256; 4] = cast(*column_terms);
+    for (sums, halves) in sums.iter_mut().zip(halves) {
+        let terms = _mm256_add_ps(*sums, _mm256_set1_ps(row_term));
+        *sums = _mm256_fmadd_ps(_mm256_cvtepi32_ps(halves), _mm256_set1_ps(-4.0), terms);
+    }
+    sums
 }
 
 #[target_feature(enable = "avx2,fma")]
@@ -204,16 +233,9 @@ pub(super) fn finish(
     column_terms: &ColumnTerms,
     sums: &mut [SumRow],
 ) {
-    let column_terms: [__m256; 4] = cast(*column_terms);
+    let column_terms = *column_terms;
     for ((halves, &row_term), sums) in halves.as_flattened().iter().zip(row_terms).zip(sums) {
-        let [even, odd]: [__m256i; 2] = cast(halves[place]);
-        let low = |halves| _mm256_and_si256(halves, _mm256_set1_epi32(0xFFFF));
-        let halves =
-            [low(even), low(odd), _mm256_srli_epi32::<16>(even), _mm256_srli_epi32::<16>(odd)];
-        let sums = &mut sums.as_chunks_mut::<8>().0[4 * place..][..4];
-        for ((sums, halves), column_terms) in sums.iter_mut().zip(halves).zip(column_terms) {
-            let terms = _mm256_add_ps(column_terms, _mm256_set1_ps(row_term));
-            *sums = cast(_mm256_fmadd_ps(_mm256_cvtepi32_ps(halves), _mm256_set1_ps(-4.0), terms));
-        }
+        sums.as_chunks_mut::<32>().0[place] =
+            cast(sums_of(cast(halves[place]), row_term, &column_terms));
     }
 }

@@ -8,7 +8,7 @@
 //! `sum = (depth - 2 Σ odd(w)) + 2 Σ odd(a) - 4 Σ half(a, w)`
 
 #[cfg(target_arch = "x86_64")]
-mod avx2;
+pub(super) mod avx2;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 
@@ -53,7 +53,7 @@ type Offsets = [Offset; PATCH_UNIT * WORD_BITS / STEP_BITS];
 type HalfCounts = [[[[u16; 16]; 2]; 2]; 2];
 
 /// What a panel starts with.
-type ColumnTerms = [f32; WORD_BITS];
+pub(super) type ColumnTerms = [f32; WORD_BITS];
 
 #[repr(align(64))]
 struct Tables([[u8; 16]; 256]);
@@ -73,7 +73,7 @@ static TABLES: Tables = {
 };
 
 /// Whether a nibble has an odd number of bits set.
-const IS_ODD: [u8; 16] = [0, 1, 1, 0, 1, 0, 0, 1, 1, 0, 0, 1, 0, 1, 1, 0];
+pub(super) const IS_ODD: [u8; 16] = [0, 1, 1, 0, 1, 0, 0, 1, 1, 0, 0, 1, 0, 1, 1, 0];
 
 /// Two patches, and the place for their offsets.
 type Pair<'a> = ([&'a [[u32; PATCH_UNIT]]; 2], &'a mut [Offsets]);
@@ -88,6 +88,9 @@ struct KBlock<'a> {
     panels: &'a [&'a [Round]],
     /// Whether the halves start here, rather than being added to.
     is_first: bool,
+    /// Where each panel of the next block starts, for prefetching. It need not exist.
+    #[cfg(target_arch = "x86_64")]
+    next: [*const Round; 2],
 }
 
 /// An instruction set gives three functions:
@@ -97,7 +100,6 @@ struct KBlock<'a> {
 /// - `finish` turns one panel's halves and the two kinds of term into 32 sums for each row.
 pub(super) struct LookupTable {
     cpu: Cpu,
-    depth: usize,
     rounds: usize,
 }
 
@@ -108,11 +110,19 @@ struct BlockScratch<'a> {
     halves: &'a mut [HalfCounts],
 }
 
+/// The rounds from `end` on, or else the two panels that follow these.
+#[cfg(target_arch = "x86_64")]
+fn starts_after(panels: [&[Round]; 2], end: usize) -> [*const Round; 2] {
+    let stride = panels[1].as_ptr().addr() - panels[0].as_ptr().addr();
+    let distance = if end < panels[0].len() { end * size_of::<Round>() } else { 2 * stride };
+    panels.map(|panel| panel.as_ptr().wrapping_byte_add(distance))
+}
+
 impl LookupTable {
     /// `None` where another method must do.
     pub(super) fn new(cpu: Cpu, depth: usize) -> Option<Self> {
         let rounds = depth.div_ceil(ROUND_STEPS * STEP_BITS);
-        (isa::suits(cpu) && depth <= MAX_DEPTH).then_some(Self { cpu, depth, rounds })
+        (isa::suits(cpu) && depth <= MAX_DEPTH).then_some(Self { cpu, rounds })
     }
 
     fn units(&self) -> usize {
@@ -127,6 +137,34 @@ impl LookupTable {
             halves: carver.take(pairs),
         }
     }
+}
+
+/// Packs a panel: its [`ColumnTerms`], and then a [`Spread`] for each step of `BITS` rows.
+pub(super) fn pack<const BITS: usize>(cpu: Cpu, column: &[u32], panel: &mut [u8]) {
+    let (terms, steps) = panel.split_at_mut(size_of::<ColumnTerms>());
+    let (terms, steps): (&mut [f32], &mut [Spread]) =
+        (cast_slice_mut(terms), cast_slice_mut(steps));
+    let (whole, rest) = column.as_chunks::<BITS>();
+    let parity = |rows: &[u32]| rows.iter().fold(0, |parity, row| parity ^ row);
+    vectorized(
+        cpu,
+        #[inline(always)]
+        || {
+            for (step, rows) in steps.iter_mut().zip(whole) {
+                *step = stack(rows);
+            }
+            for (index, step) in steps[whole.len()..].iter_mut().enumerate() {
+                *step = stack(if index == 0 { rest } else { &[] });
+            }
+            let steps = whole.len() + 1;
+            let signs = sum_columns(steps, |step| {
+                whole.get(step).map_or_else(|| parity(rest), |rows| parity(rows))
+            });
+            for (term, signs) in terms.iter_mut().zip(signs) {
+                *term = column.len() as f32 - (steps as f32 - signs);
+            }
+        },
+    );
 }
 
 impl Method for LookupTable {
@@ -147,30 +185,7 @@ impl Method for LookupTable {
     }
 
     fn pack(&self, column: &[u32], panel: &mut [u8]) {
-        let (terms, steps) = panel[..self.panel_bytes()].split_at_mut(size_of::<ColumnTerms>());
-        let (terms, steps): (&mut [f32], &mut [Spread]) =
-            (cast_slice_mut(terms), cast_slice_mut(steps));
-        let (whole, rest) = column.as_chunks::<STEP_BITS>();
-        let parity = |rows: &[u32]| rows.iter().fold(0, |parity, row| parity ^ row);
-        vectorized(
-            self.cpu,
-            #[inline(always)]
-            || {
-                for (step, rows) in steps.iter_mut().zip(whole) {
-                    *step = stack(rows);
-                }
-                for (index, step) in steps[whole.len()..].iter_mut().enumerate() {
-                    *step = stack(if index == 0 { rest } else { &[] });
-                }
-                let steps = whole.len() + 1;
-                let signs = sum_columns(steps, |step| {
-                    whole.get(step).map_or_else(|| parity(rest), |rows| parity(rows))
-                });
-                for (term, signs) in terms.iter_mut().zip(signs) {
-                    *term = self.depth as f32 - (steps as f32 - signs);
-                }
-            },
-        );
+        pack::<STEP_BITS>(self.cpu, column, &mut panel[..self.panel_bytes()]);
     }
 
     fn scratch_bytes(&self, rows: usize) -> usize {
@@ -204,12 +219,14 @@ impl Method for LookupTable {
         });
         let block_rounds = self.rounds.div_ceil(self.rounds.div_ceil(KC_ROUNDS));
         for start in (0..self.rounds).step_by(block_rounds) {
-            let rounds = rounds.map(|rounds| &rounds[start..self.rounds.min(start + block_rounds)]);
+            let end = self.rounds.min(start + block_rounds);
             let block = KBlock {
                 offsets: &offsets[start * ROUND_STEPS..],
                 stride,
-                panels: &rounds[..panels.len()],
+                panels: &rounds.map(|rounds| &rounds[start..end])[..panels.len()],
                 is_first: start == 0,
+                #[cfg(target_arch = "x86_64")]
+                next: starts_after(rounds, end),
             };
             // SAFETY: `new` checked the instruction set, and `prepare` wrote the offsets.
             unsafe { isa::count(&block, halves) }
