@@ -15,8 +15,13 @@ pub fn median_seconds(mut run: impl FnMut() -> Result, duration: Duration) -> Re
         run()?;
         times.push(start.elapsed());
     }
+    Ok(median(times))
+}
+
+/// In seconds. There is at least one time.
+pub fn median(mut times: Vec<Duration>) -> f64 {
     times.sort();
-    Ok((times[(times.len() - 1) / 2] + times[times.len() / 2]).as_secs_f64() / 2.0)
+    (times[(times.len() - 1) / 2] + times[times.len() / 2]).as_secs_f64() / 2.0
 }
 
 /// How many bytes resident memory rises during `work`, from where it stands before.

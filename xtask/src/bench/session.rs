@@ -161,7 +161,7 @@ impl Session {
         let group = &serde_json::from_str::<serde_json::Value>(&report)?["groups"][0];
         let figure = match row.topic {
             Topic::Peaks => &group["mean_times_peak"],
-            _ => &group["rows"][0]["seconds"],
+            _ => &group["rows"][0]["median_seconds"],
         };
         Ok(figure.as_f64().ok_or(format!("bench-kernels has no figure for {:?}", row.kernels))?)
     }

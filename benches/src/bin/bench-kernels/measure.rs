@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use bitgrad_benches::median;
 use bitgrad_cpu::{Buffer, Cpu, FmaPeak, Isa, Kernel};
 use bitgrad_ir::{DType, Type};
 
@@ -44,7 +45,8 @@ pub fn case(case: &Case, options: &Options) -> Result<Vec<Row>> {
         let mut results: Vec<&mut [u8]> = results.iter_mut().map(Buffer::as_mut).collect();
         let mut scratch = Buffer::zeroed(kernel.scratch_bytes())?;
         let run = || Ok(kernel.run(&operands, &mut results, &mut scratch)?);
-        let (seconds, peak) = fastest_beside_peak(options.duration, run)?;
+        let (times, peak) = times_beside_peak(options.duration, run)?;
+        let seconds = times.iter().min().expect("it ran").as_secs_f64();
         rows.push(Row {
             group: case.group,
             shape: case.shape.clone(),
@@ -52,6 +54,7 @@ pub fn case(case: &Case, options: &Options) -> Result<Vec<Row>> {
             kernel: kernel.name(),
             setup_seconds,
             seconds,
+            median_seconds: median(times),
             rate: case.macs as f64 / seconds,
             peak,
             bandwidth: types.iter().chain(&result_types).map(Type::bytes).sum::<usize>() as f64
@@ -72,9 +75,12 @@ pub fn agrees(dtype: DType, got: &[u8], want: &[u8], tolerance: f32) -> bool {
     floats(got).zip(floats(want)).all(|(got, want)| (got - want).abs() <= allowed)
 }
 
-/// The seconds of the fastest run, and the best peak in MACs a second, measured in turns.
-fn fastest_beside_peak(duration: Duration, mut run: impl FnMut() -> Result) -> Result<(f64, f64)> {
-    let (mut fastest, mut peak) = (Duration::MAX, 0.0_f64);
+/// The time of each run, and the best peak in MACs a second, measured in turns.
+fn times_beside_peak(
+    duration: Duration,
+    mut run: impl FnMut() -> Result,
+) -> Result<(Vec<Duration>, f64)> {
+    let (mut times, mut peak) = (Vec::new(), 0.0_f64);
     let begun = Instant::now();
     loop {
         let start = Instant::now();
@@ -82,13 +88,13 @@ fn fastest_beside_peak(duration: Duration, mut run: impl FnMut() -> Result) -> R
         peak = peak.max(macs as f64 / start.elapsed().as_secs_f64());
 
         let turn = Instant::now();
-        while turn.elapsed() < TURN || fastest == Duration::MAX {
+        while turn.elapsed() < TURN || times.is_empty() {
             let start = Instant::now();
             run()?;
-            fastest = fastest.min(start.elapsed());
+            times.push(start.elapsed());
         }
         if begun.elapsed() >= duration {
-            return Ok((fastest.as_secs_f64(), peak));
+            return Ok((times, peak));
         }
     }
 }

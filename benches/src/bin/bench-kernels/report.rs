@@ -11,7 +11,10 @@ pub struct Row {
     pub kernel: &'static str,
     /// Choosing the kernel and repacking its constants, once.
     pub setup_seconds: f64,
+    /// Of the fastest run, from which the rates follow.
     pub seconds: f64,
+    /// What is held against peers, whose figures are medians too.
+    pub median_seconds: f64,
     /// MACs a second.
     pub rate: f64,
     /// The f32 FMA peak while this row ran, in MACs a second.
@@ -85,6 +88,7 @@ pub fn print_json(sections: &[Vec<Row>], options: &Options) {
             ("kernel", format!("{:?}", row.kernel)),
             ("setup_seconds", row.setup_seconds.to_string()),
             ("seconds", row.seconds.to_string()),
+            ("median_seconds", row.median_seconds.to_string()),
             ("gmacs_per_second", format!("{:.3}", row.rate / 1e9)),
             ("peak_gmacs_per_second", format!("{:.3}", row.peak / 1e9)),
             ("gigabytes_per_second", format!("{:.3}", row.bandwidth / 1e9)),
