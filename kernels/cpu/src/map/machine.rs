@@ -138,6 +138,9 @@ impl Vectorized for Chained<'_> {
             Chain::COPY => sweep.follow::<V>(Chain::COPY),
             Chain::THRESHOLD => sweep.follow::<V>(Chain::THRESHOLD),
             Chain::RESIDUAL_BLOCK => sweep.follow::<V>(Chain::RESIDUAL_BLOCK),
+            Chain::LAST_BLOCK => sweep.follow::<V>(Chain::LAST_BLOCK),
+            Chain::NORM_RELU => sweep.follow::<V>(Chain::NORM_RELU),
+            Chain::NORM_SIGN => sweep.follow::<V>(Chain::NORM_SIGN),
             _ => sweep.follow::<V>(chain),
         }
     }

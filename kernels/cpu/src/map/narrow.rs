@@ -10,7 +10,9 @@ use crate::simd::Lanes;
 // Positions in `Chain::TEMPLATE`.
 const LOAD: usize = 0;
 const FIRST_MAX: usize = 1;
+const SUMS: [usize; 2] = [2, 5];
 const SUB: usize = 3;
+const SQUARE: usize = 4;
 const MULS: [usize; 2] = [6, 7];
 const ADDS: [usize; 2] = [8, 9];
 const LAST_MAX: usize = 10;
@@ -28,6 +30,11 @@ struct Cursor {
 
 impl Cursor {
     #[inline(always)]
+    fn of(&BoundOpcode { next, gap, advances, .. }: &BoundOpcode) -> Self {
+        Self { next, gap, advance: advances[1] }
+    }
+
+    #[inline(always)]
     fn take(&mut self) -> [*mut u8; 2] {
         let first = self.next;
         self.next = first.wrapping_add(self.advance);
@@ -41,17 +48,15 @@ impl Cursor {
 /// As for [`machine::run`](super::machine::run), with one strip in each line.
 #[inline(always)]
 pub(super) unsafe fn run<V: Lanes>(opcodes: &[BoundOpcode], chain: Chain, lines: usize) -> bool {
-    let cursor = |slot: usize| {
-        let BoundOpcode { next, gap, advances, .. } = opcodes[chain.position_of(slot)];
-        Cursor { next, gap, advance: advances[1] }
-    };
-    let is_fixed = |slot: usize| !chain.has(slot) || cursor(slot).advance == 0;
-    let fixed = [FIRST_MAX, SUB, MULS[0], MULS[1], ADDS[0], LAST_MAX];
-    let moving = [LOAD, ADDS[1], STORE, NEGATIVE, STORE_BITS];
-    let has_others = (0..Chain::TEMPLATE.len())
-        .any(|slot| chain.has(slot) && !fixed.contains(&slot) && !moving.contains(&slot));
+    // Nothing may borrow the chain: a constant one would then be tested in every line.
+    let cursor = move |slot: usize| Cursor::of(&opcodes[chain.position_of(slot)]);
+    macro_rules! are_fixed {
+        ($($slot:expr),+) => { $((!chain.has($slot) || cursor($slot).advance == 0))&&+ };
+    }
+    let has_statistics = chain.has(SUMS[0]) || chain.has(SQUARE) || chain.has(SUMS[1]);
     let packs_signs = chain.has(NEGATIVE) == chain.has(STORE_BITS);
-    if has_others || !packs_signs || !chain.has(LOAD) || !fixed.into_iter().all(is_fixed) {
+    let suits = chain.has(LOAD) && packs_signs && !has_statistics;
+    if !(suits && are_fixed!(FIRST_MAX, SUB, MULS[0], MULS[1], ADDS[0], LAST_MAX)) {
         return false;
     }
     // SAFETY: the caller's promise.

@@ -111,6 +111,19 @@ impl Chain {
         Self::of(&[Load, Max, Mul, Add, Add, Store, Negative, StoreBits]).unwrap()
     };
 
+    pub(super) const LAST_BLOCK: Self = {
+        use Opcode::*;
+        Self::of(&[Load, Max, Mul, Add, Add, Max, Store]).unwrap()
+    };
+    pub(super) const NORM_RELU: Self = {
+        use Opcode::*;
+        Self::of(&[Load, Mul, Add, Max, Store]).unwrap()
+    };
+    pub(super) const NORM_SIGN: Self = {
+        use Opcode::*;
+        Self::of(&[Load, Mul, Add, Store, Negative, StoreBits]).unwrap()
+    };
+
     pub(super) const fn of(mut opcodes: &[Opcode]) -> Option<Self> {
         let (mut chain, mut slot) = (0, 0);
         while slot < Self::TEMPLATE.len() {
