@@ -11,7 +11,10 @@ use crate::Cpu;
 pub(super) const MAX_STAGES: usize = 6;
 
 /// A thread's share of a smaller value stays in its second-level cache in any case.
-const MIN_BYTES: usize = 320 << 10;
+const MIN_BYTES: usize = 512 << 10;
+
+/// The same for a convolution of bits, whose tables serve fewer rows in a band than in an image.
+const MIN_BYTES_OF_BITS: usize = 1 << 20;
 
 /// Each band reads the weights again, and each shape of band has them packed for itself.
 const MAX_WEIGHT_BYTES: usize = 48 << 10;
@@ -32,7 +35,7 @@ pub(crate) fn find_chains(
         let [result] = node.results[..] else { return false };
         next.operands.first() == Some(&result)
             && uses[result.index()] == 1
-            && graph.type_of(result).bytes() / cpu.threads() >= MIN_BYTES
+            && graph.type_of(result).bytes() / cpu.threads() >= min_bytes(graph, node)
             && works_on_bands(node)
             && works_on_bands(next)
     };
@@ -50,6 +53,10 @@ pub(crate) fn find_chains(
         start = end;
     }
     chains
+}
+
+fn min_bytes(graph: &Graph, node: &Node) -> usize {
+    if graph.type_of(node.operands[0]).dtype == DType::Bit { MIN_BYTES_OF_BITS } else { MIN_BYTES }
 }
 
 /// Whether some of its rows can be had cheaply from the same op on fewer rows, with the same bits.
