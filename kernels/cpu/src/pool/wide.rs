@@ -21,17 +21,25 @@ pub(super) fn run<V: Lanes>(task: Pixels) {
         for pixel in pixels.start.max(line * width)..pixels.end.min((line + 1) * width) {
             let across = pool.across.of(pixel - line * width);
             for (strip, result) in (0..pool.channels / STRIP).zip(&mut strips) {
+                macro_rules! cell {
+                    ($outer:expr, $inner:expr) => {{
+                        let first = image
+                            .as_ptr()
+                            .wrapping_add(strip * STRIP + $outer.index + $inner.index);
+                        // SAFETY: the tables lead to whole pixels of an image.
+                        let [low, high] = unsafe { first.cast::<[[u32; LANES]; 2]>().read() };
+                        [V::from_array(low), V::from_array(high)]
+                    }};
+                }
+                // Takes in every cell but the first.
                 macro_rules! fold {
                     ($start:expr, |$total:ident, $x:ident| $next:expr) => {{
-                        let mut totals = [V::splat($start.to_bits()); 2];
+                        let (mut totals, mut rest) = ($start, &across[1..]);
                         for outer in down {
-                            for inner in across {
-                                let first = strip * STRIP + outer.index + inner.index;
-                                let cells = image.as_ptr().wrapping_add(first);
-                                // SAFETY: the tables lead to whole pixels of an image.
-                                let cells = unsafe { cells.cast::<[[u32; LANES]; 2]>().read() };
+                            for inner in core::mem::replace(&mut rest, across) {
+                                let cell = cell!(outer, inner);
                                 for half in 0..2 {
-                                    let ($total, $x) = (totals[half], V::from_array(cells[half]));
+                                    let ($total, $x) = (totals[half], cell[half]);
                                     totals[half] = $next;
                                 }
                             }
@@ -39,11 +47,14 @@ pub(super) fn run<V: Lanes>(task: Pixels) {
                         totals
                     }};
                 }
+                let first = cell!(down[0], across[0]);
                 let [low, high] = if pool.kind == Kind::Max {
-                    fold!(f32::NEG_INFINITY, |best, x| x.max(best))
+                    fold!(first, |best, x| x.max(best))
                 } else {
                     let count = V::splat(((down.len() * across.len()) as f32).to_bits());
-                    let [low, high] = fold!(0_f32, |sum, x| sum.add(x));
+                    // A sum starts from +0, even if every cell is -0.
+                    let first = [first[0].add(V::splat(0)), first[1].add(V::splat(0))];
+                    let [low, high] = fold!(first, |sum, x| sum.add(x));
                     [low.div(count), high.div(count)]
                 };
                 *result = [low.to_array(), high.to_array()];

@@ -26,7 +26,7 @@ use crate::{Buffer, Cpu, Fault};
 /// A task's sums stay in the caches while the blocks of channels pass. Those that wait for an
 /// epilogue come on top of the result, so they get less memory.
 const MAX_SUMS: usize = 256 << 10;
-const MAX_EPILOGUE_SUMS: usize = 16 << 10;
+const MAX_EPILOGUE_SUMS: usize = 32 << 10;
 /// MC, the limit on a region, lies between these. It takes the first to repay packing the weights.
 const MC_LIMITS: (usize, usize) = (256, 1024);
 /// Threads are not given regions smaller than this.

@@ -223,24 +223,35 @@ impl<'a> Im2col<'a> {
             })
         };
         let (map, Staging { runs, len, step, .. }) = (&maps[AXES - 1], axes[AXES - 1]);
-        let mut start = 0;
+        // The cells of a run that are no padding, and the first one's place in its line.
+        let inside = |run: usize| {
+            let first = map.position(region.start[AXES - 1], run);
+            let count_below = |limit: usize| {
+                let distance = usize::try_from(limit as isize - first).unwrap_or(0);
+                len.min(if step == 1 { distance } else { distance.div_ceil(step) })
+            };
+            let (low, high) = (count_below(0), count_below(map.input));
+            (low, high, (first + (low * step) as isize).unsigned_abs())
+        };
+        // A border has many short lines, and a plain copy of each needs no setting up.
+        let plain = x.as_one_run(cell).filter(|_| self.lane_channels.is_empty() && step == 1);
+        let (mut start, first_run) = (0, inside(0));
         let lines = rows(0, Some(0)).flat_map(|row| rows(1, row)).flat_map(|row| rows(2, row));
         lines.for_each(|line| {
             for run in 0..runs {
-                let first = map.position(region.start[AXES - 1], run);
-                let count_below = |limit: usize| {
-                    let distance = usize::try_from(limit as isize - first).unwrap_or(0);
-                    len.min(if step == 1 { distance } else { distance.div_ceil(step) })
-                };
-                let (low, high) = line.map_or((0, 0), |_| (count_below(0), count_below(map.input)));
+                let (low, high, column) =
+                    line.map_or((0, 0, 0), |_| if run == 0 { first_run } else { inside(run) });
                 self.values[start..][..low * cell].fill(gemm.fill);
                 if let Some(line) = line.filter(|_| low < high) {
-                    let row = line * map.input + (first + (low * step) as isize).unsigned_abs();
-                    let (cells, at) = (x.rows_by(row, step, high - low), start + low * cell);
-                    if self.lane_channels.is_empty() {
-                        cells.copy(gemm.kernels, &mut self.values[at..], cell);
+                    let (row, to) =
+                        (line * map.input + column, start + low * cell..start + high * cell);
+                    if let Some(values) = plain {
+                        self.values[to.clone()].copy_from_slice(&values[row * cell..][..to.len()]);
+                    } else if self.lane_channels.is_empty() {
+                        let to = &mut self.values[to.start..];
+                        x.rows_by(row, step, high - low).copy(gemm.kernels, to, cell);
                     } else {
-                        self.spread(gemm, cells, part, at..start + high * cell);
+                        self.spread(gemm, x.rows_by(row, step, high - low), part, to);
                     }
                 }
                 self.values[start..][high * cell..len * cell].fill(gemm.fill);

@@ -65,6 +65,12 @@ impl<'a> Matrix<'a> {
         (self.dtype == DType::F32).then(|| (values(), self.row_bytes / size_of::<f32>()))
     }
 
+    /// Its elements, if they are `F32` and lie in rows of `width` with nothing between them.
+    pub fn as_one_run(&self, width: usize) -> Option<&'a [f32]> {
+        let (values, step) = self.in_place()?;
+        (step == width && self.columns == width).then_some(values)
+    }
+
     /// Like [`Matrix::in_place`], but other types are widened into `spare`.
     pub fn floats(&self, kernels: Microkernels, spare: &'a mut [f32]) -> (&'a [f32], usize) {
         self.in_place().unwrap_or_else(|| {
