@@ -111,6 +111,8 @@ pub struct Cpu {
     isa: Isa,
     /// A bit for each [`Extension`] that kernels must do without.
     withheld: u8,
+    /// See [`Cpu::with_bit_planes`].
+    pub(crate) bit_planes: Option<bool>,
     threads: u32,
     families: &'static Families,
 }
@@ -118,7 +120,13 @@ pub struct Cpu {
 impl Cpu {
     /// One thread of `isa`, if the processor has it.
     pub fn new(isa: Isa) -> Option<Self> {
-        isa.is_present().then_some(Self { isa, withheld: 0, threads: 1, families: &FAST })
+        isa.is_present().then_some(Self {
+            isa,
+            withheld: 0,
+            bit_planes: None,
+            threads: 1,
+            families: &FAST,
+        })
     }
 
     /// One thread of each instruction set present, slowest first.
@@ -139,7 +147,7 @@ impl Cpu {
 
     fn best_with(families: &'static Families) -> Self {
         let isa = Isa::ALL.into_iter().rfind(|isa| isa.is_present()).unwrap_or(Isa::Portable);
-        let fastest = Self { isa, withheld: 0, threads: 1, families };
+        let fastest = Self { isa, withheld: 0, bit_planes: None, threads: 1, families };
         #[cfg(feature = "std")]
         if let Some(name) = std::env::var_os("BITGRAD_ISA") {
             return Self { families, ..name.to_str().and_then(Self::named).unwrap_or(fastest) };
@@ -179,6 +187,12 @@ impl Cpu {
     /// Products of floats may then add in another order.
     pub fn compact(self) -> Self {
         Self { families: &COMPACT, ..self }
+    }
+
+    /// Runs products of codes as bit planes wherever it can, or never, without asking what is
+    /// faster. It is for tests and measurements, and changes no result.
+    pub fn with_bit_planes(self, is_wanted: bool) -> Self {
+        Self { bit_planes: Some(is_wanted), ..self }
     }
 
     /// Whether it is [`Cpu::compact`].

@@ -33,7 +33,10 @@ fn prefetch_line(_address: *const i8) {}
 /// The rows of an `f32` matrix that an epilogue is about to read or write. A kernel asks for a
 /// tile's while it computes that tile, when the memory has nothing else to do.
 #[derive(Clone, Copy)]
-#[cfg_attr(not(target_arch = "x86_64"), expect(dead_code, reason = "only AVX-512 kernels ask"))]
+#[cfg_attr(
+    not(any(target_arch = "x86_64", feature = "bit-planes")),
+    expect(dead_code, reason = "only AVX-512 kernels ask")
+)]
 pub(crate) struct RowsAhead {
     pub start: *const f32,
     pub columns: usize,
@@ -42,7 +45,7 @@ pub(crate) struct RowsAhead {
 // SAFETY: nothing is read or written through it.
 unsafe impl Sync for RowsAhead {}
 
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", feature = "bit-planes"))]
 impl RowsAhead {
     /// From this element on.
     #[inline(always)]

@@ -3,6 +3,8 @@
 //! `docs/kernels/README.md` says what the families share, and where a new one goes.
 
 pub(crate) mod binary;
+#[cfg(feature = "bit-planes")]
+mod bit_planes;
 mod compact;
 #[cfg(feature = "std")]
 mod double;
@@ -69,6 +71,12 @@ fn fast(product: &Product, request: &Request) -> Choice {
             if float_binary::pays(product) =>
         {
             float_binary::prepare
+        }
+        #[cfg(feature = "bit-planes")]
+        _ if bit_planes::pays(product, request) => bit_planes::prepare,
+        #[cfg(not(feature = "bit-planes"))]
+        ([Bit, Bit], bitgrad_ir::ProductKind::Matmul { .. }) => {
+            return Err(crate::Fault::MissingFeature("bit-planes"));
         }
         #[cfg(feature = "integer")]
         _ if product.is_integer() => integer::prepare,

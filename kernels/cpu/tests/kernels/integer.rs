@@ -8,14 +8,15 @@ use bitgrad_ir::{
 
 use crate::support::{Data, Rng, assert_matches, cpus_without, run};
 
-const CODES: [DType; 8] = [Bit, Ternary, I2, U2, I4, U4, I8, U8];
+pub const CODES: [DType; 8] = [Bit, Ternary, I2, U2, I4, U4, I8, U8];
 
 /// Around a lane, a word of each width, a panel, the widest tile and a task of packing.
-const CHANNELS: &[usize] = &[1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 48, 63, 64, 65, 129];
+pub const CHANNELS: &[usize] =
+    &[1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 48, 63, 64, 65, 129];
 
 fn cpus() -> impl Iterator<Item = Cpu> {
     let all = cpus_without(&[Extension::Vnni, Extension::Dotprod]);
-    all.into_iter().filter(|cpu| cpu.isa() != Isa::Reference)
+    all.into_iter().filter(|cpu| cpu.isa() != Isa::Reference).map(|cpu| cpu.with_bit_planes(false))
 }
 
 /// Bits by bits have a family of their own.
@@ -27,7 +28,7 @@ fn any_pair(rng: &mut Rng) -> [DType; 2] {
     rng.pick(&pairs().collect::<Vec<_>>())
 }
 
-fn limits(dtype: DType) -> [i32; 2] {
+pub fn limits(dtype: DType) -> [i32; 2] {
     dtype.codes().unwrap().into_inner().into()
 }
 
@@ -39,9 +40,7 @@ fn check_against(op: &Op, operands: &[Data], want: &[Data]) {
         for (threads, constant) in [(1, false), (3, true), (3, false)] {
             let (name, got) = run(cpu.with_threads(threads), op, operands, constant);
             let context = || format!("{name}, {threads} threads, {constant}, {op:?} {types:?}");
-            // Bit planes may take the narrowest pairs.
-            let is_narrow = types[..2].iter().all(|ty| ty.dtype.bits() <= 4);
-            assert!(name.contains("integer") || is_narrow && name != "reference", "{}", context());
+            assert!(name.contains("integer"), "{}", context());
             assert_matches(&got, want, 0.0, &context);
         }
     }
@@ -53,14 +52,14 @@ fn check(op: &Op, operands: &[Data]) {
 }
 
 /// A convolution, with the types of its input and its weights.
-struct Case {
-    conv: Conv,
-    factors: [Type; 2],
-    output: Shape,
+pub struct Case {
+    pub conv: Conv,
+    pub factors: [Type; 2],
+    pub output: Shape,
 }
 
 impl Case {
-    fn new(conv: Conv, [x, w]: [DType; 2], input: &[usize], outputs: usize) -> Self {
+    pub fn new(conv: Conv, [x, w]: [DType; 2], input: &[usize], outputs: usize) -> Self {
         let input = Type::new(x, input).unwrap();
         let weights = conv.weights(input.shape.columns(), outputs).unwrap();
         let output = conv.output(&input.shape, &weights).unwrap();
@@ -68,7 +67,7 @@ impl Case {
     }
 
     /// Any rank, stride, dilation, padding and fill, around these channels of each group.
-    fn random(
+    pub fn random(
         rng: &mut Rng,
         pair: [DType; 2],
         groups: usize,
@@ -102,7 +101,7 @@ impl Case {
         }
     }
 
-    fn operands(&self, rng: &mut Rng) -> [Data; 2] {
+    pub fn operands(&self, rng: &mut Rng) -> [Data; 2] {
         self.factors.map(|ty| Data::random(rng, ty.dtype, &ty.shape))
     }
 
@@ -117,8 +116,13 @@ impl Case {
         check(&Op::ConvInputGrad { conv, input: x.shape }, &operands);
     }
 
-    /// `y = sums * scale + residual`, and `y` rounded to codes.
     fn check_with_epilogue(&self, rng: &mut Rng) {
+        let (op, operands) = self.with_epilogue(rng);
+        check(&op, &operands);
+    }
+
+    /// `y = sums * scale + residual`, and `y` rounded to codes.
+    pub fn with_epilogue(&self, rng: &mut Rng) -> (Op, [Data; 4]) {
         let program = Program {
             inputs: 3,
             instructions: vec![
@@ -133,11 +137,11 @@ impl Case {
         let [x, weights] = self.operands(rng);
         let scale = Data::random(rng, F32, &[self.output.columns()]);
         let operands = [x, weights, scale, Data::random(rng, F32, &self.output)];
-        check(&Op::Conv { conv: self.conv, epilogue: Some(program) }, &operands);
+        (Op::Conv { conv: self.conv, epilogue: Some(program) }, operands)
     }
 }
 
-fn square(size: usize, stride: usize, groups: usize) -> Conv {
+pub fn square(size: usize, stride: usize, groups: usize) -> Conv {
     let axis = Axis { size, stride, before: size / 2, after: size / 2, ..Axis::UNIT };
     Conv { window: Window::new(&[axis; 2]).unwrap(), groups, fill: Fill::Zero }
 }

@@ -1,6 +1,7 @@
 //! Every kernel against the reference, and the reference against arithmetic.
 
 mod binary;
+mod bit_planes;
 mod float;
 mod float_binary;
 mod graphs;

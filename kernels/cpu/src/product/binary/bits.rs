@@ -59,7 +59,10 @@ pub(crate) fn transpose(mut words: [u32; WORD_BITS]) -> [u32; WORD_BITS] {
 
 /// The sum of each column's signs, over `word(0..rows)`.
 #[inline(always)]
-pub(super) fn sum_columns(rows: usize, mut word: impl FnMut(usize) -> u32) -> [f32; WORD_BITS] {
+pub(in crate::product) fn sum_columns(
+    rows: usize,
+    mut word: impl FnMut(usize) -> u32,
+) -> [f32; WORD_BITS] {
     let (mut sums, mut start, shifts) = ([rows as f32; WORD_BITS], 0, shifts());
     while start < rows {
         let end = rows.min(start + usize::from(u8::MAX));
@@ -95,7 +98,7 @@ pub(super) fn read(words: &[u32], start: usize, len: usize) -> u32 {
 
 /// Sets, from bit `start` on, the bits that are set in `value`, which has `len` of them.
 #[inline(always)]
-pub(super) fn merge(words: &mut [u32], start: usize, len: usize, value: u32) {
+pub(in crate::product) fn merge(words: &mut [u32], start: usize, len: usize, value: u32) {
     let shifted = u64::from(value) << (start % WORD_BITS);
     words[start / WORD_BITS] |= shifted as u32;
     words[(start + len - 1) / WORD_BITS] |= (shifted >> WORD_BITS) as u32;
@@ -103,7 +106,7 @@ pub(super) fn merge(words: &mut [u32], start: usize, len: usize, value: u32) {
 
 /// The start and the length of each word of a run of `len` bits.
 #[inline(always)]
-pub(super) fn words_of(len: usize) -> impl Iterator<Item = (usize, usize)> {
+pub(in crate::product) fn words_of(len: usize) -> impl Iterator<Item = (usize, usize)> {
     let starts = (0..len.div_ceil(WORD_BITS)).map(|word| word * WORD_BITS);
     starts.map(move |start| (start, WORD_BITS.min(len - start)))
 }

@@ -29,6 +29,8 @@ use crate::product::Sums;
 use crate::routine::{Request, Routine};
 use crate::{Cpu, Fault};
 pub(crate) use bits::transpose;
+#[cfg(feature = "bit-planes")]
+pub(super) use bits::{merge, sum_columns, words_of};
 use gemm::BinaryGemm;
 pub(super) use method::NC;
 use problem::ConvProblem;
