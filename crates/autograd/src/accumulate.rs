@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 
 use bitgrad_ir::{Op, Type};
 
+use crate::Tensor;
 use crate::apply::apply;
-use crate::{DType, Tensor};
 
 /// So many sparse shares, or one that fills a part this large, are quicker to expand one by one.
 const FEW: usize = 4;
@@ -121,7 +121,7 @@ impl Accumulator {
     }
 
     fn add_dense(&mut self, share: &Tensor) {
-        if self.ty.dtype == DType::Bit {
+        if !self.ty.dtype.is_float() {
             self.ty.dtype = share.dtype();
         }
         let share = share.cast(self.ty.dtype);

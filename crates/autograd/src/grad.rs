@@ -4,7 +4,7 @@ use crate::accumulate::Share;
 use crate::apply::fail;
 use crate::session::{Execution, Session};
 use crate::tape::Pullback;
-use crate::{DType, Device, Error, ErrorKind, Tensor};
+use crate::{Device, Error, ErrorKind, Tensor};
 
 /// The value of a scalar function, and its gradient with respect to each input.
 ///
@@ -107,7 +107,7 @@ pub(crate) fn check_scalar(value: &Tensor) -> Result<(), Error> {
 /// A function with a backward rule of your own: a surrogate, or one that saves less.
 ///
 /// `forward` returns the result and the tensors to keep for `backward`, which turns the result's
-/// gradient into one gradient per input. The result may be [`DType::Bit`]; its gradient is a float.
+/// gradient into one gradient per input. The result may be [codes](DType::codes); its gradient is a float.
 /// Both closures are written in ordinary ops, so they mean the same eager and compiled.
 ///
 /// ```
@@ -137,7 +137,7 @@ pub fn custom_vjp<const N: usize, const S: usize>(
         return fail(&[&result], Error::new(ErrorKind::NoGradient, message));
     }
     let targets: Vec<_> = inputs.iter().map(|input| input.live_slot()).collect();
-    let carries_gradient = result.dtype().is_float() || result.dtype() == DType::Bit;
+    let carries_gradient = result.dtype().is_float() || result.dtype().is_code();
     let session = match Session::of(inputs.into_iter().chain([&result])) {
         Ok(Some(session)) if carries_gradient && targets.iter().any(Option::is_some) => session,
         Ok(_) => return result,

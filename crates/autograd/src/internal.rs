@@ -16,6 +16,7 @@ pub use crate::fusion::fused;
 pub use crate::grad::grad_of_many;
 pub use crate::norm::Norm;
 pub use crate::quantization::{Codes, Quantization};
+pub use crate::rules::passes_gradient;
 pub use crate::session::{Execution, Observer, Source, Trace};
 pub use crate::step::{Compiled, Executable, Memory};
 pub use crate::storage::Bytes;
@@ -23,8 +24,8 @@ pub use crate::tensor::Bounds;
 use crate::tensor::Content;
 pub use crate::vars::is_under;
 use crate::{
-    ConvOptions, Cx, Device, Metrics, Operand, Outcome, Ranks, Result, Step, Tensor, TensorSpec,
-    Var, Vars,
+    ConvOptions, Cx, DType, Device, Metrics, Operand, Outcome, Ranks, Result, Step, Tensor,
+    TensorSpec, Var, Vars,
 };
 
 /// Runs a step's closure once, and commits nothing.
@@ -138,6 +139,19 @@ pub fn with_explicit_padding(mut options: ConvOptions, padding: &[(usize, usize)
     options
 }
 
+/// The options with the type that the sums are to have. They are cast to it and not rounded to the
+/// factors' type, and the parts of a sum of codes that is too long for one op are added in it.
+pub fn with_sums_in(mut options: ConvOptions, dtype: Option<DType>) -> ConvOptions {
+    options.sums = dtype;
+    options
+}
+
+/// [`Tensor::matmul`], as [`with_sums_in`] says.
+#[track_caller]
+pub fn matmul_in(a: &Tensor, b: &Tensor, dtype: Option<DType>) -> Tensor {
+    a.matmul_in(b, dtype)
+}
+
 /// Says of variables that the step has read that they are not trained on purpose.
 pub fn leave_untrained(cx: &Cx, vars: &[Var]) {
     cx.leave_untrained(vars);
@@ -179,7 +193,7 @@ pub fn rank_sum(cx: &Cx) -> Option<RankSum> {
 
 /// What is known of a tensor's values.
 pub fn bounds(tensor: &Tensor) -> Bounds {
-    *tensor.bounds
+    Bounds::of(tensor)
 }
 
 /// The tensor with other [`bounds`], which ops on it then carry forward.

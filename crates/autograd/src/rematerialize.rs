@@ -1,6 +1,6 @@
-//! Rematerialization: the tape does not keep floats that bits can give back.
+//! Rematerialization: the tape does not keep floats that codes can give back.
 //!
-//! The sums of a binary product take 32 bits each, and its operands are saved for backward anyway.
+//! The sums of a product of codes take 32 bits each, and its operands are saved for backward anyway.
 //! So the sums, and what cheap ops make of them on the way to BatchNorm, remember those ops. The tape
 //! discards their values, and the backward pass applies the same ops again, which gives the same bits.
 
@@ -13,7 +13,7 @@ use crate::apply::apply_all;
 use crate::session::Session;
 use crate::tape::Slot;
 use crate::tensor::Content;
-use crate::{DType, Result, Tensor};
+use crate::{Result, Tensor};
 
 /// The position of an op in a [`Chain`], and of one of its results.
 type Position = (usize, usize);
@@ -27,7 +27,7 @@ pub(crate) struct Rematerialization {
     position: Position,
 }
 
-/// A binary product, and the ops that followed from it.
+/// A product of codes, and the ops that followed from it.
 #[derive(Default)]
 struct Chain {
     ops: Vec<(Op, Vec<Operand>)>,
@@ -48,24 +48,24 @@ impl Rematerialization {
     pub fn extend(op: &Op, operands: &[&Tensor], results: &mut [Tensor]) {
         let inherited = operands.iter().find_map(|operand| operand.rematerialization.as_ref());
         let chain = match (op, inherited) {
-            (Op::Conv { .. }, _)
-                if operands.iter().all(|operand| operand.dtype() == DType::Bit) =>
-            {
+            (Op::Conv { .. }, _) if operands.iter().all(|operand| operand.dtype().is_code()) => {
                 Arc::default()
             }
-            // The next product's bits are kept, or each chain would reach back to the input.
-            _ if results[0].dtype() == DType::Bit => return,
+            // The next product's codes are kept, or each chain would reach back to the input.
+            _ if results[0].dtype().is_code() => return,
             (Op::Map { program, .. }, Some(source)) if !program.has_sums() => source.chain.clone(),
             (Op::Reshape(_) | Op::Pool(..), Some(source)) => source.chain.clone(),
             _ => return,
+        };
+        // A value for each channel, or one for each row, such as a token's scale.
+        let is_small = |tensor: &Tensor| {
+            tensor.rank() <= 1 || (tensor.dim(-1) == 1 && tensor.size() < results[0].size())
         };
         let operand = |tensor: &&Tensor| match &tensor.rematerialization {
             Some(source) if Arc::ptr_eq(&source.chain, &chain) => {
                 Some(Operand::Computed(source.position))
             }
-            _ if tensor.rank() <= 1 || tensor.dtype() == DType::Bit => {
-                Some(Operand::Kept(tensor.bare()))
-            }
+            _ if is_small(tensor) || tensor.dtype().is_code() => Some(Operand::Kept(tensor.bare())),
             _ => None,
         };
         let Some(operands) = operands.iter().map(operand).collect() else { return };

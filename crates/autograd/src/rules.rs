@@ -20,11 +20,9 @@ pub(crate) fn record(
     operands: &[&Tensor],
     results: &mut [Tensor],
 ) {
-    // Bits carry a gradient when they are moved about. Making them from floats takes a `custom_vjp`.
-    let computes = matches!(op, Op::Map { program, .. } if !program.instructions.is_empty());
-    let dtype = results[0].dtype();
-    let carries_gradient = dtype.is_float() || (dtype == DType::Bit && !computes);
-    if !carries_gradient || operands.iter().all(|operand| operand.live_slot().is_none()) {
+    if !passes_gradient(op, operands[0].dtype(), results[0].dtype())
+        || operands.iter().all(|operand| operand.live_slot().is_none())
+    {
         return;
     }
     let unwatched = results[0].clone();
@@ -34,6 +32,8 @@ pub(crate) fn record(
         let tape = &mut session.state().tape;
         if let Some(half) = half_precision(operands, tape.step_dtype) {
             tape.set_gradient_dtype(slot, half);
+        } else if results[0].dtype() == DType::I32 && tape.step_dtype != Some(DType::F64) {
+            tape.set_gradient_dtype(slot, DType::F32);
         }
     }
     let mut reached = false;
@@ -49,9 +49,31 @@ pub(crate) fn record(
     }
 }
 
+/// Whether a gradient can pass an op, given the types of its first operand and result.
+///
+/// Codes get one from a `custom_vjp`. They pass it on as floats would, and so do the integers that
+/// follow from them, until something rounds.
+pub fn passes_gradient(op: &Op, operand: DType, result: DType) -> bool {
+    let rounds = |instruction: &Instruction| match *instruction {
+        Instruction::Cast(to, _) => operand.is_float() || to.is_code(),
+        Instruction::Binary(function, ..) => function == Binary::Div,
+        Instruction::Unary(..) | Instruction::Select(..) => false,
+    };
+    match op {
+        _ if result.is_float() => true,
+        _ if result == DType::Bool => false,
+        Op::Map { program, .. } => !program.instructions.iter().any(rounds),
+        _ => !matches!(op, Op::Reduce { kind: Reduction::ArgMax, .. }),
+    }
+}
+
 /// The half type of a product's float factors, or of the step if both are bits. Its sums are `f32`,
-/// but its gradient is a factor of two more products, which take it in this type.
+/// but its gradient is a factor of two more products, which take it in this type. That of a sum of
+/// wider codes is smaller by their scale, and could underflow there.
 fn half_precision(factors: &[&Tensor], step_dtype: Option<DType>) -> Option<DType> {
+    if factors.iter().any(|factor| factor.dtype().is_narrow_integer()) {
+        return None;
+    }
     let mut floats = factors.iter().map(|factor| factor.dtype()).filter(|dtype| dtype.is_float());
     let dtype = floats.next().or(step_dtype)?;
     (matches!(dtype, DType::F16 | DType::BF16) && floats.all(|other| other == dtype))
@@ -106,6 +128,7 @@ fn rule(op: &Op, position: usize, operands: &[&Tensor], results: &[Tensor]) -> O
             })
         }
         Op::Reduce { kind: Reduction::ArgMax, .. } | Op::Random { .. } | Op::Assert(_) => None,
+        Op::Gather { .. } | Op::ScatterAdd { .. } if position == 1 => None,
         Op::Gather { axis, batch } => saving([operands[1]], move |dy, [indices]| {
             let positions = Positions::Listed { indices: indices.clone(), batch };
             Sparse { values: dy.clone(), axis, size: shape[axis], positions }
@@ -139,7 +162,7 @@ fn rule(op: &Op, position: usize, operands: &[&Tensor], results: &[Tensor]) -> O
         }
         Op::Matmul { transposed } => saving([operands[1 - position]], move |dy, [other]| {
             let (own, others) = (transposed[position], transposed[1 - position]);
-            let other = &other.cast(dy.dtype());
+            let other = &other.unless_codes(dy.dtype());
             // Transposing a product swaps its factors.
             if (position == 0) != own {
                 apply(Op::Matmul { transposed: [own, others == own] }, &[dy, other])
@@ -160,7 +183,7 @@ fn rule(op: &Op, position: usize, operands: &[&Tensor], results: &[Tensor]) -> O
             } else {
                 Op::ConvWeightGrad(conv)
             };
-            apply(op, &[dx, &other.unless_bits(dx.dtype())])
+            apply(op, &[dx, &other.unless_codes(dx.dtype())])
         }),
         Op::ConvWeightGrad(conv) => saving([operands[1 - position]], move |dw, [other]| {
             let op = if position == 0 {
@@ -168,7 +191,7 @@ fn rule(op: &Op, position: usize, operands: &[&Tensor], results: &[Tensor]) -> O
             } else {
                 Op::Conv { conv, epilogue: None }
             };
-            apply(op, &[&other.unless_bits(dw.dtype()), dw])
+            apply(op, &[&other.unless_codes(dw.dtype()), dw])
         }),
         Op::Pool(Pooling::MaxWithTap, window) => {
             adjoint(Op::PoolGrad { window, input: shape }, [&results[1]])

@@ -29,7 +29,7 @@ pub(crate) struct Pullback {
 }
 
 struct Entry {
-    /// That of its gradient, unless it is bits.
+    /// That of its gradient, unless it is bits or integers.
     ty: Type,
     origin: Origin,
     pullbacks: Vec<Arc<Pullback>>,

@@ -2,8 +2,10 @@
 
 use std::collections::HashMap;
 
+use bitgrad_autograd::internal::Trace;
 use bitgrad_autograd::{DType, Tensor, internal};
-use bitgrad_ir::Op;
+use bitgrad_ir::{Op, Program};
+use bitgrad_layers::internal::Factors;
 use bitgrad_runtime::internal::{Constant, DATA_ALIGNMENT, Encoding};
 
 use crate::lowered::{Id, Lowered};
@@ -23,17 +25,26 @@ pub(crate) enum Provision {
 /// Stores each constant that the inputs meet, so that latent weights become bits and BatchNorm
 /// becomes two vectors. One that is far smaller as the ops that make it, such as the border of a
 /// padded convolution, is left for the loader to compute.
-pub(crate) fn provisions(lowered: &Lowered) -> Vec<Provision> {
+pub(crate) fn provisions(lowered: &Lowered, trace: &Trace) -> Vec<Provision> {
     let values = &lowered.values;
     let mut provisions = vec![Provision::Unused; values.len()];
+    // Such as the ones that a zero point is multiplied by. They are no weights, and cost nothing.
+    let mut is_uniform = vec![false; values.len()];
+    for node in &lowered.nodes {
+        is_uniform[node.results[0]] = values[node.operands[0]].ty.shape.rank() == 0
+            && matches!(&node.op, Op::Map { program, .. } if *program == Program::copy());
+    }
     let live = lowered.nodes.iter().filter(|node| values[node.results[0]].data.is_none());
-    for weights in live.filter_map(|node| node.weights()) {
-        if let Some(data) = &values[weights].data {
-            // Float weights stay as they are, however few values they happen to have.
-            let is_float = values[weights].var.as_ref().is_some_and(|var| var.bits().is_none());
-            provisions[weights] =
-                Provision::Stored(if is_float { Encoding::Plain } else { smallest_encoding(data) });
-        }
+    for (node, weights) in live.filter_map(|node| Some((node, node.weights()?))) {
+        let Some(data) = &values[weights].data else { continue };
+        // Float weights stay as they are, however few values they happen to have.
+        let is_float = values[weights].var.as_ref().is_some_and(|var| var.bits().is_none());
+        let bits = Factors::of(trace, node.origin).map(|factors| factors.weights.bits);
+        provisions[weights] = match bits {
+            None if is_uniform[weights] => Provision::Computed,
+            _ if is_float => Provision::Stored(Encoding::Plain),
+            _ => Provision::Stored(smallest_encoding(data, bits)),
+        };
     }
 
     // The bytes that each constant adds to those of the weights, and whether computing it is cheaper.
@@ -72,11 +83,18 @@ pub(crate) fn provisions(lowered: &Lowered) -> Vec<Provision> {
     provisions
 }
 
-/// A palette for ternary and k-bit weights.
-fn smallest_encoding(weights: &Tensor) -> Encoding {
+/// A palette for weights that are quantized to fewer `bits` than their type has. Codes that fill
+/// their type are stored as they are, so that kernels can read them in place.
+fn smallest_encoding(weights: &Tensor, bits: Option<u32>) -> Encoding {
     let ty = internal::type_of(weights);
-    let coded = Palette::of(weights).map(|palette| Encoding::Palette(palette.entries.len()));
-    coded.filter(|coded| coded.bytes(ty) < ty.bytes()).unwrap_or(Encoding::Plain)
+    let least = match bits {
+        _ if !ty.dtype.is_code() => 1,
+        // No fewer entries than make a position that wide, so that the file tells their width.
+        Some(bits) if (bits as usize) < ty.dtype.bits() => (1 << (bits - 1)) + 1,
+        _ => return Encoding::Plain,
+    };
+    let coded = Palette::of(weights).map(|it| Encoding::Palette(it.entries.len().max(least)));
+    coded.filter(|coded| coded.bytes(ty) < Encoding::Plain.bytes(ty)).unwrap_or(Encoding::Plain)
 }
 
 /// Appends a constant to the file's data.
@@ -84,10 +102,12 @@ pub(crate) fn store(tensor: &Tensor, encoding: Encoding, data: &mut Vec<u8>) -> 
     data.resize(data.len().next_multiple_of(DATA_ALIGNMENT), 0);
     let (ty, bytes, offset) =
         (internal::type_of(tensor), internal::bytes(tensor).unwrap_or(&[]), data.len());
-    if let Encoding::Palette(_) = encoding {
-        let Palette { entries, codes } =
+    if let Encoding::Palette(count) = encoding {
+        let Palette { mut entries, codes } =
             Palette::of(tensor).expect("the encoding was chosen for this tensor");
-        data.extend(entries.iter().flat_map(|entry| entry.to_le_bytes()));
+        entries.resize(count, 0);
+        let width = ty.dtype.bits().div_ceil(8);
+        data.extend(entries.iter().flat_map(|entry| entry.to_le_bytes().into_iter().take(width)));
         append_fields(codes.into_iter().map(|code| (code.into(), encoding.bits(ty.dtype))), data);
     } else if ty.has_spare_bits() {
         let row = ty.shape.columns() * ty.dtype.bits();
@@ -102,7 +122,7 @@ pub(crate) fn store(tensor: &Tensor, encoding: Encoding, data: &mut Vec<u8>) -> 
     Constant { dtype: ty.dtype, shape: ty.shape.to_vec(), encoding, offset }
 }
 
-/// The distinct bit patterns of an `f32` tensor, and each element's position among them.
+/// The distinct bit patterns of a tensor of `f32` or of codes, and each element's position among them.
 struct Palette {
     entries: Vec<u32>,
     codes: Vec<u16>,
@@ -110,12 +130,18 @@ struct Palette {
 
 impl Palette {
     fn of(tensor: &Tensor) -> Option<Self> {
-        let bytes = internal::bytes(tensor)
-            .filter(|bytes| tensor.dtype() == DType::F32 && !bytes.is_empty())?;
+        let (ty, bytes) = (internal::type_of(tensor), internal::bytes(tensor)?);
+        if bytes.is_empty() || !(ty.dtype == DType::F32 || ty.dtype.is_code()) {
+            return None;
+        }
+        let columns = ty.shape.columns();
         let mut palette = Self { entries: Vec::new(), codes: Vec::new() };
         let mut positions = HashMap::new();
-        for &element in bytes.as_chunks().0 {
-            let pattern = u32::from_le_bytes(element);
+        for index in 0..ty.shape.elements() {
+            let pattern = match ty.dtype {
+                DType::F32 => u32::from_le_bytes(bytes.as_chunks().0[index]),
+                dtype => dtype.encode(ty.code_at(bytes, index / columns, index % columns)),
+            };
             // Most palettes have a few entries, among which a search beats a hash.
             let early = palette.entries.iter().take(16).position(|&entry| entry == pattern);
             let position =

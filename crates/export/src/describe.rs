@@ -1,6 +1,7 @@
 //! Numbers a lowered model's values as the file does.
 
 use bitgrad_autograd::Result;
+use bitgrad_autograd::internal::Trace;
 use bitgrad_layers::Network;
 use bitgrad_runtime::internal::{Description, Input, Node};
 
@@ -14,6 +15,7 @@ pub(crate) fn describe(
     lowered: &Lowered,
     network: &Network,
     layers: Layers,
+    trace: &Trace,
 ) -> Result<(Description, Vec<u8>)> {
     let mut description = Description { layers: layers.rows, ..Description::default() };
     if !lowered.has_free_batch() {
@@ -27,7 +29,7 @@ pub(crate) fn describe(
         description.inputs.push(Input { name, dtype: spec.dtype(), shape: sample_shape(spec)? });
     }
 
-    let provisions = provisions(lowered);
+    let provisions = provisions(lowered, trace);
     let mut numbers: Vec<usize> = (0..lowered.values.len()).collect();
     let mut fresh = description.inputs.len()..;
     let mut data = Vec::new();

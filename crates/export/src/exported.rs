@@ -67,7 +67,7 @@ pub fn export_network(network: &Network, vars: &Vars) -> Result<Exported> {
     ];
     let (lowered, trace) = (Lowered::new(captures.each_ref(), vars)?, &captures[0].trace);
     rows::check_outputs(&lowered, network.outputs())?;
-    let (description, data) = describe(&lowered, network, Layers::new(&lowered, trace))?;
+    let (description, data) = describe(&lowered, network, Layers::new(&lowered, trace), trace)?;
     check_distinct("inputs", description.inputs.iter().map(|input| &input.name))?;
     check_distinct("outputs", network.outputs())?;
     Ok(Exported { description, data })

@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 
+use bitgrad_autograd::Role;
 use bitgrad_autograd::internal::Trace;
-use bitgrad_autograd::{DType, Role};
 use bitgrad_layers::internal::Factors;
 use bitgrad_runtime::internal::{Layer, Product, Size};
 
@@ -43,7 +43,10 @@ impl Layers {
                     Product {
                         input_bits: factors.input.bits.into(),
                         weight_bits: factors.weights.bits.into(),
-                        remark: factors.why_not_packed().unwrap_or_default().into(),
+                        remark: factors
+                            .why_not_packed([0, 1].map(|side| values[node.operands[side]].ty.dtype))
+                            .unwrap_or_default()
+                            .into(),
                         ..plain
                     }
                 }
@@ -90,11 +93,11 @@ fn plain_product(node: &LoweredNode, lowered: &Lowered) -> Option<Product> {
     let ty = |id: usize| lowered.values[id].ty;
     let factors @ [x, weights] = node.operands.first_chunk()?.map(ty);
     let product = bitgrad_ir::Product::new(&node.op, &factors, ty(node.results[0]).shape)?;
-    let remark = match (x.dtype, weights.dtype) {
-        (DType::Bit, DType::Bit) => "",
-        (DType::Bit, _) => "its weights are not binary",
-        (_, DType::Bit) => "its input is not binary",
-        _ => "it is not quantized",
+    let remark = match (x.dtype.is_code(), weights.dtype.is_code()) {
+        (true, true) => "",
+        (true, false) => "its weights are not quantized",
+        (false, true) => "its input is not quantized",
+        (false, false) => "it is not quantized",
     };
     Some(Product {
         input_bits: x.dtype.bits() as u64,

@@ -8,7 +8,7 @@ const SLACK: f64 = 1e-3;
 
 /// The function that made a tensor's values probabilities, such as `softmax`, if they still are.
 pub fn final_activation(tensor: &Tensor) -> Option<&'static str> {
-    let Bounds { low, high, source } = bounds(tensor);
+    let Bounds { low, high, source, .. } = bounds(tensor);
     source.filter(|_| low >= -SLACK && high <= 1.0 + SLACK)
 }
 

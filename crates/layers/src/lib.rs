@@ -4,6 +4,7 @@
 
 #![forbid(unsafe_code)]
 
+mod accumulator;
 mod final_activation;
 mod floats;
 mod layer;

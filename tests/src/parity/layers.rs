@@ -157,6 +157,12 @@ pub fn quantizers() -> Vec<Case> {
         quantizer("DoReFa activations, 2 bits", DoReFa::activations(2)),
         quantizer("DoReFa weights, 1 bit", DoReFa::weights(1)),
         quantizer("DoReFa weights, 3 bits", DoReFa::weights(3)),
+        quantizer("DoReFa activations, 8 bits", DoReFa::activations(8)),
+        quantizer("Lsq activations, 1 bit", Lsq::activations(1)),
+        quantizer("Lsq activations, 5 bits", Lsq::activations(5)),
+        quantizer("Lsq weights, per channel", Lsq::weights(4).per_channel()),
+        quantizer("AbsMax", AbsMax),
+        quantizer("AbsMean", AbsMean),
         quantizer("NoOp", NoOp::new(1)),
         quantizer("NoOp signs", NoOp::signs()),
     ];

@@ -23,6 +23,7 @@ pub static TABLES: LazyLock<Vec<(&str, Vec<Case>)>> = LazyLock::new(|| {
         ("reductions", ops::reductions()),
         ("shapes and indexing", ops::movement()),
         ("products and pools", ops::products()),
+        ("products of codes", ops::products_of_codes()),
         ("layers", layers::layers()),
         ("activations", layers::activations()),
         ("quantizers", layers::quantizers()),

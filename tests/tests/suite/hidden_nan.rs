@@ -152,15 +152,17 @@ fn no_quantizer_hides_a_nan() {
     let mut vars = Vars::new(test_device(), 0);
     let x = features(f32::NAN, &[(2, 5)]);
     let step = dense(&mut vars, "step", SteHeaviside::default());
-    for net in [step, dense(&mut vars, "level", DoReFa::activations(1))] {
+    let others = [
+        dense(&mut vars, "level", DoReFa::activations(1)),
+        dense(&mut vars, "ternary", SteTern::default()),
+        dense(&mut vars, "two_bits", DoReFa::activations(2)),
+        dense(&mut vars, "three_bits", DoReFa::activations(3)),
+        dense(&mut vars, "learned", bitgrad::quantizers::Lsq::activations(8)),
+        dense(&mut vars, "learned_bit", bitgrad::quantizers::Lsq::activations(1)),
+        dense(&mut vars, "tokens", bitgrad::quantizers::AbsMax),
+    ];
+    for net in [step].into_iter().chain(others) {
         assert_refused(everywhere(&vars, |cx, x| net.forward(cx, x), &x), 2);
-    }
-    let ternary = dense(&mut vars, "ternary", SteTern::default());
-    for net in [ternary, dense(&mut vars, "two_bits", DoReFa::activations(2))] {
-        for result in everywhere(&vars, |cx, x| net.forward(cx, x), &x) {
-            let rows_of_nan: Vec<_> = result.unwrap().iter().map(|y| y.is_nan()).collect();
-            assert_eq!(rows_of_nan, (0..ROWS * 4).map(|at| at / 4 == 2).collect::<Vec<_>>());
-        }
     }
 }
 

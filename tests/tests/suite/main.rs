@@ -18,6 +18,7 @@ mod half_gradients;
 mod held_out;
 mod hidden_nan;
 mod int8;
+mod integer_codes;
 mod integer_overflow;
 #[cfg(unix)]
 mod interrupted_saves;

@@ -151,7 +151,7 @@ fn every_op_of_the_ir_is_reached() {
     assert_all_picked(&ops, field!(Op::Pool(kind, _) => *kind));
     let fills: Vec<_> =
         ops.iter().filter_map(field!(Op::Conv { conv, .. } => &conv.fill)).collect();
-    assert_all_reached!(fills, [Fill::Zero, Fill::PlusOne, Fill::MinusOne], except Fill::Code(_));
+    assert_all_reached!(fills, [Fill::Zero, Fill::PlusOne, Fill::MinusOne, Fill::Code(_)]);
     assert_all_picked(&ops, field!(Op::Assert(requirement) => *requirement));
 
     let programs = ops.iter().copied().filter_map(field!(Op::Map { program, .. } => program));

@@ -1,6 +1,7 @@
-//! What the tape keeps for the backward pass of binary layers.
+//! What the tape keeps for the backward pass of quantized layers.
 
 use bitgrad::prelude::*;
+use bitgrad::quantizers::{DoReFa, Quantizer, SteTern};
 use bitgrad_autograd::internal::{Execution, pass};
 use bitgrad_tests::support::test_device;
 
@@ -49,5 +50,24 @@ fn a_binary_block_saves_two_bits_for_each_activation() {
     for block in blocks {
         assert_eq!(bits_saved(3, || Execution::Eager, block), 2.0);
         assert_eq!(bits_saved(3, || Execution::Captured, block), 2.0);
+    }
+}
+
+#[test]
+fn a_multi_bit_block_saves_its_codes_and_one_bit() {
+    fn block(mut scope: Scope, input: impl Quantizer, kernel: impl Quantizer) -> Sequential {
+        let conv = QuantConv2d::builder(scope.scope("conv"), 32, 32, 3).padding(Padding::Same);
+        let conv = conv.input_quantizer(input).kernel_quantizer(kernel).build();
+        Sequential::new().then(conv).then(BatchNorm::new(scope.scope("bn"), 32))
+    }
+    let blocks: [(fn(Scope) -> Sequential, f64); 3] = [
+        (|scope| block(scope, SteTern::default(), SteTern::default()), 3.0),
+        (|scope| block(scope, DoReFa::activations(4), SteSign::default()), 5.0),
+        // The weights' zero point takes one float for each position's 32 channels.
+        (|scope| block(scope, DoReFa::activations(8), DoReFa::weights(4)), 10.0),
+    ];
+    for (block, bits) in blocks {
+        assert_eq!(bits_saved(3, || Execution::Eager, block), bits);
+        assert_eq!(bits_saved(3, || Execution::Captured, block), bits);
     }
 }

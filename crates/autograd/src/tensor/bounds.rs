@@ -1,11 +1,12 @@
 //! Interval arithmetic: what is known of a tensor's values without looking at them.
 //!
 //! It proves that most integer results cannot overflow, so that they need no check at run time, and
-//! it remembers which function, such as a softmax, put the values in their range.
+//! that a quantizer's codes fit a narrow type. It also remembers which function, such as a softmax,
+//! put the values in their range.
 
 use std::sync::{Arc, LazyLock};
 
-use bitgrad_ir::{Binary, Instruction, Op, Output, Program, Reduction, Unary};
+use bitgrad_ir::{Binary, Instruction, Op, Output, Product, Program, Reduction, Unary};
 
 use crate::{DType, Tensor};
 
@@ -18,6 +19,8 @@ pub struct Bounds {
     pub high: f64,
     /// The name of the bounded function that the values follow from, if there is one.
     pub source: Option<&'static str>,
+    /// Whether the values are known to be whole numbers.
+    pub is_whole: bool,
 }
 
 impl Bounds {
@@ -31,12 +34,17 @@ impl Bounds {
     }
 
     pub(crate) const fn between(low: f64, high: f64) -> Self {
-        Self { low, high, source: None }
+        Self { low, high, source: None, is_whole: false }
+    }
+
+    /// Of one number.
+    pub(crate) fn exactly(value: f64) -> Self {
+        Self { is_whole: value.fract() == 0.0, ..Self::between(value, value) }
     }
 
     /// The range of the function that is called `source`.
     pub const fn range_of(source: &'static str, low: f64, high: f64) -> Self {
-        Self { low, high, source: Some(source) }
+        Self { low, high, source: Some(source), is_whole: false }
     }
 
     pub(crate) fn fit_i32(self) -> bool {
@@ -67,10 +75,17 @@ impl Bounds {
             | Op::Gather { .. }
             | Op::Reshape(_)
             | Op::Permute(_)
-            | Op::Slice { .. }
-            | Op::Pool(..) => operand(0),
+            | Op::Slice { .. } => operand(0),
+            Op::Pool(..) => Self { is_whole: false, ..operand(0) },
             Op::Pad { .. } | Op::Concat(_) => {
                 (1..operands.len()).map(operand).fold(operand(0), Self::union)
+            }
+            _ if op.is_product() && result.dtype() == DType::I32 => {
+                let product = Product::new(op, &[operands[0].ty, operands[1].ty], result.ty.shape);
+                let depth = product.expect("it is a product").gemm()[2];
+                // By the types, since padding may be any code.
+                let [a, b] = [0, 1].map(|side| Self::of_dtype(operands[side].dtype()));
+                a.corners(b, |a, b| a * b).times(depth as f64)
             }
             _ => Self::UNKNOWN,
         };
@@ -80,29 +95,37 @@ impl Bounds {
 
     /// A tensor's own, within those of its dtype.
     pub(crate) fn of(tensor: &Tensor) -> Self {
-        let limits = match tensor.dtype() {
-            DType::I32 => Self::I32,
-            DType::Bool => Self::between(0.0, 1.0),
-            dtype => match dtype.codes().filter(|_| dtype.is_narrow_integer()) {
-                Some(codes) => Self::between((*codes.start()).into(), (*codes.end()).into()),
-                None => Self::UNKNOWN,
-            },
+        let (own, limits) = (*tensor.bounds, Self::of_dtype(tensor.dtype()));
+        let (low, high) = (own.low.max(limits.low), own.high.min(limits.high));
+        Self { low, high, source: own.source, is_whole: own.is_whole || limits.is_whole }
+    }
+
+    fn of_dtype(dtype: DType) -> Self {
+        let limits = match (dtype, dtype.codes()) {
+            (_, Some(codes)) => Self::between((*codes.start()).into(), (*codes.end()).into()),
+            (DType::I32, _) => Self::I32,
+            (DType::Bool, _) => Self::between(0.0, 1.0),
+            _ => Self::UNKNOWN,
         };
-        let own = *tensor.bounds;
-        Self { low: own.low.max(limits.low), high: own.high.min(limits.high), ..own }
+        Self { is_whole: !dtype.is_float(), ..limits }
     }
 
     fn of_step(step: Instruction, operands: &[&Tensor]) -> Self {
         let (operand, dtype) =
             (|position: usize| Self::of(operands[position]), operands[0].dtype());
         match step {
-            Instruction::Cast(to, a) if dtype != DType::Bit && to.is_float() => operand(a),
+            Instruction::Cast(to, _) if dtype == DType::Bit && to.is_float() => {
+                Self::of_dtype(dtype)
+            }
+            Instruction::Cast(to, a) if to.is_float() => operand(a),
             Instruction::Cast(DType::I32, a) if !dtype.is_float() => operand(a),
             Instruction::Unary(Unary::Neg, a) => operand(a).times(-1.0),
             Instruction::Unary(Unary::Abs, a) => {
-                let Self { low, high, source } = operand(a);
-                Self { low: 0.0, high: high.max(-low), source }
+                let own = operand(a);
+                Self { low: 0.0, high: own.high.max(-own.low), ..own }
             }
+            Instruction::Unary(Unary::Round, a) => operand(a).rounded(dtype, f64::round_ties_even),
+            Instruction::Unary(Unary::Floor, a) => operand(a).rounded(dtype, f64::floor),
             Instruction::Unary(Unary::Exp, a) => operand(a).through(f64::exp),
             Instruction::Unary(Unary::Log, a) => operand(a).through(f64::ln),
             Instruction::Unary(Unary::Sqrt, a) => operand(a).through(f64::sqrt),
@@ -114,7 +137,9 @@ impl Bounds {
                     Binary::Sub => a.corners(b, |a, b| a - b),
                     Binary::Mul => a.corners(b, |a, b| a * b),
                     Binary::Div if b.low <= 0.0 && b.high >= 0.0 => Self::UNKNOWN,
-                    Binary::Div if dtype.is_float() => a.corners(b, |a, b| a / b),
+                    Binary::Div if dtype.is_float() => {
+                        Self { is_whole: false, ..a.corners(b, |a, b| a / b) }
+                    }
                     Binary::Div => a.corners(b, |a, b| (a / b).trunc()),
                     Binary::Max => a.corners(b, f64::max),
                     Binary::Min => a.corners(b, f64::min),
@@ -134,6 +159,7 @@ impl Bounds {
             low: extreme(f64::min as fn(f64, f64) -> f64),
             high: extreme(f64::max),
             source: self.source.or(other.source),
+            is_whole: self.is_whole && other.is_whole,
         }
     }
 
@@ -142,15 +168,23 @@ impl Bounds {
             low: self.low.min(other.low),
             high: self.high.max(other.high),
             source: self.source.or(other.source),
+            is_whole: self.is_whole && other.is_whole,
         }
     }
 
     pub(crate) fn times(self, factor: f64) -> Self {
-        self.corners(Self::between(factor, factor), |a, b| a * b)
+        self.corners(Self::exactly(factor), |a, b| a * b)
     }
 
     /// For a rising function.
     fn through(self, function: fn(f64) -> f64) -> Self {
-        Self { low: function(self.low), high: function(self.high), ..self }
+        Self { low: function(self.low), high: function(self.high), is_whole: false, ..self }
+    }
+
+    /// Rounding errors may have taken a value of `dtype` just past an end, and so to the next integer.
+    fn rounded(self, dtype: DType, function: fn(f64) -> f64) -> Self {
+        let error = if dtype.bits() < 32 { 1.0 / 64.0 } else { 1e-6 };
+        let [low, high] = [self.low - self.low.abs() * error, self.high + self.high.abs() * error];
+        Self { low: function(low), high: function(high), source: None, is_whole: true }
     }
 }

@@ -93,7 +93,8 @@ impl Tensor {
     }
 
     /// Converts the elements. Floats round to nearest, and integers truncate and saturate.
-    /// A cast to [`DType::Bit`] takes the sign and packs it, and passes no gradient.
+    /// A cast to [`DType::Bit`] takes the sign and packs it. No gradient passes a cast from floats
+    /// to bits or integers.
     #[must_use]
     #[track_caller]
     pub fn cast(&self, dtype: DType) -> Self {
@@ -256,7 +257,13 @@ impl Tensor {
         })
     }
 
-    /// Cast to `dtype`, unless it is packed signs, which products take as they are.
+    /// Cast to `dtype`, unless it is codes, which products take as they are.
+    #[track_caller]
+    pub(crate) fn unless_codes(&self, dtype: DType) -> Self {
+        if self.dtype().is_code() { self.clone() } else { self.cast(dtype) }
+    }
+
+    /// Cast to `dtype`, unless it is packed signs, which only an explicit cast unpacks.
     #[track_caller]
     pub(crate) fn unless_bits(&self, dtype: DType) -> Self {
         if self.dtype() == DType::Bit { self.clone() } else { self.cast(dtype) }

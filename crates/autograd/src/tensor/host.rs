@@ -136,7 +136,7 @@ impl Tensor {
         };
         let buffer = Buffer::copy_of(bytes).expect("there is memory for a scalar");
         let scalar = Self::from_buffer(Type { dtype, shape: Shape::SCALAR }, buffer);
-        Self { bounds: Bounds::between(value, value).into(), ..scalar }
+        Self { bounds: Bounds::exactly(value).into(), ..scalar }
     }
 
     #[track_caller]

@@ -20,6 +20,7 @@ mod index;
 mod integer;
 mod matmul;
 mod operators;
+mod product;
 mod promotion;
 mod reduce;
 mod shape;

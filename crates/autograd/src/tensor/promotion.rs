@@ -21,7 +21,7 @@ fn wider(a: DType, b: DType) -> DType {
 }
 
 /// Packed signs have no say: products take them as they are, and other ops refuse them.
-fn common(tensors: &[&Tensor]) -> DType {
+pub(super) fn common(tensors: &[&Tensor]) -> DType {
     let dtypes = tensors.iter().map(|tensor| tensor.dtype()).filter(|&dtype| dtype != DType::Bit);
     dtypes.reduce(wider).unwrap_or(DType::Bit)
 }

@@ -2,7 +2,8 @@
 
 use bitgrad_ir::{Axis, Conv, Fill, Op, Pooling, Shape, Window};
 
-use super::promotion::apply_promoted;
+use super::product::sums;
+use super::promotion::holds;
 use crate::apply::apply;
 use crate::{DType, Error, ErrorKind, PerAxis, Result, Tensor, custom_vjp};
 
@@ -64,6 +65,8 @@ pub struct ConvOptions {
     pub(crate) explicit_padding: Vec<(usize, usize)>,
     pad_value: f32,
     groups: usize,
+    /// The type of the result, where it is not to follow from the factors.
+    pub(crate) sums: Option<DType>,
 }
 
 impl Default for ConvOptions {
@@ -75,6 +78,7 @@ impl Default for ConvOptions {
             explicit_padding: Vec::new(),
             pad_value: 0.0,
             groups: 1,
+            sums: None,
         }
     }
 }
@@ -95,7 +99,8 @@ impl ConvOptions {
         Self { padding, ..self }
     }
 
-    /// What to pad with; 0 by default. Any value keeps a binary convolution packed.
+    /// What to pad with; 0 by default. Any value leaves codes as they are. One that is neither 0
+    /// nor a code of the input gives float sums.
     pub fn pad_values(self, pad_value: f32) -> Self {
         Self { pad_value, ..self }
     }
@@ -121,31 +126,32 @@ impl ConvOptions {
 impl Tensor {
     /// Cross-correlates with `[taps.., in / groups, out]` weights, as Keras's convolutions do.
     ///
-    /// Either side may be [`DType::Bit`]. Bits times bits runs on the XNOR and popcount kernels,
-    /// and gives exact `f32` sums.
+    /// Either side may be [codes](DType::codes), which stay packed. Codes times codes runs on the
+    /// integer kernels, and gives exact sums: `f32` for bits times bits, and `i32` for any other
+    /// pair. A sum that does not fit an `i32` is an error.
     #[must_use]
     #[track_caller]
     pub fn conv(&self, weights: &Self, options: &ConvOptions) -> Self {
         let conv = or_fail!(self, "conv", options.geometry(self.shape(), weights.shape()));
         let is_padded = conv.window.axes().iter().any(|axis| axis.before + axis.after > 0);
         let value = if is_padded { options.pad_value } else { 0.0 };
-        let is_bits = self.dtype() == DType::Bit;
-        let sums = match value {
-            0.0 => self.sums(weights, conv),
-            1.0 if is_bits => self.sums(weights, Conv { fill: Fill::PlusOne, ..conv }),
-            -1.0 if is_bits => self.sums(weights, Conv { fill: Fill::MinusOne, ..conv }),
-            // Bits cannot hold the value, so the border's share is summed apart, for one image.
-            _ if is_bits => {
-                let sums = self.sums(weights, conv);
+        let sums = match self.dtype().codes() {
+            _ if value == 0.0 => self.sums(weights, conv, options.sums),
+            Some(_) if holds(self.dtype(), value.into()) => {
+                self.sums(weights, Conv { fill: Fill::of(value as i16), ..conv }, options.sums)
+            }
+            // No code is the value, so the border's share is summed apart, for one image.
+            Some(_) => {
+                let sums = self.sums(weights, conv, options.sums);
                 let image = or_fail!(self, "conv", self.ty.shape.with(0, 1));
                 let dtype = if weights.dtype().is_float() { weights.dtype() } else { DType::F32 };
                 // Made inside the step, so that an exported model holds these ops and not the image.
                 let zero = Self::scalar(0.0, dtype).in_session(sums.live_session().cloned());
                 sums + zero.broadcast_to(&*image).sums_padded_with(value, weights, conv)
             }
-            _ => self.sums_padded_with(value, weights, conv),
+            None => self.sums_padded_with(value, weights, conv),
         };
-        sums.rounded_like(self, weights)
+        sums.rounded_like([self, weights], options.sums)
     }
 
     /// The adjoint of the convolution with these weights and options whose input has the spatial
@@ -164,8 +170,8 @@ impl Tensor {
         let input =
             or_fail!(self, "conv_transpose", Shape::join(&[&[self.dim(0)], &spatial, &[channels]]));
         let conv = or_fail!(self, "conv_transpose", options.geometry(&input, weights.shape()));
-        apply_promoted(Op::ConvInputGrad { conv, input }, &[self, weights])
-            .rounded_like(self, weights)
+        sums(Op::ConvInputGrad { conv, input }, [self, weights], options.sums)
+            .rounded_like([self, weights], options.sums)
     }
 
     /// The maximum of each window. Padding is ignored, and on a tie the first cell gets the gradient.
@@ -205,8 +211,8 @@ impl Tensor {
     }
 
     #[track_caller]
-    fn sums(&self, weights: &Self, conv: Conv) -> Self {
-        apply_promoted(Op::Conv { conv, epilogue: None }, &[self, weights])
+    fn sums(&self, weights: &Self, conv: Conv, dtype: Option<DType>) -> Self {
+        sums(Op::Conv { conv, epilogue: None }, [self, weights], dtype)
     }
 
     #[track_caller]
@@ -217,6 +223,10 @@ impl Tensor {
             axes.push(Axis { before: 0, after: 0, ..*axis });
         }
         padded.quantization = self.quantization.clone();
-        padded.sums(weights, Conv { window: or_fail!(self, "conv", Window::new(&axes)), ..conv })
+        padded.sums(
+            weights,
+            Conv { window: or_fail!(self, "conv", Window::new(&axes)), ..conv },
+            None,
+        )
     }
 }

@@ -79,7 +79,7 @@ impl LayerSummary {
         &self.kernels
     }
 
-    /// Why a product of its does not run on the packed kernels.
+    /// Why a product of its does not multiply codes by codes, on the binary or integer kernels.
     pub fn why_not_packed(&self) -> Option<&str> {
         self.why_not_packed.as_deref()
     }

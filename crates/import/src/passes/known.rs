@@ -3,6 +3,7 @@
 //! The result of a quantizer that stands alone is followed through whatever only selects among its
 //! elements: max pools, reshapes, concatenations.
 
+use bitgrad_autograd::DType;
 use bitgrad_autograd::internal::{Codes, Quantization};
 use bitgrad_layers::internal::Effect;
 use bitgrad_layers::layers::Merge;
@@ -25,14 +26,21 @@ pub(super) fn quantized_values(graph: &Graph) -> Vec<Option<Requantize>> {
 pub(super) fn common(all: &[Option<Requantize>]) -> Option<Requantize> {
     let quantization = Quantization::common(all.iter().map(|known| Some((*known)?.quantization)))?;
     let only_in_inference = all.iter().flatten().any(|known| known.only_in_inference);
-    (quantization.codes != Codes::Floats).then_some(Requantize { quantization, only_in_inference })
+    let dtype = all.first()?.as_ref()?.dtype;
+    let is_alike = all.iter().flatten().all(|known| known.dtype == dtype);
+    let dtype = if is_alike { dtype } else { DType::F32 };
+    (quantization.codes != Codes::Floats).then_some(Requantize {
+        quantization,
+        dtype,
+        only_in_inference,
+    })
 }
 
 /// What an op does to the quantization of its operands.
 #[derive(Clone, Copy)]
 enum Flow {
     Mixes,
-    Quantizes(Quantization),
+    Quantizes(Quantization, DType),
     Selects,
     Pads(f32),
     DisturbsTraining,
@@ -43,7 +51,9 @@ impl Flow {
         match op {
             Op::Quantize(quantizer) => match Effect::of(quantizer) {
                 Effect::Identity => Self::Selects,
-                Effect::Quantizes(quantization) => Self::Quantizes(quantization.dequantized()),
+                Effect::Quantizes(quantization, dtype) => {
+                    Self::Quantizes(quantization.dequantized(), dtype)
+                }
                 Effect::Unknown => Self::Mixes,
             },
             Op::Noise(_) => Self::DisturbsTraining,
@@ -65,8 +75,8 @@ impl Flow {
 
     fn result(self, operands: Option<Requantize>) -> Option<Requantize> {
         match (self, operands) {
-            (Self::Quantizes(quantization), _) => {
-                Some(Requantize { quantization, only_in_inference: false })
+            (Self::Quantizes(quantization, dtype), _) => {
+                Some(Requantize { quantization, dtype, only_in_inference: false })
             }
             (Self::Mixes, _) | (_, None) => None,
             (Self::Selects, known) => known,

@@ -1,5 +1,5 @@
 use bitgrad_autograd::internal::{Codes, Quantization};
-use bitgrad_autograd::{Cx, Tensor};
+use bitgrad_autograd::{Cx, DType, Tensor};
 use bitgrad_layers::quantizers::{Quantized, Quantizer};
 
 /// Turns values that are quantized already back into their codes, and passes the gradient on
@@ -8,6 +8,8 @@ use bitgrad_layers::quantizers::{Quantized, Quantizer};
 pub(super) struct Requantize {
     /// How the values were quantized: to signs or to integers.
     pub quantization: Quantization,
+    /// The type that their codes had.
+    pub dtype: DType,
     /// Dropout or noise has come between, so in training they are any floats.
     pub only_in_inference: bool,
 }
@@ -23,13 +25,16 @@ impl Quantizer for Requantize {
             return Quantized::floats(bits, x);
         }
         let (is_signs, offset) = (kind == Codes::Signs, -zero_point);
-        let mut codes = if is_signs && scale == 1.0 { x.clone() } else { x * (1.0 / scale) };
+        // Half precision has too few digits for a code and its offset.
+        let wide = || if x.dtype() == DType::F64 { x.clone() } else { x.cast(DType::F32) };
+        let mut codes = if is_signs && scale == 1.0 { x.clone() } else { wide() * (1.0 / scale) };
         if offset != 0.0 {
             codes = codes - offset;
         }
         let quantized = match is_signs {
             true => Quantized::signs(&codes, &codes),
-            false => Quantized::integers(bits, &codes.round(), &codes),
+            false if self.dtype.is_float() => Quantized::integers(bits, &codes.round(), &codes),
+            false => Quantized::integers(bits, &codes.round().cast(self.dtype), &codes),
         };
         quantized.with_offset(offset as f32).scaled(scale)
     }

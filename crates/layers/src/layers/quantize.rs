@@ -4,7 +4,7 @@ use bitgrad_autograd::{Cx, Scope, Tensor};
 
 use super::check_last_axes;
 use crate::Layer;
-use crate::quantizers::{Attached, OptionalQuantizer};
+use crate::quantizers::{Attached, OptionalQuantizer, Quantized};
 
 /// A quantizer that stands alone.
 ///
@@ -26,19 +26,26 @@ impl Quantize {
         let quantizer = Attached::optional(scope, quantizer.into_option(), channels);
         Self { path, channels, quantizer }
     }
+
+    /// The codes behind its result, for [`Quantized::matmul`].
+    pub fn quantized(&self, cx: &Cx, x: &Tensor) -> Quantized {
+        cx.named(&self.path, || {
+            match (check_last_axes(x.shape(), &[self.channels]), &self.quantizer) {
+                (Err(error), _) => Quantized::unquantized(&cx.fail(error)),
+                (Ok(()), Some(quantizer)) => quantizer.quantize(cx, x),
+                (Ok(()), None) => Quantized::unquantized(x),
+            }
+        })
+    }
 }
 
 impl Layer for Quantize {
     fn forward(&self, cx: &Cx, x: &Tensor) -> Tensor {
-        cx.named(&self.path, || {
-            match (check_last_axes(x.shape(), &[self.channels]), &self.quantizer) {
-                (Err(error), _) => cx.fail(error),
-                (Ok(()), Some(quantizer)) => {
-                    let quantized = quantizer.quantize(cx, x);
-                    quantized.quantization.width_alone().mark(quantized.values().cast(cx.dtype()))
-                }
-                (Ok(()), None) => x.cast(cx.dtype()),
-            }
-        })
+        let quantized = self.quantized(cx, x);
+        let values = cx.named(&self.path, || quantized.values().cast(cx.dtype()));
+        match self.quantizer {
+            Some(_) => quantized.quantization.width_alone().mark(values),
+            None => values,
+        }
     }
 }

@@ -54,8 +54,8 @@ impl WeightSettings {
             None => var.initializer(self.initializer),
         };
         if let Some((quantizer, attached)) = self.quantizer.as_ref().zip(attached) {
-            var = var
-                .quantized(quantizer.bits(), move |cx, latent| attached.quantize(cx, latent).codes);
+            var =
+                var.quantized(quantizer.bits(), move |cx, latent| attached.peek(cx, latent).codes);
         }
         if trainable { var.param() } else { var.state() }
     }

@@ -10,6 +10,15 @@ use crate::floats::floats;
 pub(crate) struct Attached {
     quantizer: Arc<dyn Quantizer>,
     variables: Vec<Var>,
+    channels: Channels,
+}
+
+/// The axes that the quantizer sees as its last.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Channels {
+    Last,
+    LastTwo,
+    SecondLast,
 }
 
 impl Attached {
@@ -29,12 +38,53 @@ impl Attached {
             let message = format!("{quantizer:?} keeps {bits} bits; choose from 1 to 32");
             scope.fail(Error::new(ErrorKind::Usage, message));
         }
-        Self { variables: quantizer.variables(scope, channels), quantizer }
+        Self {
+            variables: quantizer.variables(scope, channels),
+            quantizer,
+            channels: Channels::Last,
+        }
     }
 
+    /// For a kernel of this shape, whose output channels lie along `outputs`.
+    #[track_caller]
+    pub fn to_kernel(
+        scope: Scope<'_>,
+        quantizer: Arc<dyn Quantizer>,
+        shape: &[usize],
+        outputs: Channels,
+    ) -> Self {
+        let channels = if quantizer.is_per_output_channel() { outputs } else { Channels::Last };
+        let &[second_last, last] = shape.last_chunk().expect("a kernel has two axes");
+        let count = match channels {
+            Channels::Last => last,
+            Channels::LastTwo => second_last * last,
+            Channels::SecondLast => second_last,
+        };
+        Self { channels, ..Self::new(scope, quantizer, count) }
+    }
+
+    /// Quantizes for a forward pass, from which the quantizer may learn.
     pub fn quantize(&self, cx: &Cx, x: &Tensor) -> Quantized {
+        self.apply(cx, x, cx.is_training())
+    }
+
+    /// Quantizes, and changes no variable.
+    pub fn peek(&self, cx: &Cx, x: &Tensor) -> Quantized {
+        self.apply(cx, x, false)
+    }
+
+    fn apply(&self, cx: &Cx, given: &Tensor, observes: bool) -> Quantized {
+        let x = floats(cx, given);
+        let x = match self.channels {
+            Channels::Last => x,
+            Channels::LastTwo => x.flatten(x.rank() - 2),
+            Channels::SecondLast => x.transpose(-2, -1),
+        };
+        if observes {
+            self.quantizer.observe(cx, &x.detach(), &self.variables);
+        }
         let variables: Vec<Tensor> = self.variables.iter().map(|var| cx.read(var)).collect();
-        let quantized = self.quantizer.quantize(cx, &floats(cx, x), &variables);
+        let quantized = self.quantizer.quantize(cx, &x, &variables);
         let (declared, bits, shape) =
             (self.quantizer.bits(), quantized.bits(), quantized.codes.shape());
         if bits != declared || shape != x.shape() {
@@ -44,7 +94,18 @@ impl Attached {
                 x.shape()
             );
             cx.fail(Error::new(ErrorKind::Usage, message));
+            return quantized;
         }
-        quantized
+        match self.channels {
+            Channels::Last => quantized,
+            Channels::LastTwo => {
+                let channels = &given.shape()[given.rank() - 2..];
+                quantized.moved(|x| {
+                    let last = if x.dim(-1) == 1 { &[1, 1] } else { channels };
+                    x.reshape([&x.shape()[..x.rank() - 1], last].concat())
+                })
+            }
+            Channels::SecondLast => quantized.transpose(-2, -1),
+        }
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use bitgrad_autograd::internal::{self, Codes, Execution, Quantization};
-use bitgrad_autograd::{Device, Step, Tensor, Vars};
+use bitgrad_autograd::{DType, Device, Step, Tensor, Vars};
 
 use super::{Attached, Quantized, Quantizer};
 
@@ -12,8 +12,8 @@ use super::{Attached, Quantized, Quantizer};
 pub enum Effect {
     /// They are its inputs.
     Identity,
-    /// They are signs or integers with these parameters, and no other scale.
-    Quantizes(Quantization),
+    /// They are signs or integers with these parameters and codes of this type, and no other scale.
+    Quantizes(Quantization, DType),
     /// They are floats, or their scale is a tensor.
     Unknown,
 }
@@ -34,7 +34,9 @@ impl Effect {
     fn seen(x: &Tensor, quantized: &Quantized) -> Self {
         match quantized.quantization.codes {
             _ if quantized.tensor_scale.is_some() => Self::Unknown,
-            Codes::Signs | Codes::Integers => Self::Quantizes(quantized.quantization),
+            Codes::Signs | Codes::Integers => {
+                Self::Quantizes(quantized.quantization, quantized.codes.dtype())
+            }
             Codes::Floats if internal::symbol(&quantized.values()) == internal::symbol(x) => {
                 Self::Identity
             }

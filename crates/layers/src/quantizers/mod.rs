@@ -1,10 +1,13 @@
 //! Functions from floats to a few levels, with a gradient that lets a network learn through them.
 //!
-//! A quantizer is a plain setting, which any number of layers may share. The names and formulas
-//! are Larq's. The sign of zero is +1.
+//! A quantizer is a plain setting, which any number of layers may share. Those that Larq has
+//! keep its names and formulas. The sign of zero is +1.
 
 mod attached;
+mod bitnet;
 pub(crate) mod effect;
+mod lsq;
+mod matmul;
 mod multi_bit;
 mod quantized;
 mod scaled;
@@ -16,7 +19,9 @@ use std::sync::Arc;
 
 use bitgrad_autograd::{Constraint, Cx, Scope, Tensor, Var};
 
-pub(crate) use attached::Attached;
+pub(crate) use attached::{Attached, Channels};
+pub use bitnet::{AbsMax, AbsMean};
+pub use lsq::Lsq;
 pub use multi_bit::{DoReFa, NoOp, SteTern};
 pub use quantized::Quantized;
 pub use scaled::{MagnitudeAwareSign, UnclippedMagnitudeAwareSign, XnorWeightScale};
@@ -62,6 +67,18 @@ pub trait Quantizer: fmt::Debug + Send + Sync + 'static {
     fn variables(&self, scope: Scope<'_>, channels: usize) -> Vec<Var> {
         let _ = (scope, channels);
         Vec::new()
+    }
+
+    /// Sets its variables from the data, with [`Cx::write`]. A layer calls it in training, just
+    /// before [`quantize`](Self::quantize). By default it does nothing.
+    fn observe(&self, cx: &Cx, x: &Tensor, variables: &[Var]) {
+        let _ = (cx, x, variables);
+    }
+
+    /// Whether it is to see a kernel with the output channels as its last axis, which in Keras's
+    /// layouts for depthwise and transposed kernels they are not. By default it sees those layouts.
+    fn is_per_output_channel(&self) -> bool {
+        false
     }
 
     /// The constraint on a kernel that it quantizes, unless the layer is given another.

@@ -51,7 +51,7 @@ impl Quantizer for SteTern {
         let codes = above.cast(DType::F32) - below.cast(DType::F32);
         // The comparisons would take NaN for 0.
         let codes = fixed.equal(&fixed).select(codes, fixed.cast(DType::F32));
-        Quantized::integers(2, &codes, &clipped(x, self.clip_value))
+        Quantized::integers(2, &codes.cast(DType::Ternary), &clipped(x, self.clip_value))
     }
 
     fn constraint(&self) -> Option<Constraint> {
@@ -59,7 +59,7 @@ impl Quantizer for SteTern {
     }
 }
 
-/// DoReFa-Net's `2^bits` evenly spaced levels. With one bit it runs packed.
+/// DoReFa-Net's `2^bits` evenly spaced levels. Up to 8 bits, they run on the integer kernels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct DoReFa {
     bits: u32,
@@ -93,17 +93,19 @@ impl Quantizer for DoReFa {
                 return zero_or_one(&x, 0.5, &unit);
             }
             let level = unit * steps;
-            return Quantized::integers(self.bits, &level.round(), &level).scaled(1.0 / steps);
+            return Quantized::rounded(self.bits, [0.0, steps], &level, &level).scaled(1.0 / steps);
         }
         let squashed = x.tanh();
         let peak = squashed.detach().abs().max(..);
         let range = peak.equal(0.0).select(f32::INFINITY, &peak * 2.0);
         let level = (squashed / range + 0.5) * steps;
-        let (codes, surrogate) = (level.round() * 2.0 - steps, level * 2.0 - steps);
-        match self.bits {
-            1 => Quantized::signs(&codes, &surrogate),
-            bits => Quantized::integers(bits, &codes, &surrogate).scaled(1.0 / steps),
+        if self.bits == 1 {
+            return Quantized::signs(&(level.round() * 2.0 - steps), &(level * 2.0 - steps));
         }
+        // No level is 0, so they lie halfway between the signed codes.
+        let half = (steps + 1.0) / 2.0;
+        let codes = (level.round() - half).clamp(-half, half - 1.0);
+        Quantized::integers(self.bits, &codes, &level).with_offset(0.5).scaled(2.0 / steps)
     }
 
     fn constraint(&self) -> Option<Constraint> {

@@ -1,12 +1,12 @@
-use bitgrad_autograd::internal::{Codes, Quantization};
-use bitgrad_autograd::{DType, Error, ErrorKind, Operand, Tensor, custom_vjp, internal};
+use bitgrad_autograd::internal::{Bounds, Codes, Quantization};
+use bitgrad_autograd::{Axis, DType, Error, ErrorKind, Operand, Tensor, custom_vjp, internal};
 
 use crate::floats::wide;
 
 /// What a [`Quantizer`](super::Quantizer) returns: the values `(codes + offset) * scale`.
 ///
-/// A layer multiplies the codes, on the packed kernels if both sides are [`signs`](Self::signs),
-/// and applies offset and scale to the exact sums.
+/// A layer multiplies the codes, on the integer kernels if both sides have [a type of
+/// codes](DType::codes), and applies offset and scale to the exact sums.
 ///
 /// The codes have the gradient of a *surrogate*, a differentiable function of their shape that
 /// they approximate.
@@ -18,6 +18,8 @@ pub struct Quantized {
     pub(crate) quantization: Quantization,
     /// The part of the scale that is not known before the step runs.
     pub(crate) tensor_scale: Option<Tensor>,
+    /// What integer codes are widened to: `F32`, or `F64` if they were made from it.
+    pub(crate) float: DType,
 }
 
 impl Quantized {
@@ -32,11 +34,25 @@ impl Quantized {
 
     /// Whole numbers, of which there are few enough to tell apart with `bits` bits.
     ///
-    /// The values are not checked. Others compute and export just as exactly, but take more bits
-    /// in the file than `bits`.
+    /// They run on the integer kernels if they have a type such as [`DType::I4`], or if the ops that
+    /// made them show that they fit one, as `x.clamp(-8.0, 7.0).round()` does. Any others compute
+    /// and export just as exactly, but as floats.
     #[track_caller]
     pub fn integers(bits: u32, codes: &Tensor, surrogate: &Tensor) -> Self {
-        Self::straight_through(bits, Codes::Integers, wide(&codes.detach()), surrogate)
+        let codes = codes.detach();
+        let float = if codes.dtype() == DType::F64 || surrogate.dtype() == DType::F64 {
+            DType::F64
+        } else {
+            DType::F32
+        };
+        let dtype = match codes.dtype() {
+            dtype if dtype.is_narrow_integer() => dtype,
+            _ => narrowest(internal::bounds(&codes)).unwrap_or(float),
+        };
+        Self {
+            float,
+            ..Self::straight_through(bits, Codes::Integers, codes.cast(dtype), surrogate)
+        }
     }
 
     /// Any floats, with their own gradient. Summaries count `bits` for each, but they run in float.
@@ -46,8 +62,8 @@ impl Quantized {
 
     /// Multiplies by a number, or by a tensor that broadcasts to the codes and may have a gradient.
     ///
-    /// A product stays packed if the scale is the same for all terms of a sum: one for an input, or
-    /// one for each output channel of a kernel.
+    /// A product stays packed if the scale is the same for all terms of a sum: one for an input, for
+    /// each of its samples or for each row of a dense layer's, or one for each output channel of a kernel.
     #[track_caller]
     pub fn scaled(self, scale: impl Operand) -> Self {
         let mut scaled = self;
@@ -65,7 +81,8 @@ impl Quantized {
         Self { quantization: Quantization { zero_point, ..self.quantization }, ..self }
     }
 
-    /// The codes: [`DType::Bit`] for signs, and floats otherwise.
+    /// The codes: [`DType::Bit`] for signs, a narrow integer type for integers that are known to fit
+    /// one, and floats otherwise.
     pub fn codes(&self) -> &Tensor {
         &self.codes
     }
@@ -78,7 +95,11 @@ impl Quantized {
     /// The floats that it stands for.
     #[track_caller]
     pub fn values(&self) -> Tensor {
-        let mut values = if self.is_exact() { wide(&self.codes) } else { self.codes.clone() };
+        let mut values = match self.codes.dtype() {
+            dtype if dtype.is_narrow_integer() && self.is_exact() => self.codes.cast(self.float),
+            _ if self.is_exact() => wide(&self.codes),
+            _ => self.codes.clone(),
+        };
         if self.offset() != 0.0 {
             values = values + self.offset();
         }
@@ -91,10 +112,42 @@ impl Quantized {
         }
     }
 
+    /// With two axes swapped, as the keys of attention are.
+    #[track_caller]
+    pub fn transpose(&self, first: impl Axis, second: impl Axis) -> Self {
+        self.moved(|x| x.transpose(first, second))
+    }
+
+    /// Applies a function that only moves elements to the codes, and to the scale at their rank.
+    pub(crate) fn moved(&self, function: impl Fn(&Tensor) -> Tensor) -> Self {
+        let tensor_scale = self.tensor_scale.as_ref().map(|scale| {
+            let missing = vec![1; self.codes.rank().saturating_sub(scale.rank())];
+            function(&scale.reshape([&missing, scale.shape()].concat()))
+        });
+        Self { codes: function(&self.codes), tensor_scale, ..*self }
+    }
+
+    /// The integers from `low` to `high` that are nearest to `levels`.
+    pub(crate) fn rounded(
+        bits: u32,
+        [low, high]: [f64; 2],
+        levels: &Tensor,
+        surrogate: &Tensor,
+    ) -> Self {
+        let (codes, bounds) = (levels.round(), Bounds { low, high, source: None, is_whole: true });
+        let fills = |dtype: &DType| dtype.codes() == Some(low as i32..=high as i32);
+        let codes = match narrowest(bounds).filter(fills) {
+            // The cast saturates, which saves the clamp.
+            Some(dtype) => codes.cast(dtype),
+            None => codes.clamp(low, high),
+        };
+        Self::integers(bits, &codes, surrogate)
+    }
+
     /// Codes that are their own values.
     pub(crate) fn new(bits: u32, kind: Codes, codes: &Tensor) -> Self {
         let quantization = Quantization::new(bits, kind);
-        Self { codes: codes.clone(), quantization, tensor_scale: None }
+        Self { codes: codes.clone(), quantization, tensor_scale: None, float: DType::F32 }
     }
 
     pub(crate) fn unquantized(values: &Tensor) -> Self {
@@ -123,4 +176,15 @@ impl Quantized {
         let codes = custom_vjp([surrogate], |_| (codes, []), |dy, []| [dy.clone()]);
         Self::new(bits, kind, &codes.with_surrogate(|| surrogate.clone()))
     }
+}
+
+/// The narrowest integer type that is sure to hold such values, if one of up to 8 bits does.
+fn narrowest(Bounds { low, high, is_whole, .. }: Bounds) -> Option<DType> {
+    use DType::{I2, I4, I8, Ternary, U2, U4, U8};
+    let holds = |dtype: &DType| {
+        dtype
+            .codes()
+            .is_some_and(|codes| low >= (*codes.start()).into() && high <= (*codes.end()).into())
+    };
+    [Ternary, U2, I2, U4, I4, U8, I8].into_iter().find(holds).filter(|_| is_whole)
 }

@@ -176,6 +176,14 @@ impl<Q: Quantizer> Quantizer for RSign<Q> {
         [vec![threshold], self.sign.variables(scope, channels)].concat()
     }
 
+    fn observe(&self, cx: &Cx, x: &Tensor, variables: &[Var]) {
+        self.sign.observe(cx, &(x - cx.read(&variables[0]).detach()), &variables[1..]);
+    }
+
+    fn is_per_output_channel(&self) -> bool {
+        self.sign.is_per_output_channel()
+    }
+
     fn constraint(&self) -> Option<Constraint> {
         self.sign.constraint()
     }

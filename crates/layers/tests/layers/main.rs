@@ -9,3 +9,4 @@ mod packing;
 mod settings;
 mod support;
 mod table;
+mod torch;

@@ -1,4 +1,4 @@
-//! Which products reach the engine as bits by bits, and what the graph says of their widths.
+//! Which products reach the engine as codes by codes, and what the graph says of their widths.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use bitgrad_layers::{Layer, internal::Factors};
 use crate::support::{assert_error, backward_step, fresh, predict, set, tensor};
 use crate::table::cases;
 
-/// For each product of a layer: how it is quantized, whether its op multiplies bits by bits, and its
+/// For each product of a layer: how it is quantized, whether its op multiplies codes by codes, and its
 /// multiply-accumulates.
 pub fn products(layer: &dyn Layer, vars: &Vars, x: &Tensor) -> Vec<(Factors, bool, u64)> {
     let step = Step::eval(|cx, [x]| [layer.forward(cx, x)]);
@@ -21,24 +21,28 @@ pub fn products(layer: &dyn Layer, vars: &Vars, x: &Tensor) -> Vec<(Factors, boo
     let described = |node: &Node| {
         let factors = Factors::of(&trace, node.tag as usize)?;
         let product = Product::of_node(&trace.graph, node).unwrap();
-        Some((factors, product.dtypes() == [DType::Bit; 2], product.macs()))
+        let is_packed = product.dtypes().iter().all(|dtype| dtype.is_code());
+        assert_eq!(factors.why_not_packed(product.dtypes()).is_none(), is_packed, "{factors:?}");
+        for (factor, dtype) in [factors.input, factors.weights].iter().zip(product.dtypes()) {
+            assert_eq!(factor.codes == Codes::Signs && !factor.dequantized, dtype == DType::Bit);
+        }
+        Some((factors, is_packed, product.macs()))
     };
     trace.graph.nodes().iter().filter_map(described).collect()
 }
 
 #[test]
-fn one_bit_by_one_bit_is_packed_unless_a_scale_varies_within_a_sum() {
+fn codes_by_codes_are_packed_unless_a_scale_varies_within_a_sum() {
     for case in cases(|words| words.len() == 3) {
         let [layer, input, weights] = case.name.split(' ').collect::<Vec<_>>()[..] else {
             unreachable!()
         };
-        let is_sign =
-            |name| !["none", "noop", "tern", "twn", "dorefa_3", "dorefa_weights_2"].contains(&name);
+        let has_codes = |name| !["none", "noop"].contains(&name);
         let is_depthwise = layer.starts_with("depthwise") || layer.starts_with("separable");
         let scales_input_channels = (input == "magnitude" && !is_depthwise)
             || (["magnitude", "xnor"].contains(&weights) && layer.starts_with("transposed"));
         let products = products(&*case.layer, &case.vars, &case.x);
-        let expected = is_sign(input) && is_sign(weights) && !scales_input_channels;
+        let expected = has_codes(input) && has_codes(weights) && !scales_input_channels;
         assert_eq!(products[0].1, expected, "{}", case.name);
         assert_eq!(
             products.len(),
@@ -46,9 +50,6 @@ fn one_bit_by_one_bit_is_packed_unless_a_scale_varies_within_a_sum() {
             "{}",
             case.name
         );
-        for (factors, is_packed, _) in products {
-            assert_eq!(factors.why_not_packed().is_none(), is_packed, "{}: {factors:?}", case.name);
-        }
     }
 }
 
@@ -73,7 +74,6 @@ fn products_have_the_true_macs() {
 #[test]
 fn the_graph_has_each_factors_width_scale_and_zero_point() {
     let mut vars = fresh();
-    // Padding with a value is an op of its own, between the quantizer and the product.
     let conv =
         QuantConv1d::builder(vars.scope("conv"), 2, 3, 3).padding(Padding::Same).pad_values(1.0);
     let conv =

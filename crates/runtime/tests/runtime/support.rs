@@ -10,8 +10,17 @@ use bitgrad_ir::DType;
 use bitgrad_runtime::internal::{Constant, Description, Encoding, Input, Layer, Node, Size, write};
 
 /// `write_version_1.py` wrote these, and `read_bnn.py` their results.
-pub const WRITTEN_FROM_THE_PAGE: [&str; 8] =
-    ["asserts", "elementwise", "encodings", "fixed", "movement", "packed", "pools", "products"];
+pub const WRITTEN_FROM_THE_PAGE: [&str; 9] = [
+    "asserts",
+    "codes",
+    "elementwise",
+    "encodings",
+    "fixed",
+    "movement",
+    "packed",
+    "pools",
+    "products",
+];
 
 pub fn fixture(file: &str) -> Vec<u8> {
     let folder = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures/models");

@@ -82,12 +82,13 @@ fn rounding(applied: &Applied, devices: [Device; 2]) -> Result<Option<Vec<f64>>>
     let magnitude = |operand: &Tensor| match operand.dtype() {
         DType::F32 if is_cut => operand.abs().maximum(LEAST_CUT_EXACTLY),
         DType::Bit => operand.cast(DType::F32).abs().cast(DType::Bit),
+        dtype if dtype.is_code() => operand.cast(DType::I32).abs().cast(DType::U8),
         _ => operand.abs(),
     };
     // Padding beside bits counts, since a kernel may add it as +1 and take it out again.
     let positive = |conv: Conv| match x.dtype() {
         DType::Bit => Conv { fill: Fill::PlusOne, ..conv },
-        _ => conv,
+        _ => Conv { fill: Fill::of(conv.fill.value().abs()), ..conv },
     };
     let op = match *op {
         Op::Conv { conv, .. } => Op::Conv { conv: positive(conv), epilogue: None },

@@ -79,19 +79,25 @@ impl<'a> Pinned<'a> {
                 |surrogate| Some(moved.get(&surrogate)? - unpacked(&self.base[&surrogate]));
             return Ok(surrogate.and_then(change).map(|change| unpacked(y) + change));
         }
-        let carries = y.dtype().is_float() || y.dtype() == DType::Bit;
-        if !carries || !node.operands.iter().any(|operand| moved.contains_key(operand)) {
+        if !node.operands.iter().any(|operand| moved.contains_key(operand)) {
             return Ok(None);
         }
         let before = values::operands(node, &self.base);
+        if !internal::passes_gradient(&node.op, before[0].dtype(), y.dtype()) {
+            return Ok(None);
+        }
         let present = |operand: &Value| unpacked(moved.get(operand).unwrap_or(&self.base[operand]));
         let mut now: Vec<Tensor> = node.operands.iter().map(present).collect();
+        if matches!(node.op, Op::Gather { .. } | Op::ScatterAdd { .. } | Op::PoolGrad { .. }) {
+            // Positions stay as the run chose them.
+            now[1..].clone_from_slice(&before[1..]);
+        }
         let op = match node.op {
             Op::Map { ref program, .. } => match program.instructions[..] {
-                [Instruction::Cast(DType::Bit, _)]
-                | [Instruction::Unary(Unary::Floor | Unary::Round, _)] => return Ok(None),
+                [Instruction::Cast(DType::I32, _)] => return Ok(now.pop()),
+                [Instruction::Unary(Unary::Floor | Unary::Round, _)] => return Ok(None),
                 [Instruction::Unary(Unary::Abs, _)] => {
-                    let (x, zeros) = (&before[0], y.full_like(0.0));
+                    let (x, zeros) = (&before[0], now[0].full_like(0.0));
                     let positive = x.greater(0.0).select(&now[0], zeros);
                     return Ok(Some(x.less(0.0).select(-&now[0], positive)));
                 }
@@ -130,7 +136,7 @@ impl<'a> Pinned<'a> {
     }
 }
 
-/// Pads `x`, whose signs are now floats, with what the convolution would have filled in.
+/// Pads `x`, whose codes are now floats, with what the convolution would have filled in.
 fn unfill(conv: Conv, x: &mut Tensor) -> Result<Conv> {
     let mut axes = Vec::new();
     for (position, axis) in conv.window.axes().iter().enumerate() {
@@ -157,5 +163,5 @@ fn wide(tensor: &Tensor) -> Tensor {
 }
 
 fn unpacked(tensor: &Tensor) -> Tensor {
-    if tensor.dtype() == DType::Bit { tensor.cast(DType::F64) } else { tensor.clone() }
+    if tensor.dtype() == DType::Bool { tensor.clone() } else { tensor.cast(DType::F64) }
 }

@@ -19,8 +19,9 @@ fn count(model: &Built, vars: &Vars) -> (usize, u64, u64) {
     for node in trace.graph.nodes() {
         let Some(factors) = Factors::of(&trace, node.tag as usize) else { continue };
         let width = factors.input.bits.max(factors.weights.bits);
-        assert_eq!(factors.why_not_packed().is_none(), width == 1, "{factors:?}");
-        let macs = Product::of_node(&trace.graph, node).unwrap().macs();
+        let product = Product::of_node(&trace.graph, node).unwrap();
+        assert_eq!(factors.why_not_packed(product.dtypes()).is_none(), width < 32, "{factors:?}");
+        let macs = product.macs();
         *(if width < 32 { &mut quantized } else { &mut float }) += macs;
     }
     let own = vars.iter().filter(|(var, _)| var.is_under(model.path()));

@@ -1,10 +1,12 @@
 //! The table of op cases. Expected values come from arithmetic, or from the standard library.
 
+mod codes;
 mod elementwise;
 mod movement;
 mod products;
 mod reductions;
 
+pub use codes::products_of_codes;
 pub use elementwise::elementwise;
 pub use movement::movement;
 pub use products::products;

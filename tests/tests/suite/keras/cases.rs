@@ -51,7 +51,7 @@ fn products(name: &str) -> Vec<(u32, bool)> {
 fn a_lone_quantizer_packs_the_products_behind_it() {
     assert_eq!(
         products("lone_quantizers"),
-        [(1, true), (1, true), (1, true), (2, false), (1, true)]
+        [(1, true), (1, true), (1, true), (2, true), (1, true)]
     );
 }
 

@@ -3,6 +3,7 @@
 mod cases;
 mod configs;
 mod damage;
+mod multi_bit;
 mod new_heads;
 mod recorded;
 mod zoo;

@@ -126,7 +126,9 @@ fn stage(
     };
     let sizes = shape.kernel_shape();
     let own_scope = scope.scope(format_args!("{}_quantizer", name.trim_end_matches("_kernel")));
-    let quantizer = Attached::optional(own_scope, weight.quantizer.clone(), sizes[sizes.len() - 1]);
+    let quantizer = weight.quantizer.clone().map(|quantizer| {
+        Attached::to_kernel(own_scope, quantizer, &sizes, shape.output_channels())
+    });
     let kernel = weight.make_quantized(scope, name, &sizes, trainable, quantizer.clone());
     Stage { shape, kernel, quantizer }
 }

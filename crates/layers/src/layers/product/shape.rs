@@ -2,6 +2,8 @@
 
 use bitgrad_autograd::{Error, ErrorKind, Padding, PerAxis, Result, Tensor};
 
+use crate::quantizers::Channels;
+
 /// How a layer's weights meet its input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LayerKind {
@@ -196,14 +198,43 @@ impl LayerShape {
         if scale.size() == 1 {
             return Some(scale.reshape([]));
         }
+        // One for each sample, or for each position if a window sees no other.
+        let is_pointwise = self.taps() == 1
+            && self.stride.iter().all(|&stride| stride == 1)
+            && !self.is_padded()
+            && self.kind != LayerKind::Transposed;
+        let shared = if is_pointwise { 1 } else { self.rank + 1 };
+        if scale.shape().iter().rev().take(shared).all(|&size| size == 1) {
+            return Some(scale.clone());
+        }
         let separate = self.kind != LayerKind::Dense && self.groups == self.inputs;
         (separate && is_per_channel(scale))
             .then(|| scale.reshape([self.inputs]).repeat(0, self.outputs / self.inputs))
     }
 
     /// The terms of each sum.
-    fn depth(&self) -> usize {
-        product(&self.size).saturating_mul(self.inputs / self.groups)
+    pub(super) fn depth(&self) -> usize {
+        self.taps().saturating_mul(self.inputs / self.groups)
+    }
+
+    pub(super) fn taps(&self) -> usize {
+        product(&self.size)
+    }
+
+    /// Whether a window may see the pad value.
+    pub(super) fn is_padded(&self) -> bool {
+        let pads = self.padding != Padding::Valid && self.taps() > 1;
+        let is_explicit = self.explicit_padding.iter().any(|&sides| sides != (0, 0));
+        matches!(self.kind, LayerKind::Conv | LayerKind::Depthwise) && (pads || is_explicit)
+    }
+
+    /// Where the kernel has its output channels.
+    pub(super) fn output_channels(&self) -> Channels {
+        match self.kind {
+            LayerKind::Dense | LayerKind::Conv | LayerKind::Local => Channels::Last,
+            LayerKind::Depthwise => Channels::LastTwo,
+            LayerKind::Transposed => Channels::SecondLast,
+        }
     }
 
     fn output_size(&self, input: &[usize]) -> Vec<usize> {

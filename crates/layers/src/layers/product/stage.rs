@@ -38,7 +38,9 @@ impl Stage {
             (false, true) => wide(&q.codes),
             (false, false) => q.codes.cast(cx.dtype()),
         };
-        let operands = Operands::new(shape, &operand(&x), &operand(&w), quantization, w.offset());
+        let float = if cx.dtype() == DType::F64 { DType::F64 } else { DType::F32 };
+        let operands =
+            Operands::new(shape, &operand(&x), &operand(&w), quantization, w.offset(), float);
         let pad = f64::from(shape.pad_value) / x.quantization.scale;
         let sums = match &x.tensor_scale {
             None => operands.unflatten(&operands.sums(&operands.input, x.offset(), pad)),
@@ -47,7 +49,7 @@ impl Stage {
                     operands.unflatten(&operands.sums(&operands.input, x.offset(), 0.0)) * scale;
                 // The padding is not scaled, so its share is summed apart.
                 let border = || operands.sums(&operands.constant_input(0.0, DType::F32), 0.0, pad);
-                if pad == 0.0 { inside } else { inside + border() }
+                if pad == 0.0 || !shape.is_padded() { inside } else { inside + border() }
             }
         };
         let scale = x.quantization.scale * w.quantization.scale;

@@ -1,10 +1,11 @@
 //! Every kind of product as a grouped convolution of codes, or as its adjoint.
 
-use bitgrad_autograd::internal::{Quantization, with_explicit_padding};
+use bitgrad_autograd::internal::{Quantization, with_explicit_padding, with_sums_in};
 use bitgrad_autograd::{ConvOptions, DType, Tensor};
+use bitgrad_ir::Product;
 
 use super::shape::{LayerKind, LayerShape};
-use crate::floats::wide;
+use crate::accumulator::{Accumulator, Factor};
 
 /// One product, with its operands in the layouts that the engine takes.
 pub(super) struct Operands<'a> {
@@ -15,6 +16,8 @@ pub(super) struct Operands<'a> {
     weight_offset: f64,
     groups: usize,
     output_shape: Vec<usize>,
+    /// What sums of codes end as.
+    float: DType,
 }
 
 impl<'a> Operands<'a> {
@@ -25,6 +28,7 @@ impl<'a> Operands<'a> {
         kernel: &Tensor,
         quantization: [Quantization; 2],
         weight_offset: f64,
+        float: DType,
     ) -> Self {
         let LayerShape { inputs, outputs, groups, .. } = *shape;
         let (input, weights, groups) = match shape.kind {
@@ -37,22 +41,33 @@ impl<'a> Operands<'a> {
                 (im2col(shape, x), kernel.transpose(0, 1).flatten(1), kernel.dim(0))
             }
         };
+        // Sums that are too long for one op are cut along the channels, of which there must be enough.
+        let taps = if shape.kind == LayerKind::Local { 1 } else { shape.taps() };
+        let is_too_long =
+            Product::max_depth([x.dtype(), kernel.dtype()]).is_some_and(|most| taps > most);
+        let input = if is_too_long { input.cast(DType::F64) } else { input };
         let (input, weights) = (quantization[0].mark(input), quantization[1].mark(weights));
         let output_shape = shape.output_shape(x.shape());
-        Self { shape, input, weights, weight_offset, groups, output_shape }
+        Self { shape, input, weights, weight_offset, groups, output_shape, float }
     }
 
     /// The sums of `input + offset`, padded with `pad`, times the weights. One op is the product
     /// itself; any others correct for the zero points.
     pub fn sums(&self, input: &Tensor, offset: f64, pad: f64) -> Tensor {
-        let mut sums = self.sums_with(&self.weights, input, offset, pad);
+        let is_padded = self.shape.is_padded();
+        // As in a convolution's options, where a code must survive a division by its scale.
+        let pad = if is_padded { f64::from((pad - offset) as f32) } else { 0.0 };
+        let x = Factor { pad, ..Factor::new(input, offset) };
+        let factors = [x, Factor::new(&self.weights, self.weight_offset)];
+        let accumulator = Accumulator::new(factors, self.shape.depth(), self.float);
+        let sums = self.sums_with(&self.weights, input, x, accumulator);
+        let mut terms = Vec::new();
         if self.weight_offset != 0.0 {
-            let totals =
-                self.sums_with(&self.unit_weights(), input, offset, pad) * self.weight_offset;
+            let totals = self.sums_with(&self.unit_weights(), input, x, accumulator);
             let spread = if self.groups == 1 { 1 } else { sums.dim(-1) / self.groups };
-            sums = sums + totals.repeat(-1, spread);
+            terms.push((totals.repeat(-1, spread), self.weight_offset));
         }
-        sums
+        accumulator.finish(accumulator.corrected(1, sums, terms))
     }
 
     /// Gives sums the layer's output shape.
@@ -66,29 +81,48 @@ impl<'a> Operands<'a> {
         Tensor::from(value).cast(dtype).broadcast_to(sizes)
     }
 
-    fn sums_with(&self, weights: &Tensor, input: &Tensor, offset: f64, pad: f64) -> Tensor {
-        let sums = self.multiply(input, weights, pad - offset);
-        if offset == 0.0 {
-            return sums;
+    fn sums_with(
+        &self,
+        weights: &Tensor,
+        input: &Tensor,
+        x: Factor,
+        accumulator: Accumulator,
+    ) -> Tensor {
+        let multiply =
+            |input: &Tensor, pad: f64| self.multiply(input, weights, pad, accumulator.dtype);
+        // A convolution would sum the border's share in floats.
+        let is_apart = accumulator.dtype.is_some()
+            && x.dtype.is_code()
+            && weights.dtype().is_code()
+            && !x.holds_pad();
+        let (sums, mut terms) = (multiply(input, if is_apart { 0.0 } else { x.pad }), Vec::new());
+        if is_apart {
+            terms.push((multiply(&self.constant_input(0.0, DType::Ternary), 1.0), x.pad));
         }
-        let weight_totals = if self.shape.kind == LayerKind::Transposed {
-            // Its outputs differ in which taps reach them.
-            self.multiply(&self.constant_input(1.0, input.dtype()), weights, 0.0)
-        } else {
-            wide(weights).sum((0..weights.rank().saturating_sub(1)).collect::<Vec<_>>())
-        };
-        sums + weight_totals * offset
+        if x.offset != 0.0 {
+            let weight_totals = if self.shape.kind == LayerKind::Transposed {
+                // Its outputs differ in which taps reach them.
+                multiply(&self.constant_input(1.0, input.dtype()), 0.0)
+            } else {
+                accumulator
+                    .widened(weights)
+                    .sum((0..weights.rank().saturating_sub(1)).collect::<Vec<_>>())
+            };
+            terms.push((weight_totals, x.offset));
+        }
+        accumulator.corrected(0, sums, terms)
     }
 
     /// Ones, with a single output channel for each group.
     fn unit_weights(&self) -> Tensor {
         let outputs = if self.shape.kind == LayerKind::Transposed { -2 } else { -1 };
-        self.weights.detach().slice(outputs, ..self.groups).full_like(1.0)
+        let part = self.weights.detach().slice(outputs, ..self.groups);
+        if part.dtype().is_code() { part.cast(DType::Bit) } else { part }.full_like(1.0)
     }
 
-    fn multiply(&self, input: &Tensor, weights: &Tensor, pad: f64) -> Tensor {
+    fn multiply(&self, input: &Tensor, weights: &Tensor, pad: f64, sums: Option<DType>) -> Tensor {
         let LayerShape { kind, rank, stride, dilation, padding, explicit_padding, .. } = self.shape;
-        let plain = ConvOptions::default().groups(self.groups);
+        let plain = with_sums_in(ConvOptions::default().groups(self.groups), sums);
         if matches!(kind, LayerKind::Dense | LayerKind::Local) {
             return input.conv(weights, &plain);
         }

@@ -1,0 +1,73 @@
+//! The product of two quantized tensors, neither of which is a layer's kernel.
+
+use bitgrad_autograd::internal::{Codes, matmul_in};
+use bitgrad_autograd::{DType, Error, ErrorKind, Keep, Tensor, internal};
+
+use super::Quantized;
+use crate::accumulator::{Accumulator, Factor};
+use crate::floats::wide;
+
+impl Quantized {
+    /// [`Tensor::matmul`] of the values of two tensors with at least two axes, in at least `f32`.
+    ///
+    /// The codes are multiplied, and offsets and scales applied to the exact sums. A side whose
+    /// scale differs between the terms of a sum takes part as floats.
+    ///
+    /// ```
+    /// # use {bitgrad_autograd::*, bitgrad_layers::quantizers::*};
+    /// fn attention_scores(cx: &Cx, queries: &Tensor, keys: &Tensor) -> Tensor {
+    ///     let [queries, keys] = [queries, keys].map(|x| SteSign::default().quantize(cx, x, &[]));
+    ///     queries.matmul(&keys.transpose(-2, -1))
+    /// }
+    /// ```
+    #[must_use]
+    #[track_caller]
+    pub fn matmul(&self, other: &Self) -> Tensor {
+        if self.codes.rank() < 2 || other.codes.rank() < 2 {
+            let (a, b) = (self.codes.shape(), other.codes.shape());
+            let message =
+                format!("matmul: quantized factors need two axes, but are {a:?} and {b:?}");
+            return internal::fail(
+                &[&self.codes, &other.codes],
+                Error::new(ErrorKind::Shape, message),
+            );
+        }
+        let (a, b) = (self.as_factor(1), other.as_factor(2));
+        let is_wide =
+            [&a, &b].iter().any(|side| [side.float, side.codes.dtype()].contains(&DType::F64));
+        let float = if is_wide { DType::F64 } else { DType::F32 };
+        let factors = [&a, &b].map(|side| Factor::new(&side.codes, side.offset()));
+        let depth = a.codes.dim(-1);
+        let accumulator = Accumulator::new(factors, depth, float);
+        let totals = |side: &Self, axis: i32| accumulator.widened(&side.codes).sum(Keep(axis));
+        // The sums of `a + offset` times something, from those of `a` and that thing's totals.
+        let with_offset = |sums: Tensor, totals: &dyn Fn() -> Tensor| {
+            let terms = (a.offset() != 0.0).then(|| (totals(), a.offset()));
+            accumulator.corrected(0, sums, terms.into_iter().collect())
+        };
+
+        let [left, right] = [&a, &b].map(|side| side.quantization.mark(side.codes.clone()));
+        let sums = with_offset(matmul_in(&left, &right, accumulator.dtype), &|| totals(&b, -2));
+        let rows = (b.offset() != 0.0).then(|| {
+            let rows = totals(&a, -1);
+            (with_offset(rows.clone(), &|| rows.full_like(depth as f64)), b.offset())
+        });
+        let sums = accumulator.finish(accumulator.corrected(1, sums, rows.into_iter().collect()));
+        let scaled =
+            Self::unquantized(&sums).scaled(a.quantization.scale * b.quantization.scale).values();
+        [a.tensor_scale, b.tensor_scale].iter().flatten().fold(scaled, |sums, scale| sums * scale)
+    }
+
+    /// Itself, or its values if its scale varies along the axis that is this far from the end.
+    fn as_factor(&self, summed: usize) -> Self {
+        let size =
+            |scale: &Tensor| scale.rank().checked_sub(summed).map_or(1, |axis| scale.dim(axis));
+        match &self.tensor_scale {
+            Some(scale) if size(scale) != 1 => Self::floats(self.bits(), &wide(&self.values())),
+            _ if self.quantization.codes == Codes::Floats => {
+                Self { codes: wide(&self.codes), ..self.clone() }
+            }
+            _ => self.clone(),
+        }
+    }
+}
