@@ -63,7 +63,7 @@ pub fn passes_gradient(op: &Op, operand: DType, result: DType) -> bool {
         _ if result.is_float() => true,
         _ if result == DType::Bool => false,
         Op::Map { program, .. } => !program.instructions.iter().any(rounds),
-        _ => !matches!(op, Op::Reduce { kind: Reduction::ArgMax, .. }),
+        _ => !matches!(op, Op::Reduce { kind: Reduction::ArgMax, .. } | Op::ArgSort { .. }),
     }
 }
 
@@ -129,6 +129,7 @@ fn rule(op: &Op, position: usize, operands: &[&Tensor], results: &[Tensor]) -> O
         }
         Op::Reduce { kind: Reduction::ArgMax, .. } | Op::Random { .. } | Op::Assert(_) => None,
         Op::Gather { .. } | Op::ScatterAdd { .. } if position == 1 => None,
+        Op::ArgSort { .. } => None,
         Op::Gather { axis, batch } => saving([operands[1]], move |dy, [indices]| {
             let positions = Positions::Listed { indices: indices.clone(), batch };
             Sparse { values: dy.clone(), axis, size: shape[axis], positions }
@@ -275,6 +276,11 @@ fn map_rule(
         }
         Instruction::Binary(Binary::Div, ..) => {
             saving([x, y], |dy, [divisor, y]| -(dy * y / divisor))
+        }
+        Instruction::Binary(Binary::Rem, ..) if position == 0 => saving([], |dy, []| dy.clone()),
+        // Rounded `a / b` may reach the next whole number, which the remainder did not take away.
+        Instruction::Binary(Binary::Rem, ..) => {
+            saving([operands[0], x, y], |dy, [a, b, rest]| dy * ((rest - a) / b).round())
         }
         // A tie goes to the second operand, as the value does. The choice is saved as one bit.
         Instruction::Binary(extreme @ (Binary::Max | Binary::Min), ..) => {

@@ -64,6 +64,7 @@ pub(crate) fn follow(node: &LoweredNode, values: &[LoweredValue]) -> Option<Samp
         Op::Gather { axis, .. } | Op::Slice { axis, .. } | Op::Pad { axis, .. } => {
             lies_along(node.operands[0], axis)
         }
+        Op::ArgSort { .. } => from + 1 == result.shape.len(),
         Op::Concat(joined) => joined == axis,
         Op::ScatterAdd { axis: scattered, .. } => scattered == axis,
         Op::Conv { .. } | Op::ConvInputGrad { .. } => {

@@ -20,6 +20,7 @@ impl Op {
             Self::Reduce { kind, start, end } => {
                 vec![reduce(kind, start, end, exactly(operands)?)?]
             }
+            Self::ArgSort { count, .. } => vec![argsort(count, exactly(operands)?)?],
             Self::Gather { axis, batch } => vec![gather(axis, batch, exactly(operands)?)?],
             Self::ScatterAdd { axis, batch, size } => {
                 vec![scatter_add(axis, batch, size, exactly(operands)?)?]
@@ -123,6 +124,14 @@ fn reduce(kind: Reduction, start: usize, end: usize, [x]: [Type; 1]) -> Result<T
         dtype,
         shape: Shape::join(&[&shape[..start], &vec![1; end - start], &shape[end..]])?,
     })
+}
+
+fn argsort(count: usize, [x]: [Type; 1]) -> Result<Type> {
+    check_accumulates(x.dtype)?;
+    let length = x.shape.columns();
+    require!(Shape: count <= length, "an axis of size {length} does not have {count} elements");
+    require!(Shape: i32::try_from(length).is_ok(), "{} is too long for i32 positions", x.shape);
+    Ok(Type { dtype: DType::I32, shape: x.shape.with(x.shape.rank().saturating_sub(1), count)? })
 }
 
 fn gather(axis: usize, batch: usize, [x, indices]: [Type; 2]) -> Result<Type> {

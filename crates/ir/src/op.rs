@@ -95,6 +95,14 @@ pub enum Op {
         /// One past the last axis.
         end: usize,
     },
+    /// The `I32` positions that sort each row of `F32`, `F64` or `I32`. Equal elements, and so both
+    /// zeros, keep their order. NaN is greater than any number.
+    ArgSort {
+        /// Whether the greatest come first.
+        descending: bool,
+        /// How many of each row's positions are kept: the result's last size.
+        count: usize,
+    },
     /// `(x, indices)`: picks along `axis`, giving `x[..axis] + indices[batch..] + x[axis + 1..]`.
     /// Indices are `I32`, and one out of range is a fault at run time.
     Gather {
@@ -181,6 +189,7 @@ impl Op {
         match self {
             Self::Map { program, .. } => program.name(),
             Self::Reduce { kind, .. } => kind.name(),
+            Self::ArgSort { .. } => "argsort",
             Self::Gather { .. } => "gather",
             Self::ScatterAdd { .. } => "scatter_add",
             Self::Reshape(_) => "reshape",
@@ -209,7 +218,9 @@ impl Op {
             Gather { .. } | ScatterAdd { .. } | Assert(_) => Effect::MayFail,
             Random { .. } => Effect::Random,
             AllReduce(_) => Effect::Collective,
-            Map { .. } | Reduce { .. } | Pool(..) | PoolGrad { .. } => Effect::Pure,
+            Map { .. } | Reduce { .. } | ArgSort { .. } | Pool(..) | PoolGrad { .. } => {
+                Effect::Pure
+            }
             Reshape(_) | Permute(_) | Slice { .. } | Pad { .. } | Concat(_) => Effect::Pure,
             Matmul { .. } | Conv { .. } | ConvInputGrad { .. } | ConvWeightGrad(_) => Effect::Pure,
         }
@@ -220,7 +231,7 @@ impl Op {
         use Op::*;
         match self {
             Matmul { .. } | Conv { .. } | ConvInputGrad { .. } | ConvWeightGrad(_) => true,
-            Map { .. } | Reduce { .. } | Pool(..) | PoolGrad { .. } => false,
+            Map { .. } | Reduce { .. } | ArgSort { .. } | Pool(..) | PoolGrad { .. } => false,
             Reshape(_) | Permute(_) | Slice { .. } | Pad { .. } | Concat(_) => false,
             Gather { .. } | ScatterAdd { .. } | Random { .. } | AllReduce(_) | Assert(_) => false,
         }
@@ -239,7 +250,7 @@ impl Op {
             Pool(Pooling::Max | Pooling::MaxWithTap, _) | Map { .. } | Reduce { .. } => 0,
             Reshape(_) | Permute(_) | Slice { .. } | Pad { .. } | Concat(_) => 0,
             Matmul { .. } | Conv { .. } | ConvInputGrad { .. } | ConvWeightGrad(_) => 0,
-            Gather { .. } | Random { .. } | AllReduce(_) | Assert(_) => 0,
+            ArgSort { .. } | Gather { .. } | Random { .. } | AllReduce(_) | Assert(_) => 0,
         };
         terms > MAX_F32_TERMS
     }

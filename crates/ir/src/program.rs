@@ -62,6 +62,8 @@ enumeration! {
         Ne = 7, "not_equal";
         Lt = 8, "less";
         Le = 9, "less_equal";
+        /// The exact remainder of a division toward zero: C's `fmod`. Integers give 0 for a zero divisor.
+        Rem = 10, "fmod";
     }
 }
 
@@ -70,14 +72,15 @@ impl Binary {
     pub fn is_comparison(self) -> bool {
         match self {
             Self::Eq | Self::Ne | Self::Lt | Self::Le => true,
-            Self::Add | Self::Sub | Self::Mul | Self::Div | Self::Max | Self::Min => false,
+            Self::Add | Self::Sub | Self::Mul | Self::Div | Self::Rem => false,
+            Self::Max | Self::Min => false,
         }
     }
 
     /// Whether it makes a new number, and does not just compare its operands or pick one.
     pub fn is_arithmetic(self) -> bool {
         match self {
-            Self::Add | Self::Sub | Self::Mul | Self::Div => true,
+            Self::Add | Self::Sub | Self::Mul | Self::Div | Self::Rem => true,
             Self::Max | Self::Min | Self::Eq | Self::Ne | Self::Lt | Self::Le => false,
         }
     }

@@ -46,7 +46,7 @@ pub(crate) fn of_preparing(cpu: Cpu, graph: &Graph, node: &Node) -> u64 {
         }
         Op::Map { .. } | Op::Reduce { .. } | Op::Gather { .. } | Op::ScatterAdd { .. } => 0,
         Op::Reshape(_) | Op::Permute(_) | Op::Slice { .. } | Op::Pad { .. } | Op::Concat(_) => 0,
-        Op::Random { .. } | Op::AllReduce(_) | Op::Assert(_) => 0,
+        Op::ArgSort { .. } | Op::Random { .. } | Op::AllReduce(_) | Op::Assert(_) => 0,
     }
 }
 
@@ -89,6 +89,7 @@ fn terms(graph: &Graph, node: &Node) -> u64 {
         Op::Matmul { .. } | Op::Conv { .. } | Op::ConvInputGrad { .. } | Op::ConvWeightGrad(_) => {
             Product::of_node(graph, node).as_ref().map_or(0, terms_of_product)
         }
+        Op::ArgSort { count, .. } => span(&shape(0)).saturating_mul((*count).max(1).ilog2().into()),
         // These touch each element once, which `positions` counts.
         Op::Map { .. } | Op::Reduce { .. } | Op::Gather { .. } | Op::ScatterAdd { .. } => 0,
         Op::Reshape(_) | Op::Permute(_) | Op::Slice { .. } | Op::Pad { .. } | Op::Concat(_) => 0,

@@ -21,6 +21,8 @@ const FAMILIES: &[fn(&Request) -> Choice] = &[
     crate::product::choose,
     |request| if TRAINS { crate::random::choose(request) } else { Ok(None) },
     crate::reduce::choose,
+    #[cfg(feature = "std")]
+    crate::sort::choose,
 ];
 
 /// For the programs that use `F64`. Small builds leave them to the reference.

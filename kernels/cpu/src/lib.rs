@@ -39,6 +39,8 @@ mod routine;
 mod scalar;
 mod scratch;
 mod simd;
+#[cfg(feature = "std")]
+mod sort;
 
 pub use buffer::Buffer;
 pub use encoded::Encoded;

@@ -145,6 +145,9 @@ template <class X> DEVICE X Mul(X a, X b) { return a * b; }
 DEVICE int Mul(int a, int b) { return int(u32(a) * u32(b)); }
 template <class X> DEVICE X Div(X a, X b) { return a / b; }
 DEVICE int Div(int a, int b) { return b == 0 ? 0 : b == -1 ? Neg(a) : a / b; }
+DEVICE float Rem(float a, float b) { return fmodf(a, b); }
+DEVICE double Rem(double a, double b) { return fmod(a, b); }
+DEVICE int Rem(int a, int b) { return b == 0 || b == -1 ? 0 : a % b; }
 template <class X> DEVICE X Max(X a, X b) { return a > b || a != a ? a : b; }
 template <class X> DEVICE X Min(X a, X b) { return a < b || a != a ? a : b; }
 template <class X> DEVICE float Eq(X a, X b) { return Bool::decode(a == b); }

@@ -22,6 +22,8 @@ struct alignas(16) float4 { float x, y, z, w; };
 extern "C" {
 float fabsf(float), sqrtf(float), floorf(float), rintf(float), fmaf(float, float, float);
 double fabs(double), sqrt(double), floor(double), rint(double), fma(double, double, double), copysign(double, double);
+float fmodf(float, float);
+double fmod(double, double);
 }
 
 template <class T>

@@ -68,6 +68,7 @@ impl Bounds {
             },
             Op::Reduce { kind: Reduction::Sum, .. } => operand(0).times(terms()),
             Op::Reduce { kind: Reduction::ArgMax, .. } => Self::between(0.0, terms()),
+            Op::ArgSort { .. } => Self::between(0.0, operands[0].ty.shape.columns() as f64),
             Op::ScatterAdd { .. } => {
                 operand(0).union(Self::between(0.0, 0.0)).times(operands[1].size() as f64)
             }
@@ -141,6 +142,7 @@ impl Bounds {
                         Self { is_whole: false, ..a.corners(b, |a, b| a / b) }
                     }
                     Binary::Div => a.corners(b, |a, b| (a / b).trunc()),
+                    Binary::Rem => a.union(Self::between(0.0, 0.0)),
                     Binary::Max => a.corners(b, f64::max),
                     Binary::Min => a.corners(b, f64::min),
                     Binary::Eq | Binary::Ne | Binary::Lt | Binary::Le => Self::UNKNOWN,
@@ -163,7 +165,7 @@ impl Bounds {
         }
     }
 
-    fn union(self, other: Self) -> Self {
+    pub(crate) fn union(self, other: Self) -> Self {
         Self {
             low: self.low.min(other.low),
             high: self.high.max(other.high),

@@ -45,7 +45,7 @@ pub fn probe_for_nan(graph: &mut Graph, known: &[Option<&[u8]>]) {
         let matters = reaches[result.index()] && graph.type_of(result).dtype.is_float();
         let probe = match instruction_of(&node.op).filter(|_| matters) {
             // A divisor is often far smaller than the quotient.
-            Some(Instruction::Binary(Binary::Div, _, divisor)) => {
+            Some(Instruction::Binary(Binary::Div | Binary::Rem, _, divisor)) => {
                 let divisor = node.operands[divisor];
                 let is_new = !core::mem::replace(&mut is_safe_divisor[divisor.index()], true);
                 is_new.then_some((Binary::Div, divisor))

@@ -35,6 +35,7 @@ enumeration! {
         Pool = 17, "pool";
         PoolGrad = 18, "pool gradient";
         Assert = 19, "assert";
+        ArgSort = 20, "argsort";
     }
 }
 
@@ -58,6 +59,7 @@ pub fn encode(op: &Op) -> Option<(usize, Vec<usize>)> {
             _ => return None,
         },
         Op::Reduce { kind, start, end } => (Tag::Reduce, vec![kind.code(), start, end]),
+        Op::ArgSort { descending, count } => (Tag::ArgSort, vec![descending.into(), count]),
         Op::Gather { axis, batch } => (Tag::Gather, vec![axis, batch]),
         Op::ScatterAdd { axis, batch, size } => (Tag::ScatterAdd, vec![axis, batch, size]),
         Op::Reshape(shape) => (Tag::Reshape, shape.to_vec()),
@@ -120,6 +122,10 @@ pub(crate) fn decode(tag: usize, attributes: &[usize], operands: &[Type]) -> Res
         Tag::Reduce => {
             let [kind, start, end] = exactly(attributes)?;
             Op::Reduce { kind: from_code(kind, "reduction")?, start, end }
+        }
+        Tag::ArgSort => {
+            let &[descending @ (0 | 1), count] = attributes else { return Err(misfit()) };
+            Op::ArgSort { descending: descending == 1, count }
         }
         Tag::Gather => {
             let [axis, batch] = exactly(attributes)?;

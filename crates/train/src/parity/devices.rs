@@ -65,6 +65,7 @@ fn rounding(applied: &Applied, devices: [Device; 2]) -> Result<Option<Vec<f64>>>
         | Op::Map { .. }
         | Op::Pool(..)
         | Op::PoolGrad { .. }
+        | Op::ArgSort { .. }
         | Op::Gather { .. }
         | Op::ScatterAdd { .. }
         | Op::Reshape(_)

@@ -104,6 +104,11 @@ impl<'a> Pinned<'a> {
                 [Instruction::Binary(Binary::Max | Binary::Min, ..)] => {
                     return Ok(Some(y.equal(&before[1]).select(&now[1], &now[0])));
                 }
+                [Instruction::Binary(Binary::Rem, ..)] => {
+                    let quotient = ((&before[0] - y) / &before[1]).round();
+                    let [a, b] = [0, 1].map(|side| &now[side] - &before[side]);
+                    return Ok(Some(y + a - quotient * b));
+                }
                 _ => node.op.clone(),
             },
             Op::Reduce { kind: Reduction::Max, start, end } => {

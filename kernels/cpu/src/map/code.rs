@@ -146,6 +146,12 @@ impl Compiler<'_> {
             Binary::Sub => (Opcode::Sub, Opcode::SubSwapped),
             Binary::Mul => (Opcode::Mul, Opcode::Mul),
             Binary::Div => (Opcode::Div, Opcode::DivSwapped),
+            // It is exact, so halves need no rounding.
+            Binary::Rem => {
+                let divisor = self.home(b);
+                self.consume(a);
+                return self.call_with(Function::Remainder, divisor);
+            }
             Binary::Max => (Opcode::Max, Opcode::MaxSwapped),
             Binary::Min => (Opcode::Min, Opcode::MinSwapped),
             Binary::Eq | Binary::Ne => (Opcode::Eq, Opcode::Eq),
@@ -168,7 +174,7 @@ impl Compiler<'_> {
                 self.round(self.values[a].dtype)
             }
             Binary::Ne => self.not(),
-            Binary::Max | Binary::Min | Binary::Eq | Binary::Lt | Binary::Le => {}
+            Binary::Rem | Binary::Max | Binary::Min | Binary::Eq | Binary::Lt | Binary::Le => {}
         }
     }
 
@@ -180,7 +186,7 @@ impl Compiler<'_> {
             Binary::Max | Binary::Le => self.emit(Opcode::Or, other),
             Binary::Min | Binary::Lt => self.emit(Opcode::And, other),
             Binary::Eq | Binary::Ne => self.emit(Opcode::Xor, other),
-            Binary::Add | Binary::Sub | Binary::Mul | Binary::Div => {
+            Binary::Add | Binary::Sub | Binary::Mul | Binary::Div | Binary::Rem => {
                 unreachable!("the shape rule allows no arithmetic on bool")
             }
         }

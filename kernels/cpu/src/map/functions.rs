@@ -11,6 +11,8 @@ pub(super) enum Function {
     Unary(Unary),
     IntegerUnary(Unary),
     Integer(Binary),
+    /// Of floats.
+    Remainder,
     /// Of integers, to the least and the greatest.
     Clamp([i16; 2]),
     /// Of fields with this sign bit.
@@ -53,6 +55,8 @@ impl Vectorized for Call<'_> {
             Function::Integer(Binary::Div) => {
                 self.each(|a: i32, b| if b == 0 { 0 } else { a.wrapping_div(b) })
             }
+            Function::Integer(Binary::Rem) => self.each(|a: i32, b| a.checked_rem(b).unwrap_or(0)),
+            Function::Remainder => self.each(|a: f32, b| a % cast::<_, f32>(b)),
             Function::Integer(Binary::Max) => self.each(i32::max),
             Function::Integer(Binary::Min) => self.each(i32::min),
             Function::Integer(Binary::Eq) => self.each(|a: i32, b| mask(a == b)),

@@ -7,6 +7,7 @@ mod elementwise;
 mod movement;
 mod pool;
 mod products;
+mod sort;
 
 use alloc::vec;
 use alloc::vec::Vec;
@@ -46,7 +47,13 @@ impl Routine for Reference {
             let sizes = ty.shape.iter().map(|&size| size.max(1) as u64);
             sizes.fold(size_of::<f64>() as u64, u64::saturating_mul)
         };
-        self.operands.iter().chain(&self.results).map(widened).fold(0, u64::saturating_add)
+        // A sort keeps a key and a position for each of its results.
+        let copies = if matches!(self.op, Op::ArgSort { .. }) { 3 } else { 1 };
+        let values = self
+            .operands
+            .iter()
+            .chain(self.results.iter().cycle().take(copies * self.results.len()));
+        values.map(widened).fold(0, u64::saturating_add)
     }
 
     fn run(
@@ -86,6 +93,7 @@ fn compute(
         }
         Op::AllReduce(_) | Op::Assert(_) => unreachable!("it has only one implementation"),
         Op::Random { stream, .. } => elementwise::random(stream, &operands[0], result),
+        Op::ArgSort { descending, .. } => sort::argsort(descending, &operands[0], result)?,
         Op::Gather { axis, batch } => {
             movement::gather(axis, batch, &operands[0], &operands[1], result)?
         }

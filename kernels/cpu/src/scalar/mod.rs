@@ -90,8 +90,10 @@ pub(crate) fn binary(f: Binary, dtype: DType, a: f64, b: f64) -> f64 {
         (Binary::Add, DType::I32) => i.wrapping_add(j).into(),
         (Binary::Sub, DType::I32) => i.wrapping_sub(j).into(),
         (Binary::Mul, DType::I32) => i.wrapping_mul(j).into(),
-        (Binary::Div, DType::I32) if j == 0 => 0.0,
+        (Binary::Div | Binary::Rem, DType::I32) if j == 0 => 0.0,
         (Binary::Div, DType::I32) => i.wrapping_div(j).into(),
+        (Binary::Rem, DType::I32) => i.wrapping_rem(j).into(),
+        (Binary::Rem, _) => a % b,
         // With more than twice the digits of `f32`, rounding to `f64` first changes nothing.
         (Binary::Add, _) => rounded(dtype, a + b),
         (Binary::Sub, _) => rounded(dtype, a - b),

@@ -11,4 +11,5 @@ mod map;
 mod movement;
 mod pool;
 mod reduce;
+mod sort;
 mod support;

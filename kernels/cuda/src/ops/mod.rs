@@ -7,6 +7,7 @@ mod pool;
 mod products;
 mod program;
 mod reduce;
+mod sort;
 
 use bitgrad_ir::{Error, ErrorKind, Op, Result, Type, WORD_BITS};
 
@@ -39,6 +40,7 @@ pub fn plan(architecture: u32, op: &Op, operands: &[Type]) -> Result<Routine> {
     Ok(match *op {
         Op::Map { shape, ref program } => map::map(shape, program, request),
         Op::Reduce { kind, start, end } => reduce::reduce(kind, start..end, operands[0]),
+        Op::ArgSort { descending, count } => sort::argsort(descending, count, operands[0]),
         Op::Gather { axis, batch } => movement::gather(axis, batch, request),
         Op::ScatterAdd { axis, batch, .. } => movement::scatter_add(axis, batch, request),
         Op::Reshape(_) => movement::reshape(request),

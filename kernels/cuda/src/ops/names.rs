@@ -62,6 +62,7 @@ pub(super) const fn binary(function: Binary) -> &'static str {
         Binary::Sub => "Sub",
         Binary::Mul => "Mul",
         Binary::Div => "Div",
+        Binary::Rem => "Rem",
         Binary::Max => "Max",
         Binary::Min => "Min",
         Binary::Eq => "Eq",

@@ -58,8 +58,8 @@ pub fn instructions(rng: &mut Rng) -> Vec<Case> {
     let case = |dtype: DType| {
         let (unary, binary): (&[_], &[_]) = match dtype {
             U8 | Bool => (&[], &[Lt, Le, Eq, Ne, Max, Min]),
-            I32 => (&[Neg, Abs], &[Lt, Le, Eq, Ne, Max, Min, Add, Sub, Div, Mul]),
-            _ => (Unary::ALL, &[Lt, Le, Eq, Ne, Max, Min, Add, Sub, Div, Mul]),
+            I32 => (&[Neg, Abs], &[Lt, Le, Eq, Ne, Max, Min, Add, Sub, Div, Rem, Mul]),
+            _ => (Unary::ALL, &[Lt, Le, Eq, Ne, Max, Min, Add, Sub, Div, Rem, Mul]),
         };
         let mut all: Vec<_> = binary.iter().map(|&f| Instruction::Binary(f, 0, 1)).collect();
         if binary.contains(&Mul) {
@@ -164,6 +164,21 @@ pub fn reductions(rng: &mut Rng) -> Vec<Case> {
     let sum = Op::Reduce { kind: Reduction::Sum, start: 0, end: 1 };
     cases.push(Case::exact(sum.clone(), vec![Data::random(rng, F32, &[0, 3])]));
     cases.push(Case::exact(sum, vec![wild(rng, I32, &[100, 3])]));
+    cases
+}
+
+pub fn sorts(rng: &mut Rng) -> Vec<Case> {
+    let mut cases = Vec::new();
+    for dims @ [_, length] in
+        [[3usize, 1], [5, 2], [70, 3], [4, 8], [3, 37], [2, 300], [0, 4], [2, 0]]
+    {
+        for (descending, count) in [(false, length), (true, length), (true, length / 3)] {
+            let op = Op::ArgSort { descending, count };
+            let ties = Data::from_fn(F32, &dims, || [0.0, -0.0, f64::NAN][rng.below(3)]);
+            let wild = [F32, F64, I32].map(|dtype| wild(rng, dtype, &dims));
+            cases.extend(wild.into_iter().chain([ties]).map(|x| Case::exact(op.clone(), vec![x])));
+        }
+    }
     cases
 }
 

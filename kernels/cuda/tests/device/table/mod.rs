@@ -41,6 +41,7 @@ families!(
     maps::broadcasts,
     maps::column_sums,
     maps::reductions,
+    maps::sorts,
     maps::random,
     movement::strided_copies,
     movement::pads_and_joins,
