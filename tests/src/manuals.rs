@@ -33,6 +33,9 @@ struct Layers;
 #[doc = include_str!("../../docs/parity.md")]
 struct Parity;
 
+#[doc = include_str!("../../docs/tensors.md")]
+struct Tensors;
+
 #[doc = include_str!("../../docs/training.md")]
 struct Training;
 

@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use bitgrad_cpu::nan;
 use bitgrad_ir::passes::cast_without_nan;
-use bitgrad_ir::{Effect, Op, Pooling, Type};
+use bitgrad_ir::{Effect, Op, Pooling, Shape, Type};
 
 use crate::quantization::Quantization;
 use crate::rematerialize::Rematerialization;
 use crate::session::Session;
 use crate::step::is_within;
 use crate::tensor::{Bounds, Content};
-use crate::{Device, Error, Result, Tensor, rules};
+use crate::{DType, Device, Error, Result, Tensor, ambient, rules};
 
 /// Checks, then runs or captures, then tapes one op. Returns its first result.
 #[track_caller]
@@ -53,6 +53,8 @@ pub fn apply_all(op: &Op, operands: &[&Tensor]) -> Result<Vec<Tensor>> {
         Effect::Pure | Effect::MayFail => operands.iter().any(|operand| operand.per_rank),
     };
     results.iter_mut().for_each(|result| result.per_rank = per_rank);
+    results[0].lacks_history = operands.iter().any(|operand| operand.lacks_history)
+        && rules::passes_gradient(op, operands[0].dtype(), results[0].dtype());
     results[0].bounds = Bounds::of_result(op, operands, &results[0]).into();
     if only_selects(op) {
         let of_operands = operands.iter().map(|operand| Quantization::of(operand));
@@ -100,7 +102,7 @@ fn capture(
 ) -> Result<Option<Vec<Content>>> {
     let origin = session.origin();
     let mut state = session.state();
-    if state.error.is_some() {
+    if state.error.is_some() || operands.iter().any(|it| matches!(it.content, Content::Poisoned)) {
         return Ok(Some(vec![Content::Poisoned; results]));
     }
     let Some(trace) = &mut state.trace else { return Ok(None) };
@@ -115,13 +117,14 @@ fn capture(
     Ok(Some(results.into_iter().map(Content::Symbol).collect()))
 }
 
-/// Fails the step that these tensors belong to, and returns a poisoned stand-in for the first.
-/// Outside a step it panics.
+/// Fails the step that these tensors belong to, or else the step or `try_ops` that is running, and
+/// returns a poisoned stand-in for the first. Outside both it panics.
 #[track_caller]
 pub fn fail(tensors: &[&Tensor], error: Error) -> Tensor {
     let sessions = || tensors.iter().filter_map(|tensor| tensor.live_session());
-    let Some(session) = sessions().find(|session| session.in_step) else { panic!("{error}") };
+    let own = sessions().find(|session| session.in_step).or_else(|| sessions().next());
+    let Some(session) = own.cloned().or_else(ambient::innermost) else { panic!("{error}") };
     session.fail(error);
-    Tensor::from_parts(tensors[0].ty, Content::Poisoned, session.device)
-        .in_session(Some(Arc::clone(session)))
+    let ty = tensors.first().map_or(Type { dtype: DType::F32, shape: Shape::SCALAR }, |it| it.ty);
+    Tensor::from_parts(ty, Content::Poisoned, session.device).in_session(Some(session))
 }

@@ -5,10 +5,12 @@
 #![forbid(unsafe_code)]
 
 mod accumulate;
+mod ambient;
 mod apply;
 mod audit;
 mod cx;
 mod device;
+mod directional;
 mod fusion;
 mod grad;
 pub mod internal;
@@ -25,13 +27,17 @@ mod tape;
 mod tensor;
 mod vars;
 
+pub use ambient::try_ops;
 pub use bitgrad_ir::{DType, Error, ErrorKind, Result};
 pub use cx::{Cx, Gradients};
 pub use device::Device;
+pub use directional::{hvp, jvp};
 pub use grad::{custom_vjp, grad};
 pub use ranks::Ranks;
 pub use step::{Eval, LossScale, Metrics, Outcome, Precision, Step, TensorSpec, Train};
-pub use tensor::{Axes, Axis, ConvOptions, Element, Keep, Operand, Padding, PerAxis, Tensor};
+pub use tensor::{
+    Axes, Axis, ConvOptions, Element, Interpolation, Keep, Operand, Padding, PerAxis, Tensor,
+};
 pub use vars::{
     Constraint, Distribution, Fan, Initializer, Regularizer, Role, Scope, Var, VarBuilder, Vars,
 };

@@ -3,7 +3,6 @@
 
 use std::f32::consts::SQRT_2;
 
-use bitgrad_cpu::Buffer;
 use bitgrad_cpu::distribution::{CENTRE, NEARLY_ONE, Standard, TAILS};
 use bitgrad_ir::{Op, Shape, Type};
 
@@ -44,7 +43,10 @@ impl Tensor {
     #[track_caller]
     pub fn random_uniform(shape: impl AsRef<[usize]>, seed: u64) -> Self {
         let uniform = Initializer::RandomUniform(0.0, 1.0);
-        uniform.draw_for("bitgrad/random_uniform", shape.as_ref(), seed).expect("random_uniform")
+        Self::made(
+            "random_uniform",
+            uniform.draw_for("bitgrad/random_uniform", shape.as_ref(), seed),
+        )
     }
 
     /// `f32` values with mean 0 and variance 1, decided by the seed. In a step, use
@@ -52,7 +54,7 @@ impl Tensor {
     #[track_caller]
     pub fn random_normal(shape: impl AsRef<[usize]>, seed: u64) -> Self {
         let normal = Initializer::RandomNormal(0.0, 1.0);
-        normal.draw_for("bitgrad/random_normal", shape.as_ref(), seed).expect("random_normal")
+        Self::made("random_normal", normal.draw_for("bitgrad/random_normal", shape.as_ref(), seed))
     }
 }
 
@@ -64,15 +66,9 @@ pub(crate) fn draw(
     seed: u64,
 ) -> Result<Tensor> {
     let key = [seed as u32, (seed >> 32) as u32, 0, 0];
-    filled(shape, |values| standard.draw(Device::cpu().kernels(), key, scale_and_shift, values))
-}
-
-/// `f32` zeros, after `fill` has changed them.
-pub(crate) fn filled(shape: &[usize], fill: impl FnOnce(&mut [f32])) -> Result<Tensor> {
-    let ty = Type::new(DType::F32, shape)?;
-    let mut buffer = Buffer::zeroed(ty.bytes())?;
-    fill(bytemuck::cast_slice_mut(&mut buffer));
-    Ok(Tensor::from_buffer(ty, buffer))
+    Tensor::filled(shape, |values| {
+        standard.draw(Device::cpu().kernels(), key, scale_and_shift, values)
+    })
 }
 
 /// The seed of one use of `seed`. FNV-1a, since the standard library's hashes may change between

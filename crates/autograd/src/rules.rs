@@ -88,12 +88,7 @@ fn saving<const N: usize, S: Into<Share>>(
         vec![backward(dy, saved.try_into().expect("the tape returns what was saved")).into()]
     };
     let saved = saved.into_iter().cloned().collect();
-    Some(Pullback {
-        targets: Vec::new(),
-        saved,
-        backward: Box::new(backward),
-        differentiable: true,
-    })
+    Some(Pullback { targets: Vec::new(), saved, backward: Box::new(backward), is_custom: false })
 }
 
 /// The rule of an op that is linear in one operand, and whose adjoint is another op.

@@ -10,7 +10,7 @@ use crate::quantization::Quantization;
 use crate::storage::Storage;
 use crate::tape::Tape;
 use crate::tensor::Content;
-use crate::{Device, Error, ErrorKind, Result, Tensor, Var, Vars};
+use crate::{Device, Error, ErrorKind, Result, Tensor, Var, Vars, ambient};
 
 /// Sees each op of an eager pass: where it came from, its operands and its results.
 pub type Observer = Arc<dyn Fn(&Origin, &Op, &[Tensor], &[Tensor]) + Send + Sync>;
@@ -81,6 +81,7 @@ impl Trace {
 }
 
 /// What becomes of the ops.
+#[derive(Clone)]
 pub enum Execution {
     /// They run at once.
     Eager,
@@ -94,7 +95,7 @@ pub enum Execution {
 
 pub(crate) struct Session {
     pub device: Device,
-    /// Whether a step will return this session's error. If not, errors panic.
+    /// Whether a step or `try_ops` will return its error. If not, one around it must, or errors panic.
     pub in_step: bool,
     pub observer: Option<Observer>,
     pub audited: bool,
@@ -168,7 +169,10 @@ impl Session {
     #[track_caller]
     pub fn fail(&self, error: Error) {
         let error = self.origin().blame(error);
-        assert!(self.in_step, "{error}");
+        if !self.in_step {
+            let Some(outer) = ambient::returning_errors() else { panic!("{error}") };
+            outer.state().error.get_or_insert_with(|| error.clone());
+        }
         self.state().error.get_or_insert(error);
     }
 }

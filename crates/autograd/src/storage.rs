@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bitgrad_cpu::Buffer;
 
 use crate::fusion::Promise;
-use crate::{Device, Result};
+use crate::{Device, Element, Result};
 
 /// They never change while they are shared.
 pub(crate) type Storage = Arc<Bytes>;
@@ -15,6 +15,8 @@ pub(crate) type Storage = Arc<Bytes>;
 pub enum Bytes {
     /// In the host's memory.
     Host(Buffer),
+    /// In a `Vec` that the user gave up.
+    Given(Box<dyn Elements>),
     /// In the host's, once the ops that it waits with have run.
     Promised(Promise),
     /// In a GPU's, with the host's copy once that has been asked for.
@@ -22,11 +24,23 @@ pub enum Bytes {
     Gpu(bitgrad_cuda::Memory, std::sync::OnceLock<Buffer>),
 }
 
+/// A `Vec` of any [`Element`], which must be freed as what it was made as.
+pub trait Elements: Send + Sync {
+    fn bytes(&self) -> &[u8];
+}
+
+impl<T: Element> Elements for Vec<T> {
+    fn bytes(&self) -> &[u8] {
+        bytemuck::cast_slice(self)
+    }
+}
+
 impl Bytes {
     /// The bytes, downloaded if need be.
     pub fn host(&self) -> Result<&[u8]> {
         match self {
             Self::Host(buffer) => Ok(buffer),
+            Self::Given(elements) => Ok(elements.bytes()),
             Self::Promised(promise) => promise.bytes(),
             #[cfg(feature = "cuda")]
             Self::Gpu(memory, copy) => match copy.get() {
@@ -40,6 +54,7 @@ impl Bytes {
     pub(crate) fn own_buffer(storage: &mut Storage) -> Option<&mut Buffer> {
         match Arc::get_mut(storage)? {
             Self::Host(buffer) => Some(buffer),
+            Self::Given(_) => None,
             Self::Promised(promise) => promise.buffer.get_mut(),
             #[cfg(feature = "cuda")]
             Self::Gpu(..) => None,
@@ -49,9 +64,9 @@ impl Bytes {
     /// The same bytes in a device's memory.
     pub(crate) fn moved_to(self: &Arc<Self>, device: Device) -> Result<Storage> {
         match (&**self, device.gpu) {
-            (Self::Host(_) | Self::Promised(_), None) => Ok(self.clone()),
+            (Self::Host(_) | Self::Given(_) | Self::Promised(_), None) => Ok(self.clone()),
             #[cfg(feature = "cuda")]
-            (Self::Host(_) | Self::Promised(_), Some(gpu)) => {
+            (Self::Host(_) | Self::Given(_) | Self::Promised(_), Some(gpu)) => {
                 Ok(Self::on_gpu(gpu.upload(self.host()?)?))
             }
             #[cfg(feature = "cuda")]

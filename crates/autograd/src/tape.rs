@@ -1,6 +1,6 @@
 //! The record of differentiable ops, and the walk back along it.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use bitgrad_ir::{Origin, Type};
@@ -24,8 +24,8 @@ pub(crate) struct Pullback {
     /// All that is kept alive for the backward pass.
     pub saved: Vec<Tensor>,
     pub backward: Box<Backward>,
-    /// Whether `saved` keeps its history, so that the gradient can be differentiated in turn.
-    pub differentiable: bool,
+    /// Whether it is a `custom_vjp`.
+    pub is_custom: bool,
 }
 
 struct Entry {
@@ -91,6 +91,27 @@ impl Tape {
             }
         }
         reached
+    }
+
+    /// The position of the next entry.
+    pub fn end(&self) -> Slot {
+        self.entries.len()
+    }
+
+    /// Whether every way back from `output` leads to one of `inputs` before it passes `start` or ends.
+    pub fn depends_only_on(&self, output: Slot, start: Slot, inputs: &[Option<Slot>]) -> bool {
+        let mut reached = BTreeSet::from([output]);
+        while let Some(slot) = reached.pop_last() {
+            if inputs.contains(&Some(slot)) {
+                continue;
+            }
+            let pullbacks = &self.entries[slot].pullbacks;
+            if slot < start || pullbacks.is_empty() {
+                return false;
+            }
+            reached.extend(pullbacks.iter().flat_map(|it| it.targets.iter().flatten()));
+        }
+        true
     }
 
     /// The entries up to `output` from which a gradient could flow to one of `inputs`. It looks no
@@ -198,9 +219,7 @@ impl Session {
         gradient: &Tensor,
         taped: bool,
     ) -> Vec<(Slot, Type, Share)> {
-        let keeps_history = taped && pullback.differentiable;
-        let prepare =
-            |tensor: &Tensor| if keeps_history { tensor.clone() } else { tensor.untaped() };
+        let prepare = |tensor: &Tensor| if taped { tensor.clone() } else { tensor.untaped() };
         let saved: Vec<Tensor> = saved.iter().map(prepare).collect();
         let shares = (pullback.backward)(&prepare(gradient), &saved);
         self.mark(|| {
@@ -208,7 +227,7 @@ impl Session {
             let inputs =
                 shares.filter_map(|(share, &target)| Some((target?, Some(share.to_dense()))));
             let flow = self.flow(slot, gradient, inputs.collect());
-            Mark::Rule { origin: self.origin(), custom: !pullback.differentiable, flow }
+            Mark::Rule { origin: self.origin(), custom: pullback.is_custom, flow }
         });
         let mut checked = Vec::new();
         for (mut share, &target) in shares.into_iter().zip(&pullback.targets) {
@@ -223,35 +242,9 @@ impl Session {
                     self.fail(Error::new(ErrorKind::Shape, message));
                     break;
                 }
-                if taped && !keeps_history {
-                    *share = self.without_second_derivative(share, pullback, gradient);
-                }
             }
             checked.push((target, ty, share));
         }
         checked
-    }
-
-    /// Makes differentiating `share` an error, where it would otherwise silently give zero.
-    fn without_second_derivative(
-        self: &Arc<Self>,
-        share: &Tensor,
-        pullback: &Pullback,
-        gradient: &Tensor,
-    ) -> Tensor {
-        let guarded = self.watch(share);
-        let backward = Box::new(|gradient: &Tensor, _: &[Tensor]| {
-            let error =
-                Error::new(ErrorKind::NoGradient, "a `custom_vjp` has no second derivative");
-            crate::apply::fail(&[gradient], error);
-            Vec::new()
-        });
-        let targets = pullback.targets.iter().copied().chain([gradient.live_slot()]).collect();
-        let slot = guarded.slot.expect("it was just watched");
-        self.add_pullback(
-            slot,
-            Pullback { targets, saved: Vec::new(), backward, differentiable: true },
-        );
-        guarded
     }
 }

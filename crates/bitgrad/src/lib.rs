@@ -33,6 +33,7 @@
 //! | `csv`, `idx` (default), `npy`, `images` | Readers in [`data`] |
 //! | `plot` (default) | A [`History`] as an SVG plot |
 //! | `keras` | The import of Larq's and Keras 2's files |
+//! | `ndarray` | Tensors to and from the arrays of `ndarray` 0.17 |
 //! | `cuda` | NVIDIA GPUs |
 //! | `mpi` | Data-parallel training; see [`Ranks`] |
 
@@ -40,9 +41,9 @@
 
 pub use bitgrad_autograd::{
     Axes, Axis, Constraint, ConvOptions, Cx, DType, Device, Distribution, Element, Error,
-    ErrorKind, Eval, Fan, Gradients, Initializer, Keep, LossScale, Metrics, Operand, Outcome,
-    Padding, PerAxis, Precision, Ranks, Regularizer, Result, Role, Scope, Step, Tensor, TensorSpec,
-    Train, Var, VarBuilder, Vars, custom_vjp, grad,
+    ErrorKind, Eval, Fan, Gradients, Initializer, Interpolation, Keep, LossScale, Metrics, Operand,
+    Outcome, Padding, PerAxis, Precision, Ranks, Regularizer, Result, Role, Scope, Step, Tensor,
+    TensorSpec, Train, Var, VarBuilder, Vars, custom_vjp, grad, hvp, jvp, try_ops,
 };
 pub use bitgrad_export::{
     Exported, Int8Layer, Int8Options, Int8Report, LayerSummary, Summary, export, export_network,
@@ -70,7 +71,9 @@ pub use bitgrad_train::{callbacks, optimizers, parity, schedules};
 /// # Ok::<(), bitgrad::Error>(())
 /// ```
 pub mod data {
-    pub use bitgrad_data::{Batches, Data, Dataset, Epoch, cifar10, cifar100};
+    pub use bitgrad_data::{
+        Batches, Data, Dataset, Epoch, Safetensors, cifar10, cifar100, write_safetensors,
+    };
     #[cfg(feature = "csv")]
     pub use bitgrad_data::{Csv, CsvRows, Table};
     #[cfg(feature = "idx")]

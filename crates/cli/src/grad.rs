@@ -3,12 +3,11 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-use bitgrad::data::Npy;
+use bitgrad::data::{Npy, write_safetensors};
 use bitgrad::runtime::Limits;
 use bitgrad::{DType, Error, ErrorKind, Result, Step, Tensor, Var};
-use bitgrad_autograd::internal::{bytes, on_host};
-use bitgrad_data::save::{FileFormat, write_atomically};
-use safetensors::tensor::TensorView;
+use bitgrad_autograd::internal::on_host;
+use bitgrad_data::save::FileFormat;
 
 use crate::files::check_output;
 use crate::loss::Head;
@@ -88,18 +87,5 @@ pub fn run(options: &Options) -> Result<()> {
         };
         tensors.push((key, floats(tensor)?));
     }
-    write_atomically(
-        &options.output,
-        FileFormat::Tensors,
-        &serialize(&tensors).map_err(|error| Error::new(ErrorKind::Format, error))?,
-    )
-}
-
-fn serialize(tensors: &[(String, Tensor)]) -> Result<Vec<u8>, safetensors::SafeTensorError> {
-    let mut views = Vec::new();
-    for (key, tensor) in tensors {
-        let data = bytes(tensor).expect("it is on the host");
-        views.push((key, TensorView::new(safetensors::Dtype::F32, tensor.shape().into(), data)?));
-    }
-    safetensors::serialize(views, None)
+    write_safetensors(&options.output, tensors.iter().map(|(key, tensor)| (key, tensor)))
 }

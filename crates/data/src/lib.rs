@@ -21,8 +21,10 @@ mod npy;
 mod pipeline;
 mod random;
 mod rows;
+mod safetensors;
 pub mod save;
 
+pub use self::safetensors::{Safetensors, write_safetensors};
 pub use batches::{Batches, Epoch};
 pub use cifar::{cifar10, cifar100};
 #[cfg(feature = "csv")]

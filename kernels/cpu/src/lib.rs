@@ -48,6 +48,8 @@ pub use executable::{Executable, NodeFault};
 pub use fault::Fault;
 pub use isa::{Cpu, Extension, Isa};
 pub use kernel::Kernel;
+#[cfg(feature = "std")]
+pub use parallel::waits_for_pool;
 pub use peak::{FmaPeak, run_int8_peak, run_read_peak};
 
 /// Training needs `std`. Without it, the kernels of ops that no model file can hold are left out.

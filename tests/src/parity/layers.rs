@@ -83,6 +83,7 @@ pub fn layers() -> Vec<Case> {
         row("Cropping", IMAGE, |_| Cropping::new([(1, 0), (1, 1)])),
         row("UpSampling", IMAGE, |_| UpSampling::nearest([2, 3])),
         row("UpSampling, bilinear", IMAGE, |_| UpSampling::bilinear(2)),
+        row("Resizing", IMAGE, |_| Resizing::new([3, 7], bitgrad::Interpolation::Bilinear)),
         row("Quantize", IMAGE, |s| Quantize::new(s, 3, RSign::default())),
         row("Lambda", IMAGE, |_| Lambda::new(|_, x| x * x.sigmoid())),
         row("Network", IMAGE, |s| {

@@ -15,6 +15,7 @@ use std::sync::LazyLock;
 pub use case::{Case, Sample, between, normal, positions, signs, tensor};
 pub use checks::{Check, applied_ops};
 pub(crate) use checks::{PRECISIONS, in_pool};
+pub use ops::{Function, Record, functions, recorded_tensor};
 
 /// Every table, with its heading.
 pub static TABLES: LazyLock<Vec<(&str, Vec<Case>)>> = LazyLock::new(|| {
@@ -24,6 +25,7 @@ pub static TABLES: LazyLock<Vec<(&str, Vec<Case>)>> = LazyLock::new(|| {
         ("shapes and indexing", ops::movement()),
         ("products and pools", ops::products()),
         ("products of codes", ops::products_of_codes()),
+        ("ops beside PyTorch", ops::recorded()),
         ("layers", layers::layers()),
         ("activations", layers::activations()),
         ("quantizers", layers::quantizers()),

@@ -78,15 +78,13 @@ fn an_inner_call_does_not_confuse_its_input_with_the_outer_one() {
 }
 
 #[test]
-fn an_inner_call_on_a_constant_must_list_the_outer_tensor_that_it_uses() {
-    // d/dx (d/dy (x * y) at y = 5) = 1.
-    let listed = |x: &Tensor| grad(|[y, x]| x * y, [&5.0.into(), x]).1[0].clone();
-    assert_eq!(values(&slope(listed, &3.0.into())), [1.0]);
-    let unlisted = |x: &Tensor| slope(|y| x * y, &5.0.into());
-    assert_panics("among the inputs of `grad`", || slope(unlisted, &3.0.into()));
-    for mut step in both_modes(&Step::eval(|_, [x]| [unlisted(x)])) {
-        let result = step.run(&Vars::new(Device::cpu(), 0), &[3.0.into()]);
-        assert_error(result, &["among the inputs of `grad`", file!()]);
+fn an_inner_call_on_a_constant_can_use_an_outer_tensor() {
+    // d/dx (d/dy (x² y²) at y = 5) = 20 x.
+    let inner = |x: &Tensor| slope(|y| (x * y).square(), &5.0.into());
+    assert_eq!(values(&slope(inner, &3.0.into())), [60.0]);
+    for mut step in both_modes(&Step::eval(|_, [x]| [inner(x), slope(inner, x)])) {
+        let outcome = step.run(&Vars::new(Device::cpu(), 0), &[3.0.into()]).unwrap();
+        assert_eq!([values(&outcome[0]), values(&outcome[1])], [[90.0], [60.0]]);
     }
 }
 
@@ -126,7 +124,6 @@ fn a_custom_rule_replaces_the_derivative() {
 #[test]
 fn a_custom_rule_that_would_lose_a_gradient_is_refused() {
     let x = Tensor::from([1.0, 3.0]);
-    assert_panics("no second derivative", || slope(|x| slope(doubled_backwards, x), &x));
     let leaky = |x: &Tensor| custom_vjp([x], |[own]| (own * x, []), |dy, []| [dy.clone()]);
     assert_panics("not among the inputs", || slope(leaky, &x));
     let misshapen = |x: &Tensor| custom_vjp([x], |[x]| (x * 2.0, []), |dy, []| [dy.sum(..)]);

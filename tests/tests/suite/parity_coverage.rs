@@ -58,8 +58,14 @@ fn every_tensor_op_has_a_row() {
     let mut names = after("pub fn ", &text);
     names.extend(of_macros.filter(|name| words(name).eq([*name]) && *name != "_"));
     let not_ops = "shape rank dim size dtype device to_device new zeros ones full arange to_vec \
-                   item strides dilation_rate padding pad_values groups";
-    let tables = ["elementwise ops", "reductions", "shapes and indexing", "products and pools"];
+                   from_vec as_slice as_array item strides dilation_rate padding pad_values groups";
+    let tables = [
+        "elementwise ops",
+        "reductions",
+        "shapes and indexing",
+        "products and pools",
+        "ops beside PyTorch",
+    ];
     assert_covered(&names, "greater_equal", &(row_names(&tables) + not_ops));
 }
 
@@ -122,6 +128,7 @@ fn every_op_of_the_ir_is_reached() {
         [
             Op::Map { .. },
             Op::Reduce { .. },
+            Op::ArgSort { .. },
             Op::Gather { .. },
             Op::ScatterAdd { .. },
             Op::Reshape(_),

@@ -22,18 +22,6 @@ fn tensors_are_made_and_read_back() {
 }
 
 #[test]
-fn tensors_print_as_nested_lists() {
-    assert_eq!(
-        format!("{:?}", Tensor::from([[1.5, 2.0], [3.0, 4.0]])),
-        "f32[2, 2] [[1.5, 2], [3, 4]]"
-    );
-    assert_eq!(format!("{:.2}", Tensor::from(0.5)), "0.50");
-    assert_eq!(Tensor::arange(8).to_string(), "[0, 1, 2, 3, 4, 5, 6, 7]");
-    assert_eq!(Tensor::arange(9).to_string(), "[0, 1, 2, 3, ..., 5, 6, 7, 8]");
-    assert_eq!(Tensor::zeros([2, 0]).to_string(), "[[], []]");
-}
-
-#[test]
 fn floats_widen_and_numbers_take_the_tensors_type() {
     let of = |dtype| Tensor::from([1.0, 2.0]).cast(dtype);
     assert_eq!((of(DType::F16) * 0.1).dtype(), DType::F16);

@@ -1,6 +1,7 @@
 //! The gradients of a step's loss.
 
 use std::collections::HashSet;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bitgrad_ir::{Shape, Type};
 
@@ -48,6 +49,9 @@ impl Cx {
     /// that is done and undone here. On several [`Ranks`](crate::Ranks), they are the gradients of
     /// the mean of all ranks' losses, weighted by their rows.
     ///
+    /// They can be part of another loss, such as a penalty on their norm, which is then differentiated
+    /// through them. To use them as constants there, [`detach`](Tensor::detach) them.
+    ///
     /// A parameter with no path to the loss, penalties aside, fails the step.
     #[track_caller]
     pub fn gradients(&self, loss: &Tensor, params: &[Var]) -> Gradients {
@@ -55,6 +59,11 @@ impl Cx {
         let failed =
             || params.iter().map(|param| (param.clone(), self.poisoned(param.0.ty))).collect();
         if !self.require_training("take gradients") {
+            return failed();
+        }
+        if loss.lacks_history || self.staged().penalties.iter().any(|it| it.lacks_history) {
+            self.pass.settings.tapes_gradients.store(true, Relaxed);
+            self.fail(Error::new(ErrorKind::NoGradient, "the pass must begin again"));
             return failed();
         }
         let slots = match self.slots_reaching(&loss, params) {
@@ -76,7 +85,8 @@ impl Cx {
         let seed =
             scale.as_ref().map_or_else(|| total.full_like(1.0), |scale| scale.cast(total.dtype()));
         let seed = self.shard().into_iter().fold(seed, |seed, shard| seed * shard.share());
-        let mut shares = self.session().backward(&total, seed, &slots.concat(), false).into_iter();
+        let taped = self.pass.tapes_gradients;
+        let mut shares = self.session().backward(&total, seed, &slots.concat(), taped).into_iter();
 
         let mut sums = Vec::new();
         for (param, slots) in params.iter().zip(&slots) {
@@ -86,6 +96,7 @@ impl Cx {
         if let Some(shard) = self.shard() {
             sums = shard.sum(self.session(), &sums);
         }
+        sums.iter_mut().for_each(|sum| sum.lacks_history = !taped);
         let unscaled = |sum: Tensor| scale.iter().fold(sum, |sum, scale| sum / scale);
         let gradients: Vec<_> =
             params.iter().cloned().zip(sums.into_iter().map(unscaled)).collect();

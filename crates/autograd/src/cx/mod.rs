@@ -7,6 +7,7 @@ mod variables;
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bitgrad_cpu::Buffer;
@@ -18,7 +19,7 @@ pub use gradients::Gradients;
 use crate::session::{Execution, OpenSession, Session, Source};
 use crate::step::Settings;
 use crate::tensor::Content;
-use crate::{DType, Error, ErrorKind, Result, Tensor, Vars};
+use crate::{DType, Error, ErrorKind, Result, Tensor, Vars, ambient};
 
 /// The context of one pass through a [`Step`](crate::Step).
 ///
@@ -38,6 +39,8 @@ struct Pass {
     settings: Settings,
     /// Those of the batch, on all ranks together: the weight of its metrics.
     rows: usize,
+    /// Whether [`Cx::gradients`] tapes its own ops.
+    tapes_gradients: bool,
     staged: Mutex<Staged>,
 }
 
@@ -121,6 +124,9 @@ impl Cx {
     }
 
     /// Runs a step's body.
+    ///
+    /// Taping a backward pass keeps all that it computes alive, so a step does without until its loss
+    /// turns out to depend on gradients. That one pass is given up, and begins again.
     pub(crate) fn run(
         vars: &Vars,
         settings: &Settings,
@@ -128,14 +134,34 @@ impl Cx {
         batch: &[Tensor],
         body: &dyn Fn(&Self, &[Tensor]) -> Vec<Tensor>,
     ) -> Result<Finished> {
+        let taped = settings.tapes_gradients.load(Relaxed);
+        match Self::run_once(vars, settings, execution.clone(), taped, batch, body) {
+            Err(_) if !taped && settings.tapes_gradients.load(Relaxed) => {
+                Self::run_once(vars, settings, execution, true, batch, body)
+            }
+            result => result,
+        }
+    }
+
+    fn run_once(
+        vars: &Vars,
+        settings: &Settings,
+        execution: Execution,
+        tapes_gradients: bool,
+        batch: &[Tensor],
+        body: &dyn Fn(&Self, &[Tensor]) -> Vec<Tensor>,
+    ) -> Result<Finished> {
         let session = Session::open(vars.device(), execution, true);
-        session.0.state().tape.depth = usize::from(settings.training);
+        session.0.state().tape.depth =
+            usize::from(settings.training) + usize::from(tapes_gradients);
+        let _scope = ambient::enter(&session.0);
         let rows = settings.shard.as_ref().map_or_else(|| rows_of(batch), |shard| shard.total_rows);
         let pass = Pass {
             session,
             vars: vars.clone(),
             settings: settings.clone(),
             rows,
+            tapes_gradients,
             staged: Mutex::default(),
         };
         let cx = Self { pass: Arc::new(pass), training: settings.training, gate: None };

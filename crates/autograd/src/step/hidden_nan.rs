@@ -131,7 +131,7 @@ pub(crate) fn is_within(limit: f32, tensor: &Tensor, device: Device) -> Result<b
     let Some(storage) = tensor.storage().filter(|_| tensor.dtype().is_float()) else {
         return Ok(true);
     };
-    if matches!(**storage, Bytes::Host(_)) || !device.is_gpu() {
+    if matches!(**storage, Bytes::Host(_) | Bytes::Given(_)) || !device.is_gpu() {
         return Ok(nan::is_within(device.kernels(), limit, tensor.dtype(), storage.host()?));
     }
     // The factor makes an infinity of the limit. Only the column sums of `x - x` leave the GPU.

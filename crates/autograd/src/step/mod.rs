@@ -13,6 +13,7 @@ mod together;
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use bitgrad_ir::{Graph, Origin, Type};
 
@@ -49,6 +50,8 @@ pub(crate) struct Settings {
     pub flip_ratio: bool,
     /// Set only while the step runs on several ranks, so that any other pass stays on its own.
     pub shard: Option<Shard>,
+    /// Set once the closure has been seen to differentiate what `Cx::gradients` gave it.
+    pub tapes_gradients: Arc<AtomicBool>,
     /// `None` for the precision's default.
     chosen_scale: Option<Option<LossScale>>,
     signature: Option<Vec<TensorSpec>>,

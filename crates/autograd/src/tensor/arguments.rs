@@ -24,7 +24,7 @@ pub(crate) mod sealed {
         fn into_argument(self) -> super::Argument;
     }
 
-    pub trait Element: bytemuck::Pod {}
+    pub trait Element: bytemuck::Pod + Send + Sync {}
 }
 
 /// One axis. Negative numbers count from the end.

@@ -15,7 +15,7 @@ fn map(instruction: Instruction, operands: &[&Tensor]) -> Tensor {
     let Some(shape) = Shape::common(shapes()) else {
         let listed: Vec<String> = shapes().map(|shape| shape.to_string()).collect();
         let message = format!(
-            "{}: the shapes {} do not broadcast to one of themselves; reshape one, or call `broadcast_to`",
+            "{}: the shapes {} do not broadcast to one of themselves; reshape one, or call `broadcast_with`",
             instruction.name(),
             listed.join(" and ")
         );
@@ -134,13 +134,16 @@ impl Tensor {
         self * self
     }
 
-    /// Each element to a power. A fractional power of a negative number is NaN. Powers of
-    /// integers are `f32`.
+    /// Each element to a power: a number, or a tensor of them. A fractional power of a negative number
+    /// is NaN. Powers of integers are `f32`.
     #[must_use]
     #[track_caller]
-    pub fn pow(&self, exponent: f32) -> Self {
-        // In half precision, a step on the way could overflow or lose digits.
-        self.narrowed(self.fractional().float_power(exponent))
+    pub fn pow(&self, exponent: impl Operand) -> Self {
+        match exponent.into_argument().tensor_or_number() {
+            Ok(exponents) => self.tensor_power(exponents),
+            // In half precision, a step on the way could overflow or lose digits.
+            Err(exponent) => self.narrowed(self.fractional().float_power(exponent as f32)),
+        }
     }
 
     #[track_caller]

@@ -1,7 +1,5 @@
 //! Making tensors from the program's data, and reading them back.
 
-use std::fmt;
-
 use bitgrad_cpu::Buffer;
 use bitgrad_ir::{Repr, Shape, Type, narrow_integers};
 use half::{bf16, f16};
@@ -36,12 +34,21 @@ impl Tensor {
     /// # Errors
     /// If the shape does not have as many elements as the data.
     pub fn new<T: Element>(data: &[T], shape: impl AsRef<[usize]>) -> Result<Self> {
-        let ty = Type::new(T::DTYPE, shape.as_ref())?;
-        if ty.shape.elements() != data.len() {
-            let message = format!("{} values do not fill the shape {}", data.len(), ty.shape);
-            return Err(Error::new(ErrorKind::Shape, message));
-        }
+        let ty = type_for(data, shape.as_ref())?;
         Ok(Self::from_buffer(ty, Buffer::copy_of(bytemuck::cast_slice(data))?))
+    }
+
+    /// As [`new`](Self::new), but it takes over the memory of `data`, and copies nothing.
+    ///
+    /// # Errors
+    /// If the shape does not have as many elements as the data.
+    pub fn from_vec<T: Element>(data: Vec<T>, shape: impl AsRef<[usize]>) -> Result<Self> {
+        let ty = type_for(&data, shape.as_ref())?;
+        Ok(Self::from_parts(
+            ty,
+            Content::Stored(Bytes::Given(Box::new(data)).into()),
+            Device::cpu(),
+        ))
     }
 
     /// `f32` zeros.
@@ -65,9 +72,11 @@ impl Tensor {
     /// The `i32` values `0..len`.
     #[track_caller]
     pub fn arange(len: usize) -> Self {
-        let end = i32::try_from(len).expect("a range fits an i32");
-        let range = Self::from_elements(&(0..end).collect::<Vec<_>>(), &[len]);
-        Self { bounds: Bounds::between(0.0, end.into()).into(), ..range }
+        let range = match i32::try_from(len) {
+            Ok(_) => Self::from_fn(len, |at| at as i32),
+            Err(_) => Err(Error::new(ErrorKind::Shape, format!("0..{len} does not fit i32"))),
+        };
+        Self { bounds: Bounds::between(0.0, len as f64).into(), ..Self::made("arange", range) }
     }
 
     /// One value everywhere, with this tensor's shape and dtype.
@@ -78,6 +87,19 @@ impl Tensor {
         value.in_session(self.live_session().cloned()).broadcast_to(self.shape())
     }
 
+    /// The elements in row-major order, with no copy. Those on a GPU are downloaded once.
+    ///
+    /// # Errors
+    /// If the dtype is not that of `T`, or the tensor has no values: see [`to_vec`](Self::to_vec).
+    pub fn as_slice<T: Element>(&self) -> Result<&[T]> {
+        let bytes = self.storage().ok_or_else(unreadable)?.host()?;
+        if self.dtype() != T::DTYPE {
+            let message = format!("{} is not {}; cast it, or call `to_vec`", self.ty, T::DTYPE);
+            return Err(Error::new(ErrorKind::DType, message));
+        }
+        Ok(bytemuck::cast_slice(bytes))
+    }
+
     /// The elements in row-major order, cast to `T`.
     ///
     /// A compiled step has no values while it is captured, so there this fails the step. Use
@@ -85,13 +107,8 @@ impl Tensor {
     #[track_caller]
     pub fn to_vec<T: Element>(&self) -> Vec<T> {
         let read = || {
-            if self.storage().is_none() {
-                let message = "a tensor's values cannot be read while its step is captured; \
-                               use `cx.inspect`, or return the tensor from the step";
-                return Err(Error::new(ErrorKind::Usage, message));
-            }
-            let cast = self.bare().moved_to(self.device.host())?.cast(T::DTYPE);
-            cast.host_bytes().map(|bytes| bytemuck::cast_slice(bytes).to_vec())
+            self.storage().ok_or_else(unreadable)?;
+            self.bare().moved_to(self.device.host())?.cast(T::DTYPE).as_slice().map(<[T]>::to_vec)
         };
         match read() {
             Ok(values) => return values,
@@ -117,6 +134,29 @@ impl Tensor {
 
     pub(crate) fn from_buffer(ty: Type, buffer: Buffer) -> Self {
         Self::from_parts(ty, Content::Stored(Bytes::on_host(buffer)), Device::cpu())
+    }
+
+    /// Zeros, after `fill` has changed them.
+    pub(crate) fn filled<T: Element>(shape: &[usize], fill: impl FnOnce(&mut [T])) -> Result<Self> {
+        let ty = Type::new(T::DTYPE, shape)?;
+        let mut buffer = Buffer::zeroed(ty.bytes())?;
+        fill(bytemuck::cast_slice_mut(&mut buffer));
+        Ok(Self::from_buffer(ty, buffer))
+    }
+
+    pub(crate) fn from_fn<T: Element>(len: usize, element: impl Fn(usize) -> T) -> Result<Self> {
+        Self::filled(&[len], |values| {
+            (0..).zip(values).for_each(|(at, value)| *value = element(at))
+        })
+    }
+
+    /// The result of an op without operands, which fails as other ops do.
+    #[track_caller]
+    pub(crate) fn made(name: &str, result: Result<Self>) -> Self {
+        match result {
+            Ok(tensor) => tensor,
+            Err(error) => fail(&[], error.context(name)),
+        }
     }
 
     pub(crate) fn scalar(value: f64, dtype: DType) -> Self {
@@ -146,11 +186,23 @@ impl Tensor {
 
     #[track_caller]
     fn from_elements<T: Element>(data: &[T], shape: &[usize]) -> Self {
-        match Self::new(data, shape) {
-            Ok(tensor) => tensor,
-            Err(error) => panic!("{error}"),
-        }
+        Self::made("from", Self::new(data, shape))
     }
+}
+
+fn type_for<T: Element>(data: &[T], shape: &[usize]) -> Result<Type> {
+    let ty = Type::new(T::DTYPE, shape)?;
+    if ty.shape.elements() != data.len() {
+        let message = format!("{} values do not fill the shape {}", data.len(), ty.shape);
+        return Err(Error::new(ErrorKind::Shape, message));
+    }
+    Ok(ty)
+}
+
+fn unreadable() -> Error {
+    let message = "a tensor's values cannot be read while its step is captured; \
+                   use `cx.inspect`, or return the tensor from the step";
+    Error::new(ErrorKind::Usage, message)
 }
 
 /// Only `f32` among the floats, so that unsuffixed literals become the dtype that models use.
@@ -176,50 +228,3 @@ macro_rules! from_literals {
     )+};
 }
 from_literals!(f32, i32);
-
-/// The dtype and shape, then the values as `Display` shows them.
-impl fmt::Debug for Tensor {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} ", self.ty)?;
-        fmt::Display::fmt(self, f)
-    }
-}
-
-/// Nested lists, with the middle of long axes left out. A precision applies to each element.
-impl fmt::Display for Tensor {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (&self.content, self.dtype()) {
-            (Content::Symbol(_), _) => f.write_str("(being captured; print it with `cx.inspect`)"),
-            (Content::Poisoned, _) => f.write_str("(its step has failed)"),
-            (Content::Discarded, _) => f.write_str("(discarded until the backward pass)"),
-            (Content::Stored(_), DType::F64 | DType::I32) => {
-                nested(f, &self.to_vec::<f64>(), self.shape())
-            }
-            (Content::Stored(_), _) => nested(f, &self.to_vec::<f32>(), self.shape()),
-        }
-    }
-}
-
-fn nested<T: fmt::Display>(
-    f: &mut fmt::Formatter<'_>,
-    values: &[T],
-    shape: &[usize],
-) -> fmt::Result {
-    const EDGE: usize = 4;
-    let Some((&len, inner)) = shape.split_first() else { return values[0].fmt(f) };
-    let stride: usize = inner.iter().product();
-    f.write_str("[")?;
-    let shown = (0..len.min(EDGE)).chain(len.saturating_sub(EDGE).max(EDGE)..len);
-    for position in shown {
-        let after_gap = len > 2 * EDGE && position == len - EDGE;
-        f.write_str(if position == 0 {
-            ""
-        } else if after_gap {
-            ", ..., "
-        } else {
-            ", "
-        })?;
-        nested(f, &values[position * stride..], inner)?;
-    }
-    f.write_str("]")
-}

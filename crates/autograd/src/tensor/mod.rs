@@ -13,17 +13,29 @@ macro_rules! or_fail {
 }
 
 mod arguments;
+mod borders;
 mod bounds;
+mod einsum;
 mod elementwise;
+mod grid;
 mod host;
 mod index;
 mod integer;
 mod matmul;
+#[cfg(feature = "ndarray")]
+mod ndarray;
 mod operators;
+mod print;
 mod product;
 mod promotion;
 mod reduce;
+mod remainder;
+mod resize;
+mod scan;
 mod shape;
+mod sort;
+mod special;
+mod split;
 mod window;
 
 use std::sync::Arc;
@@ -33,6 +45,7 @@ use bitgrad_ir::{Type, Value};
 pub use arguments::{Axes, Axis, Keep, Operand, PerAxis};
 pub use bounds::Bounds;
 pub use host::Element;
+pub use resize::Interpolation;
 pub use window::{ConvOptions, Padding};
 
 use crate::quantization::Quantization;
@@ -45,7 +58,7 @@ use crate::{DType, Device};
 /// An immutable, contiguous array. Images are channels-last. Cloning one shares its data.
 ///
 /// Broadcasting must give the shape of one of an op's operands: `[n]` against `[n, 1]` is an error,
-/// not an `[n, n]` result.
+/// not an `[n, n]` result. [`broadcast_with`](Self::broadcast_with) asks for that.
 ///
 /// Operands of different dtypes are widened to one. A float, be it a tensor or a plain number, makes
 /// floats of the integers beside it, and `/` always gives floats: see
@@ -54,7 +67,7 @@ use crate::{DType, Device};
 /// rounded before arithmetic, and one outside the range of `f16` makes any other op `f32`.
 ///
 /// Inside a [`Step`](crate::Step), a misused op fails the step, whose `run` returns the error.
-/// Outside one it panics, as indexing a slice does.
+/// Outside one it panics, as indexing a slice does, unless it runs in [`try_ops`](crate::try_ops).
 ///
 /// ```
 /// # use bitgrad_autograd::*;
@@ -74,6 +87,8 @@ pub struct Tensor {
     pub(crate) rematerialization: Option<Rematerialization>,
     /// Whether it follows from a batch or a random draw, and so would differ between ranks.
     pub(crate) per_rank: bool,
+    /// Whether it follows from gradients that a step took without taping how.
+    pub(crate) lacks_history: bool,
     session: Option<Arc<Session>>,
 }
 
@@ -149,7 +164,8 @@ impl Tensor {
     #[must_use]
     #[track_caller]
     pub fn detach(&self) -> Self {
-        if self.slot.is_some() { self.standing_in(None).untaped() } else { self.clone() }
+        let values = if self.slot.is_some() { self.standing_in(None) } else { self.clone() };
+        Self { slot: None, lacks_history: false, ..values }
     }
 
     /// Off the tape, for a caller that supplies the gradient. Gradient checks see through it.
@@ -167,6 +183,7 @@ impl Tensor {
             quantization: None,
             rematerialization: None,
             per_rank: false,
+            lacks_history: false,
             session: None,
         }
     }
@@ -177,6 +194,7 @@ impl Tensor {
         Self {
             slot: self.slot.filter(|_| stays),
             rematerialization: self.rematerialization.filter(|_| stays),
+            lacks_history: self.lacks_history && stays,
             session,
             ..self
         }

@@ -136,7 +136,6 @@ impl Tensor {
     }
 
     /// Tapes this function of `x` as one op, whose rule needs only its gradient and its result.
-    /// Unlike a `custom_vjp`, it has higher derivatives.
     #[track_caller]
     fn with_gradient_to(
         self,
@@ -151,7 +150,7 @@ impl Tensor {
         });
         let (targets, saved) = (vec![Some(target)], vec![y.clone()]);
         let slot = y.slot.expect("it was just watched");
-        session.add_pullback(slot, Pullback { targets, saved, backward, differentiable: true });
+        session.add_pullback(slot, Pullback { targets, saved, backward, is_custom: false });
         y
     }
 

@@ -118,7 +118,9 @@ impl Tensor {
     #[track_caller]
     pub fn concat(parts: &[impl Borrow<Self>], axis: impl Axis) -> Self {
         let parts: Vec<&Self> = parts.iter().map(Borrow::borrow).collect();
-        let first = *parts.first().expect("concat: there is nothing to join");
+        let Some(&first) = parts.first() else {
+            return fail(&[], Error::new(ErrorKind::Shape, "concat: there is nothing to join"));
+        };
         let axis = or_fail!(first, "concat", axis.resolve(first.rank()));
         if parts.len() == 1 {
             return first.clone();

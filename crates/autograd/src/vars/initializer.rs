@@ -2,7 +2,7 @@
 
 use bitgrad_cpu::distribution::Standard;
 
-use crate::random::{draw, filled, seed_for};
+use crate::random::{draw, seed_for};
 use crate::{DType, Error, ErrorKind, Result, Tensor};
 
 /// The standard deviation of a unit normal that is cut off at 2.
@@ -89,9 +89,9 @@ impl Initializer {
         };
         match self {
             // Pages that nothing has written take no memory, and a restored slot's never are.
-            Self::Zeros => filled(shape, |_| {}),
+            Self::Zeros => Tensor::filled::<f32>(shape, |_| {}),
             Self::Ones => Self::Constant(1.0).sample(shape, seed),
-            Self::Constant(value) => filled(shape, |values| values.fill(value)),
+            Self::Constant(value) => Tensor::filled::<f32>(shape, |values| values.fill(value)),
             Self::RandomUniform(low, high) => {
                 draw(Standard::Uniform, [high - low, low], shape, seed)
             }
@@ -116,7 +116,7 @@ impl Initializer {
             Self::LecunUniform => scaled(1.0, In, Uniform),
             Self::LecunNormal => scaled(1.0, In, TruncatedNormal),
             Self::Orthogonal(gain) if shape.len() >= 2 => Ok(orthogonal(shape, seed)? * gain),
-            Self::Identity(gain) if shape.len() == 2 => filled(shape, |values| {
+            Self::Identity(gain) if shape.len() == 2 => Tensor::filled::<f32>(shape, |values| {
                 values.fill(0.0 * gain);
                 (0..shape[0].min(shape[1])).for_each(|at| values[at * shape[1] + at] = gain);
             }),

@@ -33,4 +33,4 @@ pub use product::{
 };
 pub use quantize::Quantize;
 pub use reshape::{Flatten, Permute, Reshape};
-pub use resize::{Cropping, UpSampling, ZeroPadding};
+pub use resize::{Cropping, Resizing, UpSampling, ZeroPadding};

@@ -1,7 +1,7 @@
 //! Layers that change the spatial sizes of `[batch, spatial.., channels]`, in any rank.
 
 use bitgrad_autograd::internal::{constant, with_explicit_padding};
-use bitgrad_autograd::{ConvOptions, Cx, Error, ErrorKind, PerAxis, Tensor};
+use bitgrad_autograd::{ConvOptions, Cx, Error, ErrorKind, Interpolation, PerAxis, Tensor};
 
 use super::check_spatial_rank;
 use crate::Layer;
@@ -62,6 +62,26 @@ impl Layer for Cropping {
             cropped = cropped.slice(axis, before..end);
         }
         cropped
+    }
+}
+
+/// Resamples each example to fixed spatial sizes, as [`Tensor::resize`] does.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Resizing {
+    sizes: Vec<usize>,
+    interpolation: Interpolation,
+}
+
+impl Resizing {
+    /// One size for all spatial axes, or one for each.
+    pub fn new(sizes: impl PerAxis, interpolation: Interpolation) -> Self {
+        Self { sizes: sizes.values(), interpolation }
+    }
+}
+
+impl Layer for Resizing {
+    fn forward(&self, _: &Cx, x: &Tensor) -> Tensor {
+        x.resize(&self.sizes[..], self.interpolation)
     }
 }
 

@@ -8,6 +8,8 @@ use core::ops::Range;
 
 use bitgrad_ir::ALIGNMENT;
 
+#[cfg(feature = "std")]
+pub use self::team::waits_for_pool;
 use crate::Cpu;
 
 /// The least elements that a task of a simple pass should have.

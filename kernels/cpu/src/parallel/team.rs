@@ -36,6 +36,13 @@ enum Duty {
 
 std::thread_local! {
     static DUTY: Cell<Duty> = const { Cell::new(Duty::None) };
+    static WAITS: Cell<usize> = const { Cell::new(0) };
+}
+
+/// How many kernels on this thread's stack wait for the pool. Meanwhile rayon may give the thread
+/// unrelated work, which tells by this number that a thread-local is not meant for it.
+pub fn waits_for_pool() -> usize {
+    WAITS.get()
 }
 
 #[derive(Default)]
@@ -72,6 +79,8 @@ fn lead_dyn(threads: usize, work: &mut (dyn FnMut() + Send)) {
         let _dismissal = OnExit(|| team.announce(DISMISSED));
         work();
     };
+    WAITS.set(WAITS.get() + 1);
+    let _waiting = OnExit(|| WAITS.set(WAITS.get() - 1));
     rayon::join(lead, || team.recruit(1, threads));
 }
 

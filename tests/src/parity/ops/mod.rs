@@ -1,15 +1,17 @@
-//! The table of op cases. Expected values come from arithmetic, or from the standard library.
+//! The table of op cases. Expected values come from arithmetic, the standard library or PyTorch.
 
 mod codes;
 mod elementwise;
 mod movement;
 mod products;
+mod recorded;
 mod reductions;
 
 pub use codes::products_of_codes;
 pub use elementwise::elementwise;
 pub use movement::movement;
 pub use products::products;
+pub use recorded::{Function, Record, functions, recorded, recorded_tensor};
 pub use reductions::reductions;
 
 use bitgrad::Tensor;
