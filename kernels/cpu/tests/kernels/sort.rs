@@ -24,8 +24,13 @@ fn sorts_match_the_reference() {
     let floats =
         [0.0, -0.0, 1e-45, -1e-45, -3.0, f64::INFINITY, -f64::INFINITY, f64::NAN, -f64::NAN];
     let integers = [i32::MIN.into(), -1.0, 0.0, 1.0, i32::MAX.into()];
-    for dims @ [_, length] in [[1usize, 1], [700, 3], [5, 37], [3, 2500]] {
-        for (descending, count) in [(false, length), (true, length), (true, length.div_ceil(9))] {
+    for dims @ [_, length] in [[1usize, 1], [700, 3], [5, 37], [9, 64], [3, 2500]] {
+        for (descending, count) in [
+            (false, length),
+            (true, length),
+            (true, length.div_ceil(9)),
+            (false, length.div_ceil(40)),
+        ] {
             for x in [
                 Data::random(rng, F32, &dims),
                 Data::from_fn(F32, &dims, || rng.pick(&floats)),
