@@ -75,7 +75,7 @@ impl Batches {
         function: impl Fn(&[Tensor; I]) -> [Tensor; O] + Send + Sync + 'static,
     ) -> Self {
         let data =
-            self.data.transformed(move |batch, _, _| Ok(function(rows::as_array(&batch)?).into()));
+            self.data.transformed(move |batch, _| Ok(function(rows::as_array(&batch)?).into()));
         Self { data, ..self }
     }
 
@@ -85,7 +85,7 @@ impl Batches {
         }
         let send =
             move |batch: Vec<Tensor>| batch.iter().map(|part| part.to_device(device)).collect();
-        let data = self.data.transformed(move |batch, _, _| Ok(send(batch)));
+        let data = self.data.transformed(move |batch, _| Ok(send(batch)));
         Self { data, prefetch: self.prefetch.max(1), ..*self }
     }
 

@@ -16,6 +16,7 @@ mod idx;
 #[cfg(feature = "images")]
 mod images;
 pub mod internal;
+mod mix;
 #[cfg(feature = "npy")]
 mod npy;
 mod pipeline;

@@ -11,8 +11,25 @@ use super::dataset::{InMemory, Zip};
 use super::random::{Key, Purpose, Stream};
 use super::{Batches, Dataset, rows};
 
-/// Takes a batch, its samples' indices in the dataset, and the epoch.
-type Transform = dyn Fn(Vec<Tensor>, &[usize], usize) -> Result<Vec<Tensor>> + Send + Sync;
+type Transform = dyn Fn(Vec<Tensor>, &Place<'_>) -> Result<Vec<Tensor>> + Send + Sync;
+
+/// Where a batch comes from, and how far through the transforms it is.
+pub(crate) struct Place<'a> {
+    /// Those of its samples in the dataset.
+    pub indices: &'a [usize],
+    epoch: usize,
+    data: &'a Data,
+    stage: usize,
+}
+
+impl Place<'_> {
+    /// A random sample for each key, after the same transforms. They are drawn from the part that is
+    /// being fetched, so none crosses a split.
+    pub fn partners(&self, keys: &[Key]) -> Result<Vec<Tensor>> {
+        let partner = |key: &Key| self.data.unshuffled_index(key.derive(0).below(self.data.len));
+        self.data.fetch_through(self.stage, self.epoch, &Vec::from_iter(keys.iter().map(partner)))
+    }
+}
 
 /// A dataset with its order and augmentation. Each method returns a new handle on the same samples.
 #[derive(Clone)]
@@ -132,8 +149,8 @@ impl Data {
         &self,
         function: impl Fn(&[Tensor; I]) -> [Tensor; O] + Send + Sync + 'static,
     ) -> Self {
-        self.transformed(move |batch, indices, _| {
-            map_samples(&batch, indices, |_, sample| function(sample))
+        self.transformed(move |batch, place| {
+            map_samples(&batch, place.indices, |_, sample| function(sample))
         })
     }
 
@@ -145,8 +162,8 @@ impl Data {
         seed: u64,
         function: impl Fn(u64, &[Tensor; I]) -> [Tensor; O] + Send + Sync + 'static,
     ) -> Self {
-        self.augmented(Purpose::Custom, seed, move |batch, indices, keys| {
-            map_samples(&batch, indices, |row, sample| function(keys[row].0, sample))
+        self.augmented(Purpose::Custom, seed, move |batch, place, keys| {
+            map_samples(&batch, place.indices, |row, sample| function(keys[row].0, sample))
         })
     }
 
@@ -169,26 +186,30 @@ impl Data {
 
     pub(crate) fn transformed(
         &self,
-        transform: impl Fn(Vec<Tensor>, &[usize], usize) -> Result<Vec<Tensor>> + Send + Sync + 'static,
+        transform: impl Fn(Vec<Tensor>, &Place<'_>) -> Result<Vec<Tensor>> + Send + Sync + 'static,
     ) -> Self {
         let mut data = self.clone();
         data.transforms.push(Arc::new(transform));
         data
     }
 
-    /// With a transform that gets a key for each sample, after the indices.
+    /// With a transform that gets a key for each sample.
     pub(crate) fn augmented(
         &self,
         purpose: Purpose,
         seed: u64,
-        transform: impl Fn(Vec<Tensor>, &[usize], &[Key]) -> Result<Vec<Tensor>> + Send + Sync + 'static,
+        transform: impl Fn(Vec<Tensor>, &Place<'_>, &[Key]) -> Result<Vec<Tensor>>
+        + Send
+        + Sync
+        + 'static,
     ) -> Self {
         let is_alike = |earlier: &&Stream| (earlier.purpose, earlier.seed) == (purpose, seed);
         let stream = Stream { purpose, seed, repeat: self.streams.iter().filter(is_alike).count() };
-        let mut data = self.transformed(move |batch, indices, epoch| {
-            let key = stream.key(epoch);
-            let keys: Vec<_> = indices.iter().map(|&index| key.derive(index as u64)).collect();
-            transform(batch, indices, &keys)
+        let mut data = self.transformed(move |batch, place| {
+            let key = stream.key(place.epoch);
+            let keys: Vec<_> =
+                place.indices.iter().map(|&index| key.derive(index as u64)).collect();
+            transform(batch, place, &keys)
         });
         data.streams.push(stream);
         Self { passes: Arc::default(), ..data }
@@ -217,22 +238,35 @@ impl Data {
     /// The samples at these positions of an epoch's order.
     pub(crate) fn fetch(&self, epoch: usize, positions: Range<usize>) -> Result<Vec<Tensor>> {
         let indices: Vec<_> = positions.map(|position| self.index(epoch, position)).collect();
-        let batch = self.dataset.batch(&indices)?;
+        self.fetch_through(self.transforms.len(), epoch, &indices)
+    }
+
+    /// These samples of the dataset, after the first `stages` transforms.
+    fn fetch_through(&self, stages: usize, epoch: usize, indices: &[usize]) -> Result<Vec<Tensor>> {
+        let batch = self.dataset.batch(indices)?;
         rows::check_len(&batch, indices.len())?;
-        self.transforms.iter().try_fold(batch, |batch, transform| transform(batch, &indices, epoch))
+        self.transforms[..stages].iter().enumerate().try_fold(batch, |batch, (stage, transform)| {
+            transform(batch, &Place { indices, epoch, data: self, stage })
+        })
     }
 
     pub(crate) fn index(&self, epoch: usize, position: usize) -> usize {
-        let ordered = |shuffle: Option<u64>, epoch, position, len| match shuffle {
-            Some(seed) => Stream { purpose: Purpose::Shuffle, seed, repeat: 0 }
-                .key(epoch)
-                .permute(position, len),
-            None => position,
-        };
-        let position = ordered(self.shuffle, epoch, position, self.len);
+        self.unshuffled_index(ordered(self.shuffle, epoch, position, self.len))
+    }
+
+    fn unshuffled_index(&self, position: usize) -> usize {
         self.parts.iter().rfold(position, |position, part| {
             ordered(part.whole_shuffle, 0, part.start + position, part.whole_len)
         })
+    }
+}
+
+fn ordered(shuffle: Option<u64>, epoch: usize, position: usize, len: usize) -> usize {
+    match shuffle {
+        Some(seed) => {
+            Stream { purpose: Purpose::Shuffle, seed, repeat: 0 }.key(epoch).permute(position, len)
+        }
+        None => position,
     }
 }
 

@@ -8,6 +8,9 @@ pub(crate) enum Purpose {
     Crop = 2,
     Flip = 3,
     Custom = 4,
+    Erase = 5,
+    Mixup = 6,
+    CutMix = 7,
 }
 
 /// The draws of one stage of a pipeline.
@@ -41,6 +44,11 @@ impl Key {
     /// A number in `0..bound`.
     pub fn below(self, bound: usize) -> usize {
         ((u128::from(self.0) * bound as u128) >> 64) as usize
+    }
+
+    /// A number strictly between 0 and 1.
+    pub fn unit(self) -> f64 {
+        ((self.0 >> 12) as f64 + 0.5) / (1u64 << 52) as f64
     }
 
     /// Where a random permutation of `0..len` sends `index`, found in constant memory: a Feistel

@@ -103,6 +103,6 @@ pub(crate) fn as_array<const N: usize>(tensors: &[Tensor]) -> Result<&[Tensor; N
     })
 }
 
-fn types(tensors: &[Tensor]) -> Vec<Type> {
+pub(crate) fn types(tensors: &[Tensor]) -> Vec<Type> {
     tensors.iter().map(internal::type_of).collect()
 }
