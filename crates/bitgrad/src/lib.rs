@@ -102,7 +102,7 @@ pub mod runtime {
 
 /// Published networks, for any image size and number of classes.
 pub mod zoo {
-    pub use bitgrad_zoo::{Architecture, Built};
+    pub use bitgrad_zoo::{Architecture, Builder, Built};
 }
 
 /// What most programs need: `use bitgrad::prelude::*`.

@@ -40,7 +40,7 @@ pub(crate) fn xnor_net<'a, 'v>(x: Stack<'a, 'v>, classes: Option<usize>) -> Stac
 }
 
 pub(crate) fn dorefa_net<'a, 'v>(x: Stack<'a, 'v>, classes: Option<usize>) -> Stack<'a, 'v> {
-    let x = x.quantizers(DoReFa::activations(2), UnclippedMagnitudeAwareSign);
+    let x = x.quantizers(DoReFa::activations(2), UnclippedMagnitudeAwareSign).least_input(0.0);
     let x = x.norms(0.9, 1e-4).without_gamma();
     let x = x.conv_with("conv1", 96, valid(12).strides(4), |conv| conv.use_bias(true));
     let x = x.quant_conv("conv2", 256, same(5)).norm("norm2").max_pool(same(3).strides(2));

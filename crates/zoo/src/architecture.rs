@@ -1,10 +1,10 @@
-use std::cell::RefCell;
 use std::fmt;
 
 use bitgrad_autograd::{Cx, Scope, Tensor};
 use bitgrad_layers::Layer;
 use bitgrad_layers::layers::Sequential;
 
+use crate::features::Feature;
 use crate::stack::Stack;
 use crate::{alexnets, densenets, quicknet, reactnet, resnets, tutorials};
 
@@ -78,19 +78,17 @@ impl Architecture {
     /// Images that are too small for it fail the first step, and
     /// [`Vars::check`](bitgrad_autograd::Vars::check).
     pub fn build(self, scope: Scope<'_>, input_shape: [usize; 3], classes: usize) -> Built {
-        self.make(scope, input_shape, Some(classes))
+        self.builder(scope, input_shape).classes(classes).build()
     }
 
     /// The network up to its last feature map. Its variables have the paths that they have with a top.
     pub fn build_without_top(self, scope: Scope<'_>, input_shape: [usize; 3]) -> Built {
-        self.make(scope, input_shape, None)
+        self.builder(scope, input_shape).build()
     }
 
     /// Variables are made in the order of Larq Zoo's weight files.
-    fn make(self, scope: Scope<'_>, input_shape: [usize; 3], classes: Option<usize>) -> Built {
-        let scope = RefCell::new(scope);
-        let x = Stack::new(&scope, input_shape);
-        let y = match self {
+    pub(crate) fn stacked<'a, 'v>(self, x: Stack<'a, 'v>, classes: Option<usize>) -> Stack<'a, 'v> {
+        match self {
             Self::QuickNetSmall => quicknet::quicknet(x, [32, 64, 256, 512], [4; 4], classes),
             Self::QuickNet => quicknet::quicknet(x, [64, 128, 256, 512], [4; 4], classes),
             Self::QuickNetLarge => {
@@ -118,12 +116,7 @@ impl Architecture {
             Self::ReActNetA => reactnet::reactnet_a(x, classes),
             Self::BinaryNet => tutorials::binary_net(x, classes),
             Self::MnistTutorial => tutorials::mnist(x, classes),
-        };
-        let [height, width] = y.size();
-        let output_shape =
-            classes.map_or_else(|| vec![height, width, y.channels()], |classes| vec![classes]);
-        let path = scope.borrow().path().into();
-        Built { architecture: self, path, input_shape, output_shape, layers: y.into_layers() }
+        }
     }
 }
 
@@ -136,11 +129,12 @@ impl fmt::Display for Architecture {
 /// An [`Architecture`] that has been built: a [`Layer`] whose variables live in a [`Vars`](bitgrad_autograd::Vars).
 #[derive(Clone, Debug)]
 pub struct Built {
-    architecture: Architecture,
-    path: String,
-    input_shape: [usize; 3],
-    output_shape: Vec<usize>,
-    layers: Sequential,
+    pub(crate) architecture: Architecture,
+    pub(crate) path: String,
+    pub(crate) input_shape: [usize; 3],
+    pub(crate) output_shape: Vec<usize>,
+    pub(crate) layers: Sequential,
+    pub(crate) features: Vec<Feature>,
 }
 
 impl Built {

@@ -6,7 +6,10 @@
 
 mod alexnets;
 mod architecture;
+mod builder;
 mod densenets;
+mod features;
+mod quantization;
 mod quicknet;
 mod reactnet;
 mod resnets;
@@ -17,3 +20,4 @@ mod weights;
 mod window;
 
 pub use architecture::{Architecture, Built};
+pub use builder::Builder;

@@ -1,5 +1,5 @@
 use bitgrad_layers::layers::RPRelu;
-use bitgrad_layers::quantizers::{ApproxSign, MagnitudeAwareSign, RSign};
+use bitgrad_layers::quantizers::{ApproxSign, MagnitudeAwareSign};
 
 use crate::stack::Stack;
 use crate::window::{same, valid};
@@ -22,7 +22,8 @@ const BLOCKS: [(usize, usize); 13] = [
 ];
 
 pub(crate) fn reactnet_a<'a, 'v>(x: Stack<'a, 'v>, classes: Option<usize>) -> Stack<'a, 'v> {
-    let x = x.quantizers(RSign::new(ApproxSign), MagnitudeAwareSign::default()).norms(0.9, 1e-5);
+    let x =
+        x.quantizers(ApproxSign, MagnitudeAwareSign::default()).with_thresholds().norms(0.9, 1e-5);
     let mut x = x.conv("stem/conv", 32, same(3).strides(2)).norm("stem/norm");
     for (number, (width, stride)) in (1..).zip(BLOCKS) {
         let (block, inputs) = (x.branch(format_args!("block{number}")), x.channels());

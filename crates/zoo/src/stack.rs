@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::fmt::Display;
 use std::sync::Arc;
 
+use bitgrad_autograd::internal::is_under;
 use bitgrad_autograd::{Error, ErrorKind, Initializer, Regularizer, Scope};
 use bitgrad_layers::Layer;
 use bitgrad_layers::layers::{
@@ -11,16 +12,20 @@ use bitgrad_layers::layers::{
     GlobalAveragePool2d, LayerBuilder, MaxPool2d, Merge, QuantConv2d, QuantDense, Residual,
     Sequential,
 };
-use bitgrad_layers::quantizers::{Quantizer, SteSign};
+use bitgrad_layers::quantizers::Quantizer;
 
+use crate::features::Feature;
+use crate::quantization::{Published, Quantization};
 use crate::window::Window;
 
 /// Layers in sequence, and the shape that they end in. Products have no bias unless they are given one.
 pub(crate) struct Stack<'a, 'v> {
     scope: &'a RefCell<Scope<'v>>,
+    quantization: &'a Quantization,
     prefix: String,
     style: Style,
     layers: Sequential,
+    features: Vec<Feature>,
     size: [usize; 2],
     channels: usize,
 }
@@ -30,8 +35,7 @@ pub(crate) struct Stack<'a, 'v> {
 struct Style {
     initializer: Initializer,
     regularizer: Option<Regularizer>,
-    input_quantizer: Option<Arc<dyn Quantizer>>,
-    kernel_quantizer: Option<Arc<dyn Quantizer>>,
+    quantizers: Published,
     momentum: f32,
     epsilon: f32,
     gamma: bool,
@@ -39,18 +43,30 @@ struct Style {
 
 impl<'a, 'v> Stack<'a, 'v> {
     /// With Keras's defaults, and `SteSign`.
-    pub fn new(scope: &'a RefCell<Scope<'v>>, [height, width, channels]: [usize; 3]) -> Self {
+    pub fn new(
+        scope: &'a RefCell<Scope<'v>>,
+        quantization: &'a Quantization,
+        [height, width, channels]: [usize; 3],
+    ) -> Self {
         let style = Style {
             initializer: Initializer::GlorotUniform,
             regularizer: None,
-            input_quantizer: Some(Arc::new(SteSign::default())),
-            kernel_quantizer: Some(Arc::new(SteSign::default())),
+            quantizers: Published::default(),
             momentum: 0.99,
             epsilon: 1e-3,
             gamma: true,
         };
-        let (prefix, layers) = Default::default();
-        Self { scope, prefix, style, layers, size: [height, width], channels }
+        let (prefix, layers, features) = Default::default();
+        Self {
+            scope,
+            quantization,
+            prefix,
+            style,
+            layers,
+            features,
+            size: [height, width],
+            channels,
+        }
     }
 
     pub fn size(&self) -> [usize; 2] {
@@ -61,8 +77,14 @@ impl<'a, 'v> Stack<'a, 'v> {
         self.channels
     }
 
-    pub fn into_layers(self) -> Sequential {
-        self.layers
+    pub fn shape(&self) -> [usize; 3] {
+        [self.size[0], self.size[1], self.channels]
+    }
+
+    /// The layers, and the feature maps in front of the top.
+    pub fn into_parts(mut self) -> (Sequential, Vec<Feature>) {
+        self.features.retain(|feature| !is_under(&feature.name, "top"));
+        (self.layers, self.features)
     }
 
     pub fn initializer(mut self, initializer: Initializer) -> Self {
@@ -76,8 +98,18 @@ impl<'a, 'v> Stack<'a, 'v> {
     }
 
     pub fn quantizers(mut self, input: impl Quantizer, kernel: impl Quantizer) -> Self {
-        self.style.input_quantizer = Some(Arc::new(input));
-        self.style.kernel_quantizer = Some(Arc::new(kernel));
+        self.style.quantizers.input = Arc::new(input);
+        self.style.quantizers.kernel = Arc::new(kernel);
+        self
+    }
+
+    pub fn least_input(mut self, least: f32) -> Self {
+        self.style.quantizers.least_input = least;
+        self
+    }
+
+    pub fn with_thresholds(mut self) -> Self {
+        self.style.quantizers.has_thresholds = true;
         self
     }
 
@@ -94,12 +126,20 @@ impl<'a, 'v> Stack<'a, 'v> {
     /// An empty stack that starts where this one ends, and whose variables lie under `name`.
     pub fn branch(&self, name: impl Display) -> Self {
         let prefix = format!("{}{name}/", self.prefix);
-        Self { prefix, style: self.style.clone(), layers: Sequential::new(), ..*self }
+        Self {
+            prefix,
+            style: self.style.clone(),
+            layers: Sequential::new(),
+            features: Vec::new(),
+            ..*self
+        }
     }
 
     /// Goes on with a branch.
     pub fn chain(self, branch: Self) -> Self {
-        Self { size: branch.size, channels: branch.channels, ..self }.then(branch.layers)
+        Self { size: branch.size, channels: branch.channels, ..self }
+            .then(branch.layers)
+            .marked(&branch.prefix)
     }
 
     /// Goes on with the sum of two branches.
@@ -111,19 +151,19 @@ impl<'a, 'v> Stack<'a, 'v> {
             ));
         }
         let sum = Residual::with_shortcut(body.layers, shortcut.layers);
-        Self { size: body.size, channels: body.channels, ..self }.then(sum)
+        Self { size: body.size, channels: body.channels, ..self }.then(sum).marked(&body.prefix)
     }
 
     /// Adds a branch to its input.
     pub fn add(self, body: Self) -> Self {
-        self.then(Residual::new(body.layers))
+        self.then(Residual::new(body.layers)).marked(&body.prefix)
     }
 
     /// Appends a branch's channels to its input's.
     pub fn concatenate(self, new: Self) -> Self {
         let both =
             Branches::new(Merge::Concatenate(-1)).branch(Sequential::new()).branch(new.layers);
-        Self { channels: self.channels + new.channels, ..self }.then(both)
+        Self { channels: self.channels + new.channels, ..self }.then(both).marked(&new.prefix)
     }
 
     /// Goes on with a branch times a gate.
@@ -144,11 +184,9 @@ impl<'a, 'v> Stack<'a, 'v> {
         name: impl Display,
         make: impl FnOnce(Scope<'_>, usize) -> L,
     ) -> Self {
-        let layer = make(
-            self.scope.borrow_mut().scope(format_args!("{}{name}", self.prefix)),
-            self.channels,
-        );
-        self.then(layer)
+        let path = format!("{}{name}", self.prefix);
+        let layer = make(self.scope.borrow_mut().scope(&path), self.channels);
+        self.then(layer).marked(&path)
     }
 
     pub fn conv(self, name: &str, outputs: usize, window: Window) -> Self {
@@ -182,8 +220,8 @@ impl<'a, 'v> Stack<'a, 'v> {
         window: Window,
         change: impl Change<QuantConv2d>,
     ) -> Self {
-        let Style { initializer, regularizer, input_quantizer, kernel_quantizer, .. } =
-            self.style.clone();
+        let Style { initializer, regularizer, quantizers, .. } = self.style.clone();
+        let [input_quantizer, kernel_quantizer] = self.quantization.instead_of(&quantizers);
         let conv = |scope: Scope<'_>, inputs| {
             let conv = QuantConv2d::builder(scope, inputs, outputs, window.size).use_bias(false);
             let conv = conv.strides(window.stride).padding(window.padding);
@@ -216,7 +254,8 @@ impl<'a, 'v> Stack<'a, 'v> {
     }
 
     pub fn quant_dense(self, name: &str, outputs: usize) -> Self {
-        let Style { input_quantizer, kernel_quantizer, .. } = self.style.clone();
+        let [input_quantizer, kernel_quantizer] =
+            self.quantization.instead_of(&self.style.quantizers);
         let dense = |scope: Scope<'_>, inputs| {
             let dense = QuantDense::builder(scope, inputs, outputs).use_bias(false);
             dense.input_quantizer(input_quantizer).kernel_quantizer(kernel_quantizer).build()
@@ -266,7 +305,23 @@ impl<'a, 'v> Stack<'a, 'v> {
 
     /// Records what the last layer did to the channels.
     pub fn with_channels(self, channels: usize) -> Self {
-        Self { channels, ..self }
+        Self { channels, ..self }.resized()
+    }
+
+    /// Makes the last layer's output a feature map.
+    fn marked(mut self, path: &str) -> Self {
+        let (name, depth) = (path.trim_end_matches('/').into(), self.layers.layers().len());
+        self.features.push(Feature { name, depth, shape: self.shape() });
+        self
+    }
+
+    /// Gives the last layer's feature map, if it has one, the present shape.
+    fn resized(mut self) -> Self {
+        let (depth, shape) = (self.layers.layers().len(), self.shape());
+        if let Some(feature) = self.features.last_mut().filter(|feature| feature.depth == depth) {
+            feature.shape = shape;
+        }
+        self
     }
 
     fn slid(self, window: Window) -> Self {
@@ -274,7 +329,7 @@ impl<'a, 'v> Stack<'a, 'v> {
         if size.contains(&0) {
             self.refuse(format!("a window of {} meets a map of {:?}", window.size, self.size));
         }
-        Self { size, ..self }
+        Self { size, ..self }.resized()
     }
 
     fn refuse(&self, reason: String) {
