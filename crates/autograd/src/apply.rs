@@ -56,6 +56,7 @@ pub fn apply_all(op: &Op, operands: &[&Tensor]) -> Result<Vec<Tensor>> {
     results[0].lacks_history = operands.iter().any(|operand| operand.lacks_history)
         && rules::passes_gradient(op, operands[0].dtype(), results[0].dtype());
     results[0].bounds = Bounds::of_result(op, operands, &results[0]).into();
+    results[0].inherit_mean_weight(operands);
     if only_selects(op) {
         let of_operands = operands.iter().map(|operand| Quantization::of(operand));
         results[0].quantization = Quantization::common(of_operands).map(Arc::new);

@@ -11,7 +11,7 @@ pub use bitgrad_ir::{Origin, Requirement};
 
 pub use crate::apply::{apply, apply_all, fail};
 pub use crate::audit::{Flow, Mark};
-pub use crate::cx::{Finished, Use};
+pub use crate::cx::{Finished, StatisticsObserver, Use};
 pub use crate::fusion::fused;
 pub use crate::grad::grad_of_many;
 pub use crate::norm::Norm;
@@ -24,8 +24,8 @@ pub use crate::tensor::Bounds;
 use crate::tensor::Content;
 pub use crate::vars::is_under;
 use crate::{
-    ConvOptions, Cx, DType, Device, Metrics, Operand, Outcome, Ranks, Result, Step, Tensor,
-    TensorSpec, Var, Vars,
+    ConfusionMatrix, ConvOptions, Cx, DType, Device, Metrics, Operand, Outcome, Ranks, Result,
+    Step, Tensor, TensorSpec, Var, Vars,
 };
 
 /// Runs a step's closure once, and commits nothing.
@@ -79,14 +79,69 @@ pub fn with_passes<'a, Mode>(mut step: Step<'a, Mode>, passes: fn(&mut Graph)) -
 
 /// The name, weighted sum and weight of each metric.
 pub fn metric_sums(metrics: &Metrics) -> impl Iterator<Item = (&str, f64, f64)> {
-    metrics.0.iter().map(|(name, sum, weight)| (&**name, *sum, *weight))
+    metrics.means.iter().map(|(name, sum, weight)| (&**name, *sum, *weight))
 }
 
 /// The inverse of [`metric_sums`]. The names must differ.
 pub fn metrics_from_sums(
     sums: impl IntoIterator<Item = (impl Into<Arc<str>>, f64, f64)>,
 ) -> Metrics {
-    Metrics(sums.into_iter().map(|(name, sum, weight)| (name.into(), sum, weight)).collect())
+    let means = sums.into_iter().map(|(name, sum, weight)| (name.into(), sum, weight)).collect();
+    Metrics { means, matrices: Vec::new() }
+}
+
+/// The name of each confusion matrix, whether it is binary, and its counts.
+pub fn metric_counts(metrics: &Metrics) -> impl Iterator<Item = (&str, bool, &[u64])> {
+    metrics.matrices.iter().map(|(name, matrix)| (&**name, matrix.parts().1, matrix.parts().0))
+}
+
+/// Puts one item of [`metric_counts`] back beside its scores. `None` if the counts are no square.
+pub fn restore_counts(
+    metrics: &mut Metrics,
+    name: &str,
+    is_binary: bool,
+    counts: Vec<u64>,
+) -> Option<()> {
+    ConfusionMatrix::new(counts, is_binary)
+        .map(|matrix| metrics.matrices.push((name.into(), matrix)))
+}
+
+/// Reports `[classes, classes]` counts of `i32`, with a row for each label.
+#[track_caller]
+pub fn report_confusion_matrix(cx: &Cx, name: &str, counts: &Tensor, is_binary: bool) {
+    cx.confusion_matrix(name, counts, is_binary);
+}
+
+/// A weighted mean that stays right over ranks and, as a metric, over steps.
+#[track_caller]
+pub fn sum_over_weights(weighted_terms: &Tensor, weights: &Tensor) -> Tensor {
+    weighted_terms.sum_over_weights(weights)
+}
+
+/// `value`, which as a metric counts for as much as `mean` does.
+pub fn weighing_as(mut value: Tensor, mean: &Tensor) -> Tensor {
+    value.mean_weight = mean.mean_weight.filter(|_| mean.live_session().is_some());
+    value
+}
+
+/// `schedule` at the number of earlier training steps that have asked this of `counter`.
+#[track_caller]
+pub fn scheduled_by_step(
+    cx: &Cx,
+    counter: &Var,
+    schedule: impl Fn(u64) -> f32 + Send + Sync + 'static,
+) -> Tensor {
+    cx.scheduled_by_step(counter, schedule)
+}
+
+/// Runs `part`, whose BatchNorms normalize by the batch and show `observer` what they find.
+pub fn observing_statistics(cx: &Cx, observer: StatisticsObserver, part: impl FnOnce(&Cx)) {
+    cx.observing_statistics(observer, part);
+}
+
+/// The observer of [`observing_statistics`], except in a frozen part.
+pub fn statistics_observer(cx: &Cx) -> Option<&StatisticsObserver> {
+    cx.statistics_observer.as_ref()
 }
 
 /// How many epochs `fit` has begun on these variables.

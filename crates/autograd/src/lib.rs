@@ -34,7 +34,9 @@ pub use device::Device;
 pub use directional::{hvp, jvp};
 pub use grad::{custom_vjp, grad};
 pub use ranks::Ranks;
-pub use step::{Eval, LossScale, Metrics, Outcome, Precision, Step, TensorSpec, Train};
+pub use step::{
+    ConfusionMatrix, Eval, LossScale, Metrics, Outcome, Precision, Step, TensorSpec, Train,
+};
 pub use tensor::{
     Axes, Axis, ConvOptions, Element, Interpolation, Keep, Operand, Padding, PerAxis, Tensor,
 };

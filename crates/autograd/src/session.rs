@@ -109,6 +109,10 @@ pub(crate) struct State {
     pub trace: Option<Trace>,
     pub tape: Tape,
     pub may_hide_nan: bool,
+    /// The step's, for a loss, which has no `Cx` to ask.
+    pub shard: Option<crate::ranks::Shard>,
+    /// The sum of the weights of each weighted mean: what it counts for as a metric.
+    pub mean_weights: Vec<Tensor>,
     frames: Vec<Origin>,
 }
 

@@ -32,6 +32,7 @@
 //! |---|---|
 //! | `csv`, `idx` (default), `npy`, `images` | Readers in [`data`] |
 //! | `plot` (default) | A [`History`] as an SVG plot |
+//! | `tensorboard` | A callback that writes TensorBoard's event files |
 //! | `keras` | The import of Larq's and Keras 2's files |
 //! | `ndarray` | Tensors to and from the arrays of `ndarray` 0.17 |
 //! | `cuda` | NVIDIA GPUs |
@@ -40,10 +41,10 @@
 #![forbid(unsafe_code)]
 
 pub use bitgrad_autograd::{
-    Axes, Axis, Constraint, ConvOptions, Cx, DType, Device, Distribution, Element, Error,
-    ErrorKind, Eval, Fan, Gradients, Initializer, Interpolation, Keep, LossScale, Metrics, Operand,
-    Outcome, Padding, PerAxis, Precision, Ranks, Regularizer, Result, Role, Scope, Step, Tensor,
-    TensorSpec, Train, Var, VarBuilder, Vars, custom_vjp, grad, hvp, jvp, try_ops,
+    Axes, Axis, ConfusionMatrix, Constraint, ConvOptions, Cx, DType, Device, Distribution, Element,
+    Error, ErrorKind, Eval, Fan, Gradients, Initializer, Interpolation, Keep, LossScale, Metrics,
+    Operand, Outcome, Padding, PerAxis, Precision, Ranks, Regularizer, Result, Role, Scope, Step,
+    Tensor, TensorSpec, Train, Var, VarBuilder, Vars, custom_vjp, grad, hvp, jvp, try_ops,
 };
 pub use bitgrad_export::{
     Exported, Int8Layer, Int8Options, Int8Report, LayerSummary, Summary, export, export_network,
@@ -51,6 +52,7 @@ pub use bitgrad_export::{
 pub use bitgrad_layers::{Layer, Network, layers, losses, metrics, quantizers};
 pub use bitgrad_train::{Checkpoint, History, Predictor, Trainer, evaluate, predict};
 pub use bitgrad_train::{callbacks, optimizers, parity, schedules};
+pub use bitgrad_train::{recompute_batch_norm, recompute_network_batch_norm};
 
 /// Datasets, batches, augmentation and readers.
 ///
@@ -114,8 +116,8 @@ pub mod prelude {
         GlobalAveragePool2d, Lambda, MaxPool2d, QuantConv2d, QuantDense, Residual, Sequential,
         WithSoftmax,
     };
-    pub use crate::losses::{cross_entropy, mean_squared_error};
-    pub use crate::metrics::accuracy;
+    pub use crate::losses::{Loss, cross_entropy, mean_squared_error};
+    pub use crate::metrics::{Confusion, accuracy};
     pub use crate::optimizers::{Adam, AdamW, Bop, CaseOptimizer, Optimizer, RmsProp, Sgd};
     pub use crate::parity::Parity;
     pub use crate::quantizers::SteSign;

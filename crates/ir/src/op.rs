@@ -19,6 +19,8 @@ enumeration! {
         NonZeroDivisor = 1, "no divisor is 0";
         /// The targets of a loss are probabilities.
         Probability = 2, "targets are probabilities";
+        /// No weight in a loss is negative or NaN.
+        Weight = 3, "weights are at least 0";
     }
 }
 
@@ -29,6 +31,7 @@ impl Requirement {
             Self::NoOverflow => "an integer result overflows i32; cast to f64 or f32 first",
             Self::NonZeroDivisor => "an integer is divided by 0",
             Self::Probability => "a target is out of the range 0 to 1, so it is no probability",
+            Self::Weight => "a sample's weight is negative or NaN",
         }
     }
 }

@@ -5,14 +5,17 @@
 #![forbid(unsafe_code)]
 
 mod accumulator;
+mod confusion;
 mod final_activation;
 mod floats;
 mod layer;
 pub mod layers;
+mod loss;
 pub mod losses;
 pub mod metrics;
 mod network;
 pub mod quantizers;
+pub mod schedules;
 mod targets;
 
 pub use layer::Layer;

@@ -1,5 +1,6 @@
 //! Functions from a prediction and its target to a batch's mean score, for
 //! [`Cx::metric`](bitgrad_autograd::Cx::metric). Any [loss](crate::losses) is one too.
+//! IoU, precision and recall are no means: [`Confusion`] reports them.
 //!
 //! ```
 //! # use {bitgrad_autograd::*, bitgrad_layers::metrics::*};
@@ -10,7 +11,8 @@
 
 use bitgrad_autograd::{Result, Tensor};
 
-use crate::targets::{check_classes, check_logits, label_column, mean_of, same_shape};
+pub use crate::confusion::Confusion;
+use crate::targets::{check_logits, class_column, mean_of, same_shape};
 
 /// The share of rows whose largest score is at the label. The labels are integers, or floats of the
 /// scores' shape, such as one-hot ones. Of tied scores the first wins.
@@ -38,9 +40,7 @@ pub fn binary_accuracy(logits: &Tensor, targets: &Tensor) -> Tensor {
 
 /// For each row, how many classes rank before its label. A NaN ranks against the label.
 fn classes_ahead(scores: &Tensor, labels: &Tensor) -> Result<Tensor> {
-    check_classes(scores)?;
-    let is_soft = labels.dtype().is_float() && labels.shape() == scores.shape();
-    let labels = label_column(scores, &if is_soft { labels.argmax(-1) } else { labels.clone() })?;
+    let labels = class_column(scores, labels)?;
     let scores = scores.detach();
     let own = scores.take_along_axis(-1, &labels);
     let comes_later =

@@ -13,11 +13,27 @@ pub(crate) fn mean_of(
     target: &Tensor,
     each: impl FnOnce(&Tensor) -> Result<Tensor>,
 ) -> Tensor {
+    scored(name, prediction, target, |prediction| Ok(each(prediction)?.mean(..)))
+}
+
+/// What `score` computes from the prediction, in at least `f32`, under a name.
+#[track_caller]
+pub(crate) fn scored(
+    name: &str,
+    prediction: &Tensor,
+    target: &Tensor,
+    score: impl FnOnce(&Tensor) -> Result<Tensor>,
+) -> Tensor {
     internal::named(&[prediction, target], name, || {
-        let failed =
-            |error: Error| wide(&internal::fail(&[prediction, target], error.context(name)));
-        each(&wide(prediction)).unwrap_or_else(failed).mean(..)
+        let failed = |error: Error| internal::fail(&[prediction, target], error.context(name));
+        score(&wide(prediction)).unwrap_or_else(|error| wide(&failed(error)).mean(..))
     })
+}
+
+/// The targets with 0 in the place of an ignored label, and which of them are kept.
+pub(crate) fn unless_ignored(targets: &Tensor, ignored: Option<i32>) -> (Tensor, Option<Tensor>) {
+    let kept = ignored.map(|label| targets.not_equal(label));
+    (kept.as_ref().map_or_else(|| targets.clone(), |kept| kept.select(targets, 0)), kept)
 }
 
 /// Refuses probabilities, whose saturation would silently lose the gradient.
@@ -54,6 +70,13 @@ pub(crate) fn same_shape(prediction: &Tensor, target: &Tensor) -> Result<Tensor>
         target.shape()
     );
     Err(Error::new(ErrorKind::Shape, message))
+}
+
+/// [`label_column`], which also takes floats of the scores' shape, such as one-hot labels.
+pub(crate) fn class_column(scores: &Tensor, labels: &Tensor) -> Result<Tensor> {
+    check_classes(scores)?;
+    let is_soft = labels.dtype().is_float() && labels.shape() == scores.shape();
+    label_column(scores, &if is_soft { labels.argmax(-1) } else { labels.clone() })
 }
 
 /// One `i32` label for each row of the logits, along a last axis of size 1.

@@ -11,9 +11,11 @@ mod history;
 pub mod optimizers;
 pub mod parity;
 mod predict;
-pub mod schedules;
+mod recompute;
 
+pub use bitgrad_layers::schedules;
 pub use checkpoint::Checkpoint;
 pub use fit::{Trainer, evaluate};
 pub use history::History;
 pub use predict::{Predictor, predict};
+pub use recompute::{recompute_batch_norm, recompute_network_batch_norm};

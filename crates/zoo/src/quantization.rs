@@ -78,6 +78,7 @@ impl Quantizer for Clamp {
 #[derive(Debug)]
 struct Shared(Arc<dyn Quantizer>);
 
+#[warn(clippy::missing_trait_methods, reason = "each must reach the inner quantizer")]
 impl Quantizer for Shared {
     fn bits(&self) -> u32 {
         self.0.bits()
@@ -89,6 +90,14 @@ impl Quantizer for Shared {
 
     fn variables(&self, scope: Scope<'_>, channels: usize) -> Vec<Var> {
         self.0.variables(scope, channels)
+    }
+
+    fn observe(&self, cx: &Cx, x: &Tensor, variables: &[Var]) {
+        self.0.observe(cx, x, variables);
+    }
+
+    fn is_per_output_channel(&self) -> bool {
+        self.0.is_per_output_channel()
     }
 
     fn constraint(&self) -> Option<Constraint> {

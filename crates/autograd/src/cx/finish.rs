@@ -24,6 +24,15 @@ pub enum Use {
         /// Whether it describes the update, so that a skipped step has none.
         of_update: bool,
     },
+    /// It is a metric's weighted sum and its weight, as two `f32`s.
+    Ratio(Arc<str>),
+    /// It is the `i32` counts of a confusion matrix.
+    Confusion {
+        /// What it is reported as.
+        name: Arc<str>,
+        /// Whether its scores are those of class 1.
+        is_binary: bool,
+    },
     /// A callback looks at it.
     Inspect(Arc<dyn Fn(&Tensor) + Send + Sync>),
     /// An `f32` that is 0 if all that must be finite is, and NaN otherwise.
@@ -38,7 +47,7 @@ impl Use {
     /// Whether the host reads the result after every run.
     pub(crate) fn is_for_host(&self) -> bool {
         match self {
-            Self::Metric { .. } | Self::Status => true,
+            Self::Metric { .. } | Self::Ratio(_) | Self::Confusion { .. } | Self::Status => true,
             Self::Write(var) => var.role() == Role::Counter,
             Self::Output | Self::Inspect(_) | Self::Drew | Self::Scaled => false,
         }

@@ -3,6 +3,7 @@
 mod finish;
 mod gradients;
 mod ranks;
+mod reports;
 mod variables;
 
 use std::collections::BTreeMap;
@@ -15,6 +16,7 @@ use bitgrad_ir::{Origin, Type};
 
 pub use finish::{Finished, Use};
 pub use gradients::Gradients;
+pub use reports::StatisticsObserver;
 
 use crate::session::{Execution, OpenSession, Session, Source};
 use crate::step::Settings;
@@ -30,6 +32,7 @@ pub struct Cx {
     training: bool,
     /// Writes take effect only where this scalar is true.
     gate: Option<Tensor>,
+    pub(crate) statistics_observer: Option<StatisticsObserver>,
 }
 
 struct Pass {
@@ -71,7 +74,7 @@ impl Cx {
     /// Runs a part of the model in eval mode, with no gradients for its parameters. Gradients
     /// still flow through it to its inputs.
     pub fn frozen<T>(&self, part: impl FnOnce(&Self) -> T) -> T {
-        part(&Self { pass: self.pass.clone(), training: false, gate: self.gate.clone() })
+        part(&Self { training: false, statistics_observer: None, ..self.alike() })
     }
 
     /// Runs `part`, whose writes take effect only if `condition`, a single `bool`, is true.
@@ -79,7 +82,7 @@ impl Cx {
     pub fn when<T>(&self, condition: &Tensor, part: impl FnOnce(&Self) -> T) -> T {
         let condition = self.constant(condition).reshape([]);
         let gate = &condition & self.gate.as_ref().unwrap_or(&condition);
-        part(&Self { pass: self.pass.clone(), training: self.training, gate: Some(gate) })
+        part(&Self { gate: Some(gate), ..self.alike() })
     }
 
     /// Runs a layer's ops under its name, which errors and summaries then show.
@@ -94,16 +97,6 @@ impl Cx {
     pub fn fail(&self, error: Error) -> Tensor {
         self.session().fail(error);
         self.poisoned(Tensor::from(0.0).ty)
-    }
-
-    /// Reports the mean of `value`. Over several steps, means are weighted by batch size.
-    #[track_caller]
-    pub fn metric(&self, name: &str, value: &Tensor) {
-        let mean = self.constant(value).detach().fractional().mean(..).cast(DType::F32);
-        self.report(
-            Use::Metric { name: name.into(), weight: self.pass.rows, of_update: false },
-            mean,
-        );
     }
 
     /// Hands the tensor's value to `look` after each run, eager or compiled: the way to print
@@ -154,6 +147,7 @@ impl Cx {
         let session = Session::open(vars.device(), execution, true);
         session.0.state().tape.depth =
             usize::from(settings.training) + usize::from(tapes_gradients);
+        session.0.state().shard = settings.shard.clone();
         let _scope = ambient::enter(&session.0);
         let rows = settings.shard.as_ref().map_or_else(|| rows_of(batch), |shard| shard.total_rows);
         let pass = Pass {
@@ -164,7 +158,12 @@ impl Cx {
             tapes_gradients,
             staged: Mutex::default(),
         };
-        let cx = Self { pass: Arc::new(pass), training: settings.training, gate: None };
+        let cx = Self {
+            pass: Arc::new(pass),
+            training: settings.training,
+            gate: None,
+            statistics_observer: None,
+        };
         cx.session().state().tape.step_dtype = Some(cx.dtype());
         let inputs: Vec<Tensor> =
             batch.iter().enumerate().map(|(i, input)| cx.input(input, Source::Batch(i))).collect();
@@ -200,6 +199,16 @@ impl Cx {
 
     pub(crate) fn session(&self) -> &Arc<Session> {
         &self.pass.session.0
+    }
+
+    /// Another handle on this pass. Users get none, so that no context outlives its step.
+    fn alike(&self) -> Self {
+        Self {
+            pass: self.pass.clone(),
+            training: self.training,
+            gate: self.gate.clone(),
+            statistics_observer: self.statistics_observer.clone(),
+        }
     }
 
     /// `value` in an eager pass, and a symbol for it in a capture.

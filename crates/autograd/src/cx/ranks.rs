@@ -2,7 +2,10 @@
 
 use super::Use;
 use crate::ranks::Shard;
-use crate::{Cx, Error, ErrorKind, Tensor};
+use crate::{Cx, DType, Error, ErrorKind, Tensor};
+
+/// Ranks add in `f32`, so counts cross as two digits of this base, whose sums are exact.
+const BASE: i32 = 1 << 12;
 
 impl Cx {
     /// This rank's part in the step, if there are several.
@@ -11,7 +14,8 @@ impl Cx {
     }
 
     /// Replaces each result that would differ between ranks by its mean over them, weighted by
-    /// their rows: metrics, the status, and writes such as BatchNorm's moving statistics.
+    /// their rows: metrics, the status, and writes such as BatchNorm's moving statistics. Sums and
+    /// counts are added up.
     pub(super) fn average_over_ranks(&self, shard: &Shard, results: &mut [(Use, Tensor)]) {
         let differs = |(purpose, value): &&mut (Use, Tensor)| match purpose {
             Use::Write(var) if value.per_rank && !value.dtype().is_float() => {
@@ -23,13 +27,27 @@ impl Cx {
                 false
             }
             Use::Write(_) | Use::Metric { of_update: true, .. } => value.per_rank,
-            Use::Metric { .. } | Use::Status => true,
+            Use::Metric { .. } | Use::Ratio(_) | Use::Confusion { .. } | Use::Status => true,
             Use::Output | Use::Inspect(_) | Use::Drew | Use::Scaled => false,
         };
-        let values: Vec<_> = results.iter_mut().filter(differs).map(|(_, value)| value).collect();
-        let weighted: Vec<_> = values.iter().map(|value| &**value * shard.share()).collect();
-        for (value, mean) in values.into_iter().zip(shard.sum(self.session(), &weighted)) {
-            *value = mean;
+        let own: Vec<_> = results.iter_mut().filter(differs).collect();
+        let part = |(purpose, value): &(Use, Tensor)| match purpose {
+            Use::Ratio(_) => value.clone(),
+            Use::Confusion { .. } => {
+                let high = value.floor_divide(BASE);
+                Tensor::stack(&[value - &high * BASE, high], 0)
+            }
+            _ => value * shard.share(),
+        };
+        let parts: Vec<_> = own.iter().map(|result| part(result)).collect();
+        for ((purpose, value), sum) in own.into_iter().zip(shard.sum(self.session(), &parts)) {
+            *value = match purpose {
+                Use::Confusion { .. } => {
+                    let digits = sum.cast(DType::I32);
+                    digits.at(0, 0) + digits.at(0, 1) * BASE
+                }
+                _ => sum,
+            };
         }
     }
 }

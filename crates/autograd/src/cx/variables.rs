@@ -118,6 +118,19 @@ impl Cx {
         })
     }
 
+    /// `schedule` at the number of earlier training steps that have asked this of `counter`.
+    #[track_caller]
+    pub(crate) fn scheduled_by_step(
+        &self,
+        counter: &Var,
+        schedule: impl Fn(u64) -> f32 + Send + Sync + 'static,
+    ) -> Tensor {
+        if self.touch(counter).is_some_and(|touched| touched.ticks == Some(0)) {
+            self.tick(counter);
+        }
+        self.scheduled(counter, move |count| schedule(count.saturating_sub(1)))
+    }
+
     pub(crate) fn leave_untrained(&self, vars: &[Var]) {
         for var in vars {
             self.change(var, |touched| touched.left_untrained |= touched.var == *var);

@@ -1,8 +1,10 @@
 //! A function of a batch and the variables, run eagerly or compiled.
 
 mod compiled;
+mod confusion;
 mod executable;
 mod hidden_nan;
+mod metrics;
 mod non_finite;
 mod outcome;
 mod precision;
@@ -18,9 +20,11 @@ use std::sync::atomic::AtomicBool;
 use bitgrad_ir::{Graph, Origin, Type};
 
 pub use compiled::Compiled;
+pub use confusion::ConfusionMatrix;
 pub use executable::{Executable, Memory};
 pub(crate) use hidden_nan::is_within;
-pub use outcome::{Metrics, Outcome};
+pub use metrics::Metrics;
+pub use outcome::Outcome;
 pub use precision::{LossScale, Precision};
 pub use signature::TensorSpec;
 
@@ -280,6 +284,8 @@ impl<'a, Mode> Step<'a, Mode> {
                 Use::Write(_)
                 | Use::Output
                 | Use::Metric { .. }
+                | Use::Ratio(_)
+                | Use::Confusion { .. }
                 | Use::Inspect(_)
                 | Use::Status => {}
             }

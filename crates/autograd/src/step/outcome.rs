@@ -1,10 +1,8 @@
 //! What a run returns.
 
-use std::fmt;
 use std::ops::Index;
-use std::sync::Arc;
 
-use super::{Layout, Memory};
+use super::{ConfusionMatrix, Layout, Memory, Metrics};
 use crate::cx::Use;
 use crate::{Device, Result, Tensor};
 
@@ -59,6 +57,19 @@ impl Outcome {
                         outcome.metrics.add(name, mean * weight, weight);
                     }
                 }
+                Use::Ratio(name) => {
+                    let [sum, weight]: [f32; 2] =
+                        bytemuck::pod_read_unaligned(memory.results[position].host()?);
+                    if weight != 0.0 && (!skipped || sum.is_finite()) {
+                        outcome.metrics.add(name, sum.into(), weight.into());
+                    }
+                }
+                Use::Confusion { name, is_binary } => {
+                    let cells = memory.results[position].host()?.as_chunks().0.iter();
+                    let counts = cells.map(|&cell| u32::from_le_bytes(cell).into()).collect();
+                    let matrix = ConfusionMatrix::new(counts, *is_binary);
+                    outcome.metrics.count(name, &matrix.expect("a square was reported"));
+                }
                 Use::Write(_) | Use::Status | Use::Drew | Use::Scaled => {}
             }
         }
@@ -72,43 +83,5 @@ impl Index<usize> for Outcome {
     #[track_caller]
     fn index(&self, position: usize) -> &Tensor {
         &self.outputs[position]
-    }
-}
-
-/// Named means over one step or many, each weighted by batch size.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Metrics(pub(crate) Vec<(Arc<str>, f64, f64)>);
-
-impl Metrics {
-    /// One mean.
-    pub fn get(&self, name: &str) -> Option<f32> {
-        self.iter().find(|(own, _)| *own == name).map(|(_, mean)| mean)
-    }
-
-    /// Each name and its mean, in the order in which they were first reported.
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, f32)> {
-        self.0.iter().map(|(name, sum, weight)| (&**name, (sum / weight) as f32))
-    }
-
-    /// Takes in those of more steps.
-    pub fn merge(&mut self, other: &Self) {
-        other.0.iter().for_each(|(name, sum, weight)| self.add(name, *sum, *weight));
-    }
-
-    pub(crate) fn add(&mut self, name: &Arc<str>, sum: f64, weight: f64) {
-        match self.0.iter_mut().find(|entry| entry.0 == *name) {
-            Some(entry) => (entry.1, entry.2) = (entry.1 + sum, entry.2 + weight),
-            None => self.0.push((name.clone(), sum, weight)),
-        }
-    }
-}
-
-/// `loss: 0.4120, accuracy: 0.8410`, to four places unless a precision is given.
-impl fmt::Display for Metrics {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let places = f.precision().unwrap_or(4);
-        self.iter().enumerate().try_for_each(|(position, (name, mean))| {
-            write!(f, "{}{name}: {mean:.places$}", if position == 0 { "" } else { ", " })
-        })
     }
 }

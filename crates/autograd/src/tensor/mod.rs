@@ -89,6 +89,8 @@ pub struct Tensor {
     pub(crate) per_rank: bool,
     /// Whether it follows from gradients that a step took without taping how.
     pub(crate) lacks_history: bool,
+    /// If it is a weighted mean, which of its session's `mean_weights` it has, counted from 1.
+    pub(crate) mean_weight: Option<std::num::NonZeroU32>,
     session: Option<Arc<Session>>,
 }
 
@@ -184,6 +186,7 @@ impl Tensor {
             rematerialization: None,
             per_rank: false,
             lacks_history: false,
+            mean_weight: None,
             session: None,
         }
     }
@@ -195,6 +198,7 @@ impl Tensor {
             slot: self.slot.filter(|_| stays),
             rematerialization: self.rematerialization.filter(|_| stays),
             lacks_history: self.lacks_history && stays,
+            mean_weight: self.mean_weight.filter(|_| stays),
             session,
             ..self
         }

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use bitgrad_autograd::internal::{RankSum, rank_sum};
+use bitgrad_autograd::internal::{RankSum, rank_sum, statistics_observer};
 use bitgrad_autograd::{Cx, Error, ErrorKind, Initializer, Scope, Tensor, Var, custom_vjp};
 
 use super::check_last_axes;
@@ -92,6 +92,16 @@ impl Layer for BatchNorm {
                 let intercept = beta - mean * slope;
                 (wide(x) * slope + intercept).cast(cx.dtype())
             };
+            if let Some(observer) = statistics_observer(cx).filter(|_| self.settings.trainable) {
+                let (mean, variance) = moments(x);
+                observer(
+                    cx,
+                    [&self.moving_mean, &self.moving_variance],
+                    [&mean, &variance],
+                    rows(x),
+                );
+                return affine(x, &mean, &(gamma * inverse_std(&variance)), &beta);
+            }
             if !cx.is_training() || !self.settings.trainable {
                 let slope = gamma * inverse_std(&cx.read(&self.moving_variance));
                 return affine(x, &cx.read(&self.moving_mean), &slope, &beta);

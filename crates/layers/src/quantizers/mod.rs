@@ -3,6 +3,7 @@
 //! A quantizer is a plain setting, which any number of layers may share. Those that Larq has
 //! keep its names and formulas. The sign of zero is +1.
 
+mod annealed;
 mod attached;
 mod bitnet;
 pub(crate) mod effect;
@@ -19,6 +20,7 @@ use std::sync::Arc;
 
 use bitgrad_autograd::{Constraint, Cx, Scope, Tensor, Var};
 
+pub use annealed::{AnnealedSign, Blended};
 pub(crate) use attached::{Attached, Channels};
 pub use bitnet::{AbsMax, AbsMean};
 pub use lsq::Lsq;

@@ -6,6 +6,8 @@
 mod early_stopping;
 mod model_checkpoint;
 mod monitor;
+#[cfg(feature = "tensorboard")]
+mod tensorboard;
 
 use bitgrad_autograd::{Outcome, Result, Vars};
 
@@ -13,6 +15,8 @@ use crate::History;
 pub use early_stopping::EarlyStopping;
 pub use model_checkpoint::ModelCheckpoint;
 pub use monitor::Monitor;
+#[cfg(feature = "tensorboard")]
+pub use tensorboard::TensorBoard;
 
 /// Watches, changes or stops a run. An error from any method ends the run with that error.
 ///

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use bitgrad_autograd::internal::{metric_sums, metrics_from_sums};
+use bitgrad_autograd::internal::{metric_counts, metric_sums, metrics_from_sums, restore_counts};
 use bitgrad_autograd::{Error, ErrorKind, Metrics, Result};
 use serde::de::{self, DeserializeOwned};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -35,6 +35,8 @@ struct SavedUnfinished {
     batches: usize,
     batches_done: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
+    confusion: Option<SavedCounts>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     data_epoch: Option<usize>,
     metrics: SavedMetrics,
     order: Option<u32>,
@@ -48,6 +50,7 @@ pub fn write(Progress { history, epochs_begun }: &Progress) -> String {
         unfinished: history.unfinished.as_ref().map(|epoch| SavedUnfinished {
             batches: epoch.batches,
             batches_done: epoch.batches_done,
+            confusion: Some(SavedCounts::of(&epoch.metrics)).filter(|counts| !counts.0.is_empty()),
             data_epoch: Some(epoch.data_epoch).filter(|&epoch| epoch != history.len()),
             metrics: SavedMetrics(epoch.metrics.clone()),
             order: epoch.order,
@@ -65,15 +68,17 @@ pub fn read(text: &str) -> Result<Progress> {
     if unfinished.as_ref().is_some_and(|epoch| !(1..=epoch.batches).contains(&epoch.batches_done)) {
         return Err(damaged("`unfinished` has an impossible `batches_done`"));
     }
-    let unfinished = unfinished.map(|epoch| Unfinished {
-        data_epoch: epoch.data_epoch.unwrap_or(epochs.len()),
-        batches_done: epoch.batches_done,
-        batches: epoch.batches,
-        samples: epoch.samples,
-        order: epoch.order,
-        metrics: epoch.metrics.0,
+    let unfinished = unfinished.map(|epoch| -> Result<_> {
+        Ok(Unfinished {
+            data_epoch: epoch.data_epoch.unwrap_or(epochs.len()),
+            batches_done: epoch.batches_done,
+            batches: epoch.batches,
+            samples: epoch.samples,
+            order: epoch.order,
+            metrics: epoch.confusion.unwrap_or_default().added_to(epoch.metrics.0)?,
+        })
     });
-    let history = History { epochs, unfinished };
+    let history = History { epochs, unfinished: unfinished.transpose()? };
     Ok(Progress { epochs_begun: epochs_begun.unwrap_or(history.epochs_begun()), history })
 }
 
@@ -103,6 +108,26 @@ fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
 
 fn damaged(cause: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Format, format!("its metadata is damaged: {cause}"))
+}
+
+/// Confusion matrices, each as `[name, is_binary, counts]`.
+#[derive(Default, Serialize, Deserialize)]
+pub struct SavedCounts(Vec<(String, bool, Vec<u64>)>);
+
+impl SavedCounts {
+    pub fn of(metrics: &Metrics) -> Self {
+        let own =
+            |(name, is_binary, counts): (&str, _, &[_])| (name.into(), is_binary, counts.into());
+        Self(metric_counts(metrics).map(own).collect())
+    }
+
+    pub fn added_to(self, mut metrics: Metrics) -> Result<Metrics> {
+        for (name, is_binary, counts) in self.0 {
+            restore_counts(&mut metrics, &name, is_binary, counts)
+                .ok_or_else(|| damaged("a confusion matrix is not square"))?;
+        }
+        Ok(metrics)
+    }
 }
 
 /// A list of `[name, sum, weight]`. The numbers are strings, which JSON readers do not round, and

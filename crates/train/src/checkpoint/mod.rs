@@ -13,7 +13,7 @@ use bitgrad_autograd::{Error, ErrorKind, Result, Tensor, Vars};
 use crate::History;
 use crate::fit::is_first_rank;
 use header::Progress;
-pub(crate) use header::SavedMetrics;
+pub(crate) use header::{SavedCounts, SavedMetrics};
 
 /// The count of epochs is restored with this variable, since both say which draws come next.
 const RANDOM_KEY: &str = "bitgrad/random_key";

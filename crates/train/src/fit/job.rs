@@ -8,7 +8,7 @@ use bitgrad_autograd::{Error, ErrorKind, Metrics, Result, Vars};
 use bitgrad_data::Batches;
 use bitgrad_data::internal::{outline, sent_to, shard};
 
-use crate::checkpoint::SavedMetrics;
+use crate::checkpoint::{SavedCounts, SavedMetrics};
 
 /// Whether this is the rank that prints and saves.
 pub fn is_first_rank(vars: &Vars) -> bool {
@@ -69,11 +69,12 @@ impl Job {
     pub fn merged(&self, own: Metrics) -> Result<Metrics> {
         let Some(group) = &self.0 else { return Ok(own) };
         let mut merged = Metrics::default();
-        let own = serde_json::to_vec(&SavedMetrics(own)).expect("metrics are lists of strings");
+        let own = serde_json::to_vec(&(SavedCounts::of(&own), SavedMetrics(own)))
+            .expect("metrics are lists of strings and numbers");
         for text in group.gather("merging metrics", &own)? {
-            let SavedMetrics(metrics) =
+            let (counts, SavedMetrics(means)): (SavedCounts, _) =
                 serde_json::from_slice(&text).expect("every rank writes them so");
-            merged.merge(&metrics);
+            merged.merge(&counts.added_to(means)?);
         }
         Ok(merged)
     }

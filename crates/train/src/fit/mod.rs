@@ -15,6 +15,7 @@ use bitgrad_autograd::{
 };
 use bitgrad_data::Batches;
 use bitgrad_data::internal::class_names;
+use bitgrad_layers::metrics::Confusion;
 use bitgrad_layers::{Layer, Network};
 
 use crate::History;
@@ -110,7 +111,21 @@ impl<'a> Trainer<'a> {
         name: &str,
         metric: impl Fn(&Tensor, &Tensor) -> Tensor + Send + Sync + 'a,
     ) -> Self {
-        self.measures.push((name.into(), Arc::new(metric)));
+        let report = move |cx: &Cx, name: &str, y: &Tensor, target: &Tensor| {
+            cx.metric(name, &metric(y, target));
+        };
+        self.measures.push((name.into(), Arc::new(report)));
+        self
+    }
+
+    /// Reports `NAME/accuracy`, `NAME/iou`, `NAME/precision` and `NAME/recall`, from the counts of a
+    /// whole epoch. [`evaluate`](Self::evaluate) also gives the [matrix](Metrics::confusion_matrix).
+    #[must_use]
+    pub fn confusion(mut self, name: &str, confusion: Confusion) -> Self {
+        let report = move |cx: &Cx, name: &str, y: &Tensor, target: &Tensor| {
+            confusion.report(cx, name, y, target);
+        };
+        self.measures.push((name.into(), Arc::new(report)));
         self
     }
 
@@ -261,7 +276,9 @@ impl<'a> Trainer<'a> {
 
     fn own<Mode>(&self, step: &Step<'a, Mode>) -> Result<Step<'a, Mode>> {
         let Some((name, _)) = self.measures.first() else { return Ok(step.clone()) };
-        let message = format!("steps of your own report `{name}` by calling `cx.metric`");
+        let message = format!(
+            "steps of your own report `{name}` by calling `cx.metric` or `Confusion::report`"
+        );
         Err(Error::new(ErrorKind::Usage, message))
     }
 

@@ -4,14 +4,16 @@ use std::collections::HashSet;
 use std::panic::Location;
 use std::sync::Arc;
 
-use bitgrad_autograd::internal::{called_from, check_inputs, leave_untrained, params_to_train};
+use bitgrad_autograd::internal::{
+    called_from, check_inputs, leave_untrained, params_to_train, weighing_as,
+};
 use bitgrad_autograd::{Cx, Error, ErrorKind, Eval, Result, Step, Tensor, Var};
 use bitgrad_layers::{Layer, Network};
 
 use crate::optimizers::Optimizer;
 
-/// A metric's name, and its function of an output and a target.
-pub type Measure<'a> = (String, Arc<dyn Fn(&Tensor, &Tensor) -> Tensor + Send + Sync + 'a>);
+/// A metric's name, and what reports it under that name, given an output and a target.
+pub type Measure<'a> = (String, Arc<dyn Fn(&Cx, &str, &Tensor, &Tensor) + Send + Sync + 'a>);
 
 type Caller = &'static Location<'static>;
 type Forward<'a> = dyn Fn(&Cx, &[Tensor]) -> Result<Scored> + Send + Sync + 'a;
@@ -101,7 +103,7 @@ impl<'a> Objective<'a> {
 impl Scored {
     /// Reports the metrics, and returns the loss.
     fn report(self, cx: &Cx, measures: &[Measure<'_>]) -> Result<Tensor> {
-        cx.metric("loss", &(&self.loss + cx.penalties()));
+        cx.metric("loss", &weighing_as(&self.loss + cx.penalties(), &self.loss));
         for (position, (name, measure)) in measures.iter().enumerate() {
             if name == "loss" || measures[..position].iter().any(|(earlier, _)| earlier == name) {
                 let message = format!("there are two metrics called `{name}`");
@@ -114,7 +116,7 @@ impl Scored {
                 );
                 return Err(Error::new(ErrorKind::Usage, message));
             };
-            cx.metric(name, &measure(output, target));
+            measure(cx, name, output, target);
         }
         Ok(self.loss)
     }

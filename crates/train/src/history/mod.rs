@@ -71,6 +71,15 @@ impl History {
         names.filter(|&name| seen.insert(name)).collect()
     }
 
+    /// The batches of all epochs, while one is in progress.
+    #[cfg(feature = "tensorboard")]
+    pub(crate) fn batches_in_all(&self) -> usize {
+        let so_far = |epoch: &Unfinished| {
+            self.len().saturating_mul(epoch.batches).saturating_add(epoch.batches_done)
+        };
+        self.unfinished.as_ref().map_or(0, so_far)
+    }
+
     /// The epochs that have taken a step.
     pub(crate) fn epochs_begun(&self) -> usize {
         self.len() + usize::from(self.unfinished.is_some())
@@ -118,7 +127,9 @@ impl History {
 
     /// Returns the metrics of the epoch that has ended.
     pub(crate) fn end_epoch(&mut self, validated: &Metrics) -> &Metrics {
-        let mut metrics = self.unfinished.take().unwrap_or_default().metrics;
+        let trained = self.unfinished.take().unwrap_or_default().metrics;
+        // Of a confusion matrix only the scores are kept, so that a history stays small.
+        let mut metrics = metrics_from_sums(metric_sums(&trained));
         let renamed = |(name, sum, weight)| (format!("{VALIDATION}{name}"), sum, weight);
         metrics.merge(&metrics_from_sums(metric_sums(validated).map(renamed)));
         self.epochs.push(metrics);

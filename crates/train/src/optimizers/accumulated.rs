@@ -23,7 +23,7 @@ impl<O: Optimizer> Accumulated<O> {
             let message = "gradients must be accumulated over at least 1 step";
             vars.scope(state.path()).fail(Error::new(ErrorKind::Usage, message));
         }
-        let (sums, held) = (state.slots(vars, "sum").into(), state.tally(vars, "held"));
+        let (sums, held) = (state.slots(vars, "sum").into(), state.single(vars, "held", 0));
         Self { inner, state, steps: steps.try_into().unwrap_or(i32::MAX), sums, held }
     }
 }

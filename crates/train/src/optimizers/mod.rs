@@ -5,6 +5,7 @@
 
 mod accumulated;
 mod adam;
+mod averaged;
 mod bop;
 mod case;
 mod clipped;
@@ -21,6 +22,7 @@ use bitgrad_autograd::{Cx, Error, ErrorKind, Gradients, Result, Tensor, Var, Var
 use crate::schedules::Schedule;
 pub use accumulated::Accumulated;
 pub use adam::{Adam, AdamW};
+pub use averaged::Averaged;
 pub use bop::Bop;
 pub use case::CaseOptimizer;
 use clipped::Clip;
@@ -127,6 +129,17 @@ pub trait Optimizer: Send + Sync {
         Self: Sized,
     {
         Accumulated::new(self, vars, steps)
+    }
+
+    /// Also keeps an exponential moving average of the parameters, which
+    /// [`averages`](Averaged::averages) gives. Each update multiplies the weight of the earlier ones
+    /// by `decay`. As in Adam, the average is of the updates alone, with no pull towards its start.
+    #[track_caller]
+    fn averaged(self, vars: &mut Vars, decay: impl Schedule) -> Averaged<Self>
+    where
+        Self: Sized,
+    {
+        Averaged::new(self, vars, decay)
     }
 }
 

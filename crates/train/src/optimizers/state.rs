@@ -62,11 +62,11 @@ impl OptimizerState {
         &self.path
     }
 
-    /// Makes a single `i32` that, unlike a counter, stays as it is when a step is skipped.
+    /// Makes a single number that, unlike a counter, stays as it is when a step is skipped.
     #[track_caller]
-    pub(super) fn tally(&self, vars: &mut Vars, name: &str) -> Var {
+    pub(super) fn single(&self, vars: &mut Vars, name: &str, first: impl Into<Tensor>) -> Var {
         let path = format!("{}/{}", self.path, first_path(&self.params));
-        vars.scope(path).var(name, []).value(&Tensor::from(0)).slot()
+        vars.scope(path).var(name, []).value(&first.into()).slot()
     }
 }
 

@@ -113,6 +113,13 @@ impl<L: can::PadValue> LayerBuilder<'_, L> {
         self.settings.shape.pad_value = pad_value;
         self
     }
+
+    /// Pads each spatial axis by so much at both ends, as PyTorch's `padding` does. With a stride,
+    /// that is not [`Padding::Same`], which may pad only behind.
+    pub fn symmetric_padding(mut self, cells: impl PerAxis) -> Self {
+        self.settings.shape.explicit_padding = cells.values().into_iter().map(|n| (n, n)).collect();
+        self
+    }
 }
 
 impl<L: can::Group> LayerBuilder<'_, L> {

@@ -97,6 +97,16 @@ impl LayerShape {
                 return refuse(format!("the {name} must be at least {least}, not {list:?}"));
             }
         }
+        if !self.explicit_padding.is_empty() {
+            let (before, after): (Vec<_>, Vec<_>) = self.explicit_padding.iter().copied().unzip();
+            let [before, after] = [before, after].map(|cells| cells.spread(self.rank));
+            self.explicit_padding = before
+                .and_then(|before| Ok(before.into_iter().zip(after?).collect()))
+                .map_err(|error| error.context("padding"))?;
+            if self.padding != Padding::Valid {
+                return refuse(format!("cannot add symmetric padding to {:?}", self.padding));
+            }
+        }
         let Self { inputs, outputs, groups, ref size, ref stride, .. } = self;
         if inputs == 0 || outputs == 0 {
             return refuse(format!(

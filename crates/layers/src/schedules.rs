@@ -10,7 +10,7 @@ use std::f64::consts::PI;
 /// An `f32` is a constant schedule. A closure is a schedule too:
 ///
 /// ```
-/// # use bitgrad_train::schedules::*;
+/// # use bitgrad_layers::schedules::*;
 /// let inverse_time = |step: u64| 0.1 / (1.0 + step as f32);
 /// assert_eq!(inverse_time.at(1), 0.05);
 /// assert_eq!(Cosine::new(0.1, 100).warm_up(10).at(5), 0.05);
