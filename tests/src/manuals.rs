@@ -33,6 +33,9 @@ struct Layers;
 #[doc = include_str!("../../docs/parity.md")]
 struct Parity;
 
+#[doc = include_str!("../../docs/recipes.md")]
+struct Recipes;
+
 #[doc = include_str!("../../docs/tensors.md")]
 struct Tensors;
 

@@ -4,6 +4,7 @@
 mod failures;
 mod fitting;
 mod steps;
+mod weights;
 
 use bitgrad::data::Batches;
 use bitgrad::prelude::*;
@@ -31,6 +32,8 @@ macro_rules! distributed_checks {
             shards_are_disjoint_and_cover_each_batch
             fit_and_evaluate_report_the_metrics_of_one_process
             the_first_rank_saves_and_any_number_of_ranks_resumes
+            weighted_losses_and_counts_are_those_of_one_process
+            counts_add_up_exactly
             different_models_are_refused
             different_data_or_histories_are_refused
             an_error_in_one_ranks_step_fails_it_on_all_and_changes_nothing
@@ -41,7 +44,7 @@ macro_rules! distributed_checks {
     };
 }
 
-pub use {failures::*, fitting::*, steps::*};
+pub use {failures::*, fitting::*, steps::*, weights::*};
 
 fn own_vars(ranks: &Ranks) -> Vars {
     Vars::new(ranks.device(), 7).distributed(ranks)

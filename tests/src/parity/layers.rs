@@ -53,6 +53,9 @@ pub fn layers() -> Vec<Case> {
             let dense = Dense::builder(s, 5, 4).kernel_regularizer(Regularizer::l1_l2(0.1, 0.2));
             dense.activity_regularizer(Regularizer::l2(0.1)).build()
         }),
+        row("QuantConv2d with symmetric padding", IMAGE, |s| {
+            QuantConv2d::builder(s, 3, 2, 3).strides(2).symmetric_padding([1, 2]).build()
+        }),
         row("BatchNorm", IMAGE, |s| BatchNorm::new(s, 3)).on([normal([40, 3], 1) + 5.0]),
         row("BatchNorm without scale or centre", IMAGE, |s| {
             BatchNorm::builder(s, 3).scale(false).center(false).build()
@@ -60,6 +63,7 @@ pub fn layers() -> Vec<Case> {
         row("WithSoftmax", IMAGE, |s| WithSoftmax::new(Dense::new(s, 3, 2))),
         row("Frozen", IMAGE, |s| Frozen::new(BatchNorm::builder(s, 3).trainable(false).build())),
         row("LayerNorm", IMAGE, |s| LayerNorm::new(s, [4, 3])),
+        row("GroupNorm", &[2, 3, 2, 6], |s| GroupNorm::new(s, 6, 2)),
         row("PRelu", IMAGE, |s| PRelu::new(s, 3)),
         row("RPRelu", IMAGE, |s| RPRelu::new(s, 3)),
         row("Dropout", IMAGE, |_| Dropout::new(0.25)),
@@ -141,6 +145,16 @@ fn quantizer(name: &str, quantizer: impl Quantizer + Copy) -> [Case; 2] {
     ]
 }
 
+/// On both sides of a convolution.
+fn annealed<Q: Quantizer + Clone>(name: &str, make: fn(Scope) -> Q) -> Case {
+    let conv = move |mut scope: Scope| {
+        let quantizer = make(scope.scope("annealing"));
+        let conv = QuantConv1d::builder(scope, 9, 4, 2).padding(Padding::Same);
+        conv.input_quantizer(quantizer.clone()).kernel_quantizer(quantizer).build()
+    };
+    Case::layer(name, conv).on([corners().unsqueeze(0)])
+}
+
 pub fn quantizers() -> Vec<Case> {
     let rows = [
         quantizer("SteSign", SteSign::default()),
@@ -167,5 +181,11 @@ pub fn quantizers() -> Vec<Case> {
         quantizer("NoOp", NoOp::new(1)),
         quantizer("NoOp signs", NoOp::signs()),
     ];
-    rows.into_iter().flatten().collect()
+    let annealed = [
+        annealed("AnnealedSign", |s| AnnealedSign::new(s, |step: u64| 0.5 + step as f32)),
+        annealed("Blended", |s| {
+            Blended::new(s, RSign::default(), Cosine::new(0.25, 9).ending_at(1.0))
+        }),
+    ];
+    rows.into_iter().flatten().chain(annealed).collect()
 }

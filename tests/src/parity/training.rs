@@ -49,6 +49,20 @@ pub fn losses() -> Vec<Case> {
             teacher,
             (miss + hit) / 2.0 - 2f32.ln(),
         ),
+        Case::op("Loss with weights and an ignored label", |[y, labels, weights]| {
+            let loss = Loss::cross_entropy().class_weights([1.0, 3.0]).ignore_label(2);
+            loss.weighted_mean(y, labels, weights)
+        })
+        .gives(
+            [[[0.0, 3f32.ln()]; 3].into(), [0, 1, 2].into(), [2, 1, 5].into()],
+            (2.0 * miss + 3.0 * hit) / 5.0,
+        )
+        .on([normal([5, 7, 2], 1), positions([5, 7], 3), positions([5], 4)]),
+        Case::op("Loss for each sample", |[y, labels]| {
+            Loss::cross_entropy().ignore_label(2).per_sample(y, labels)
+        })
+        .gives([[[0.0, 3f32.ln()]; 3].into(), [0, 1, 2].into()], [miss, hit, 0.0])
+        .on([normal([5, 7, 2], 1), positions([5, 7], 3)]),
         loss("accuracy", accuracy, labels, 1.0).without_gradient(),
         loss("top_k_accuracy", |y, t| top_k_accuracy(y, t, 2), labels, 1.0).without_gradient(),
         loss("binary_accuracy", binary_accuracy, shares, 1.0).without_gradient(),
@@ -92,6 +106,7 @@ pub fn optimizers() -> Vec<Case> {
         optimizer("Clipped by global norm", |vars, params| {
             Sgd::new(vars, params, 0.1).clip_global_norm(0.1)
         }),
+        optimizer("Averaged", |vars, params| Adam::new(vars, params, 0.1).averaged(vars, 0.9)),
         optimizer("Accumulated", |vars, params| Adam::new(vars, params, 0.1).accumulate(vars, 2)),
     ]
 }

@@ -1,6 +1,8 @@
 //! Tests that span crates: one binary, one module per topic.
 
+mod annealing;
 mod autodiff;
+mod averaging;
 mod callbacks;
 mod checkpoints;
 mod conv_geometry;
@@ -30,6 +32,7 @@ mod linear_costs;
 mod long_sums;
 mod manual;
 mod masked_logits;
+mod mixing;
 mod norms;
 mod optimizer_traces;
 mod optimizers;
@@ -39,6 +42,7 @@ mod parity_tables;
 mod probabilities;
 mod programs;
 mod promotion;
+mod pytorch;
 #[cfg(unix)]
 mod replaced_files;
 mod replays;
@@ -47,8 +51,10 @@ mod second_derivatives;
 mod shared_layers;
 mod silent_mistakes;
 mod steps;
+mod tensorboard;
 mod tensors;
 mod training_faults;
 mod training_memory;
 mod upsampling;
 mod vars;
+mod zoo_options;

@@ -1,0 +1,38 @@
+//! Against what `tests/fixtures/pytorch/record.py` has recorded of PyTorch and scikit-learn.
+
+mod confusion;
+mod group_norm;
+mod losses;
+
+use std::path::{Path, PathBuf};
+
+use bitgrad::prelude::*;
+use serde_json::Value;
+
+fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/pytorch").join(name)
+}
+
+fn recorded(topic: &str) -> Value {
+    let text = std::fs::read(fixture("recorded.json")).unwrap();
+    serde_json::from_slice::<Value>(&text).unwrap()[topic].take()
+}
+
+fn floats(listed: &Value) -> Tensor {
+    let values: Vec<f32> = serde_json::from_value(listed["values"].clone()).unwrap();
+    let shape: Vec<usize> = serde_json::from_value(listed["shape"].clone()).unwrap();
+    Tensor::new(&values, shape).unwrap()
+}
+
+fn integers(listed: &Value) -> Tensor {
+    floats(listed).cast(DType::I32)
+}
+
+/// To one part in 100,000 of the largest value.
+#[track_caller]
+fn assert_recorded(name: &str, actual: &Tensor, listed: &Value) {
+    let expected = floats(listed);
+    assert_eq!(actual.shape(), expected.shape(), "{name}");
+    let [error, largest] = [actual - &expected, expected].map(|x| x.abs().max(..).item::<f32>());
+    assert!(error <= 1e-5 * largest, "{name}: off by {error}, among values up to {largest}");
+}
