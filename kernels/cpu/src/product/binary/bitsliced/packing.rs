@@ -135,8 +135,7 @@ impl Packing {
                 odd = add(odd, widen(_mm512_and_si512(count, one)));
             }
             // As +1, the padding has added the sum of the tap's weights.
-            let correction =
-                scaled(scaled(negative, -2, channels), (problem.fill.value() - 1).into(), 0);
+            let correction = scaled(scaled(negative, -2, channels), problem.fill.value() - 1, 0);
             let (y, x) = (tap / problem.axes[2].taps, tap % problem.axes[2].taps);
             let [vertical, horizontal] = &self.borders;
             let ways =
