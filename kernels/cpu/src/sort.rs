@@ -1,7 +1,7 @@
 //! Sorting rows. An element and its position make one integer, so no two tie, and any sort is stable.
 //!
 //! A heap picks a few elements or sorts a short row, and a radix sort takes the rest. The standard
-//! library's sort would add 20 KB to every program that runs a model.
+//! library's sort and select would add about 10 KB to every program that runs a model.
 
 use alloc::boxed::Box;
 
