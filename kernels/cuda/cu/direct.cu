@@ -5,8 +5,13 @@ DEVICE float multiply_add(float a, float b, float c) { return fmaf(a, b, c); }
 DEVICE double multiply_add(double a, double b, double c) { return fma(a, b, c); }
 DEVICE int multiply_add(int a, int b, int c) { return a * b + c; }
 
+struct Direct {
+  // Some pairs of types would spill if the assembler chose.
+  static constexpr u32 BLOCKS = 1;
+};
+
 template <class A, class B, class S>
-struct DirectMatmul {
+struct DirectMatmul : Direct {
   struct Args {
     const void *a, *b;
     void* result;
@@ -71,7 +76,7 @@ DEVICE void accumulate(Sum (&sums)[RUN], const A (&a)[RUN], const B (&b)[RUN]) {
 }
 
 template <class X, class W, class S, Grouping GROUPING, bool WHOLE, class Epilogue>
-struct DirectConv {
+struct DirectConv : Direct {
   struct Args {
     const void *x, *weights;
     Runs runs;
@@ -103,7 +108,7 @@ struct DirectConv {
 };
 
 template <class Y, class W, class S, Grouping GROUPING, bool WHOLE>
-struct DirectInputGrad {
+struct DirectInputGrad : Direct {
   struct Args {
     const void *dy, *weights;
     void* dx;
@@ -147,7 +152,7 @@ struct DirectInputGrad {
 
 // Split-K: the result has one copy of the weights for each split of the positions.
 template <class X, class Y, class S, Grouping GROUPING, bool WHOLE>
-struct DirectWeightGrad {
+struct DirectWeightGrad : Direct {
   struct Args {
     const void *x, *dy;
     void* result;
