@@ -152,6 +152,15 @@ fn extreme_codes() {
     pairs().into_iter().for_each(|pair| check_extremes(pair, 1100));
 }
 
+/// Between passes, totals wait in 16 bits up to a depth of 16,383 for the first pair, and of 32,767
+/// for the second.
+#[test]
+fn totals_around_the_limit_of_16_bits() {
+    for (pair, limit) in [([U2, Bit], 16_383), ([Ternary; 2], 32_767)] {
+        (limit..limit + 3).for_each(|depth| check_extremes(pair, depth));
+    }
+}
+
 #[test]
 fn sums_past_16_bits_of_depth_are_exact() {
     for pair in [[Bit; 2], [U2, Bit], [Ternary; 2], [U4, I2], [Bit, I8]] {

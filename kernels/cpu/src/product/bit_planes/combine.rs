@@ -35,6 +35,26 @@ impl Sum for f32 {
     }
 }
 
+/// What holds the total of the passes before the last. The narrower one, where the depth allows
+/// it, leaves more of the cache to the binary kernel.
+pub(super) trait Total: Pod + Into<i32> {
+    fn truncating(total: i32) -> Self;
+}
+
+impl Total for i16 {
+    #[inline(always)]
+    fn truncating(total: i32) -> Self {
+        total as i16
+    }
+}
+
+impl Total for i32 {
+    #[inline(always)]
+    fn truncating(total: i32) -> Self {
+        total
+    }
+}
+
 /// One word of the columns of a pass's tile. The rows of `sums` lie [`NC`] apart.
 #[derive(Clone, Copy)]
 pub(super) struct Strip<'a, T> {
@@ -45,24 +65,32 @@ pub(super) struct Strip<'a, T> {
     pub is_first: bool,
 }
 
+// Each case is a loop of its own over arrays that it has copied, or the compiler does not vectorize it.
 impl<T: Sum> Strip<'_, T> {
     /// Adds it to the total of the passes so far.
-    pub fn accumulate(self, totals: &mut [Word]) {
+    pub fn accumulate<U: Total>(self, totals: &mut [[U; WORD_BITS]]) {
         vectorized(
             self.cpu,
             #[inline(always)]
             move || {
-                for (row, total) in totals.iter_mut().enumerate() {
-                    *total = self.added(row, if self.is_first { [0; WORD_BITS] } else { *total });
+                let rows = totals.iter_mut().enumerate();
+                if self.is_first {
+                    for (row, total) in rows {
+                        *total = narrowed(self.scaled(row));
+                    }
+                } else {
+                    for (row, total) in rows {
+                        *total = narrowed(plus(self.scaled(row), *total));
+                    }
                 }
             },
         );
     }
 
     /// Writes the true sums, at this `place` of each row. `row_terms` is empty if all are zero.
-    pub fn finish(
+    pub fn finish<U: Total>(
         self,
-        totals: &[Word],
+        totals: &[[U; WORD_BITS]],
         (row_terms, column_terms): (&[i32], Word),
         (rows, place): (&mut [TileRow], usize),
     ) {
@@ -70,25 +98,47 @@ impl<T: Sum> Strip<'_, T> {
             self.cpu,
             #[inline(always)]
             move || {
-                for (row, finished) in rows.iter_mut().enumerate() {
-                    let mut sums = self.added(row, column_terms);
-                    if !self.is_first {
-                        let pairs = sums.iter_mut().zip(&totals[row]);
-                        pairs.for_each(|(sum, &total)| *sum = sum.wrapping_add(total));
+                let rows = rows.iter_mut().enumerate();
+                if self.is_first {
+                    for (row, sums) in rows {
+                        sums[place] = finished(self.scaled(row), row_terms.get(row), column_terms);
                     }
-                    let row_term = row_terms.get(row).copied().unwrap_or(0);
-                    sums.iter_mut().for_each(|sum| *sum = sum.wrapping_add(row_term) >> SCALE_BITS);
-                    finished[place] = sums;
+                } else {
+                    for ((row, sums), &total) in rows.zip(totals) {
+                        let total = plus(self.scaled(row), total);
+                        sums[place] = finished(total, row_terms.get(row), column_terms);
+                    }
                 }
             },
         );
     }
 
     #[inline(always)]
-    fn added(self, row: usize, mut total: Word) -> Word {
-        for (total, sum) in total.iter_mut().zip(&self.sums[row * NC..][..WORD_BITS]) {
-            *total = total.wrapping_add(self.coefficient.wrapping_mul(sum.integer()));
+    fn scaled(self, row: usize) -> Word {
+        let mut scaled = [0; WORD_BITS];
+        for (scaled, sum) in scaled.iter_mut().zip(&self.sums[row * NC..][..WORD_BITS]) {
+            *scaled = self.coefficient.wrapping_mul(sum.integer());
         }
-        total
+        scaled
     }
+}
+
+#[inline(always)]
+fn plus<U: Total>(mut sums: Word, terms: [U; WORD_BITS]) -> Word {
+    sums.iter_mut().zip(&terms).for_each(|(sum, &term)| *sum = sum.wrapping_add(term.into()));
+    sums
+}
+
+#[inline(always)]
+fn finished(total: Word, row_term: Option<&i32>, column_terms: Word) -> Word {
+    let mut sums = plus(plus(total, column_terms), [*row_term.unwrap_or(&0); WORD_BITS]);
+    sums.iter_mut().for_each(|sum| *sum >>= SCALE_BITS);
+    sums
+}
+
+#[inline(always)]
+fn narrowed<U: Total>(sums: Word) -> [U; WORD_BITS] {
+    let mut totals = [U::truncating(0); WORD_BITS];
+    totals.iter_mut().zip(&sums).for_each(|(total, &sum)| *total = U::truncating(sum));
+    totals
 }

@@ -8,7 +8,7 @@ use core::ops::Range;
 use bitgrad_ir::{Axis, ConvDims, DType, Product, ProductKind, WORD_BITS};
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use super::combine::{Strip, Sum, TileRow, Word};
+use super::combine::{Strip, Sum, TileRow, Total, Word};
 use super::decomposition::{Decomposition, Pass};
 use super::stacks::{Factor, Stacks};
 use super::terms;
@@ -44,6 +44,8 @@ pub(super) struct PlaneGemm {
     pixel_start: i32,
     /// All that is the same for every sum.
     column_start: i32,
+    /// Of one [`Total`].
+    total_bytes: usize,
     /// The column terms, if the weights are constant.
     constant: Option<Vec<i32>>,
     /// Whether it is bits by bits, whose sums are final as they leave the kernel.
@@ -56,14 +58,14 @@ struct Scratch<'a> {
     pixel_terms: &'a mut [i32],
     row_terms: &'a mut [i32],
     column_terms: &'a mut [i32],
-    totals: &'a mut [Word],
+    totals: &'a mut [u8],
     kernel: &'a mut [u8],
 }
 
 /// What the tiles of a slab's passes meet.
 struct Slab<'a> {
     /// The total of the passes so far: all rows of a word of columns, and then those of the next.
-    totals: Disjoint<'a, Word>,
+    totals: Disjoint<'a, u8>,
     /// Empty if all are zero.
     row_terms: &'a [i32],
     column_terms: &'a [Word],
@@ -93,6 +95,10 @@ impl PlaneGemm {
         let (channels, [x, w]) = (dims.in_channels, product.dtypes());
         let weights = Factor::Right { taps: dims.taps(), columns: dims.out_channels };
         let clear: i32 = singles[0].iter().map(|&(_, coefficient)| coefficient).sum();
+        let magnitude = |pass: &Pass| {
+            u64::from(pass.coefficient.unsigned_abs()) * left[pass.stacks[0]].len() as u64
+        };
+        let reach: u64 = passes[..passes.len() - 1].iter().map(magnitude).sum();
         let mut gemm = Self {
             cpu,
             images,
@@ -113,6 +119,7 @@ impl PlaneGemm {
             singles,
             pixel_start: (clear - padding) * channels as i32,
             column_start: (offset + padding) * dims.depth() as i32,
+            total_bytes: if reach * dims.depth() as u64 <= i16::MAX as u64 { 2 } else { 4 },
             constant: None,
             is_binary: [x, w] == [DType::Bit; 2],
             epilogue_bytes,
@@ -164,7 +171,10 @@ impl PlaneGemm {
             pixel_terms: carver.take(only_if(has_row_terms, self.dims.input_rows())),
             row_terms: carver.take(only_if(has_row_terms, rows)),
             column_terms: carver.take(only_if(is_variable, words * WORD_BITS)),
-            totals: carver.take(only_if(self.passes.len() > 1, rows.saturating_mul(words))),
+            totals: carver.take(only_if(
+                self.passes.len() > 1,
+                rows.saturating_mul(words * WORD_BITS * self.total_bytes),
+            )),
             kernel: carver.take(kernel_bytes.unwrap_or(0)),
         }
     }
@@ -273,15 +283,25 @@ impl PlaneGemm {
                     let rows = slab.first_row + rows.start..slab.first_row + rows.end;
                     slab.epilogue.tile(rows, columns, sums, NC, scratch);
                 }
-                Sums::F32(sums) => self.combine(slab, turn, [rows, columns], sums, scratch),
-                Sums::I32(sums) => self.combine(slab, turn, [rows, columns], sums, scratch),
+                Sums::F32(sums) if self.total_bytes == 2 => {
+                    self.combine::<_, i16>(slab, turn, [rows, columns], sums, scratch)
+                }
+                Sums::I32(sums) if self.total_bytes == 2 => {
+                    self.combine::<_, i16>(slab, turn, [rows, columns], sums, scratch)
+                }
+                Sums::F32(sums) => {
+                    self.combine::<_, i32>(slab, turn, [rows, columns], sums, scratch)
+                }
+                Sums::I32(sums) => {
+                    self.combine::<_, i32>(slab, turn, [rows, columns], sums, scratch)
+                }
             }
         }
     }
 
     /// # Safety
     /// As for [`Self::take`].
-    unsafe fn combine<T: Sum>(
+    unsafe fn combine<T: Sum, U: Total>(
         &self,
         slab: &Slab,
         turn: usize,
@@ -297,9 +317,10 @@ impl PlaneGemm {
             is_first: turn == 0,
         };
         let totals = |rows: &Range<usize>, word: usize| {
-            let first = word * self.dims.output_rows();
+            let start = |row| (word * self.dims.output_rows() + row) * size_of::<[U; WORD_BITS]>();
             // SAFETY: these rows and this word are part of the tile.
-            unsafe { slab.totals.part(first + rows.start..first + rows.end) }
+            let bytes = unsafe { slab.totals.part(start(rows.start)..start(rows.end)) };
+            cast_slice_mut::<u8, U>(bytes).as_chunks_mut().0
         };
         if turn + 1 < self.passes.len() {
             return words
