@@ -162,7 +162,8 @@ fn rows_and_channels_around_each_block_size() {
     let rng = &mut Rng::new(2);
     for weights in [Bit, Ternary, I4, I8] {
         for (index, &outputs) in CHANNELS.iter().enumerate() {
-            let (rows, inputs) = (1 + index % 14, CHANNELS[(7 * index + 3) % CHANNELS.len()]);
+            // Weights stay narrow from 16 inputs on.
+            let (rows, inputs) = (1 + index % 14, 16 + CHANNELS[(7 * index + 3) % CHANNELS.len()]);
             Case::new(Conv::DENSE, [I8, weights], &[rows, inputs], outputs).check_forward(rng);
         }
         for rows in 1..=13 {
@@ -176,12 +177,12 @@ fn groups_share_tiles_and_packed_words() {
     let rng = &mut Rng::new(3);
     for _ in 0..40 {
         let (pair, groups) = (any_pair(rng), rng.pick(&[2, 3, 5, 9]));
-        let channels = [rng.pick(&[1, 2, 3, 8, 17]), rng.pick(&[1, 3, 8, 16, 23, 70])];
+        let channels = [rng.pick(&[1, 2, 3, 8, 16, 17, 21]), rng.pick(&[1, 3, 8, 16, 23, 70])];
         Case::random(rng, pair, groups, channels).check_with_epilogue(rng);
         Case::random(rng, pair, groups, channels).check_transposed(rng);
     }
-    for pair in [[I8, I4], [U8, I8]] {
-        Case::new(square(3, 1, 7), pair, &[2, 9, 9, 21], 7 * 23).check_with_epilogue(rng);
+    for pair in [[I8, I4], [U8, I8], [I8, U8]] {
+        Case::new(square(3, 1, 7), pair, &[2, 6, 7, 7 * 17], 7 * 23).check_with_epilogue(rng);
     }
 }
 

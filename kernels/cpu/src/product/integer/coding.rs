@@ -51,7 +51,15 @@ impl Coding {
     }
 
     /// The bytes of a row's elements, from column `first` on.
+    #[inline]
     pub fn decode(self, cpu: Cpu, row: &[u8], first: usize, bytes: &mut [u8]) {
+        if bytes.len() > 4 {
+            return self.decode_many(cpu, row, first, bytes);
+        }
+        bytes.iter_mut().zip(first..).for_each(|(byte, column)| *byte = self.byte(row, column));
+    }
+
+    fn decode_many(self, cpu: Cpu, row: &[u8], first: usize, bytes: &mut [u8]) {
         vectorized(
             cpu,
             #[inline(always)]

@@ -9,7 +9,7 @@ use crate::Cpu;
 use crate::product::vectorized;
 
 /// The rows that share a load of the weights.
-const ROWS: usize = 4;
+const ROWS: usize = 6;
 
 pub(super) fn lines(problem: &Problem) -> usize {
     problem.columns().div_ceil(NR) * (1 + problem.taps.len())

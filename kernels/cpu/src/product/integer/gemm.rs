@@ -103,7 +103,7 @@ impl IntegerGemm {
         // Groups take turns with the row offsets, so their region is one tile.
         let region_rows =
             if is_grouped { LEAST_ROWS } else { rows.div_ceil(tasks).max(LEAST_ROWS) };
-        let bits = problem.right.coding.bits;
+        let bits = problem.field_bits();
         let (staging, method) = if problem.is_depthwise() {
             let staging = Staging::new(&problem, Terms::U8, region_rows);
             let taps = staging.taps.iter().map(|tap| tap * staging.cell_bytes).collect();
@@ -183,7 +183,7 @@ impl IntegerGemm {
     /// What a weight has beyond its field, which each row owes for each of its terms.
     fn weight_offset(&self) -> i32 {
         match &self.method {
-            Method::Dot(_, packing) => packing.coding.offset,
+            Method::Dot(_, packing) => packing.offset(),
             Method::Depthwise(_) => 0,
         }
     }
@@ -278,8 +278,8 @@ impl IntegerGemm {
                 return unsafe { depthwise::multiply(self.cpu, &job, count) };
             }
         };
-        let pair = 2 * self.staging.coding.largest() * packing.coding.largest();
-        let short_words = usize::from(u16::MAX) / (pair * 8 / packing.coding.bits as usize);
+        let pair = 2 * self.staging.coding.largest() * ((1 << packing.bits) - 1);
+        let short_words = usize::from(u16::MAX) / (pair * 8 / packing.bits as usize);
         // A group's last panel runs into the next group's columns, which are written after it.
         for group in columns.start / problem.outputs..columns.end.div_ceil(problem.outputs) {
             let (start, inputs) = (group * problem.outputs, problem.inputs);

@@ -19,8 +19,11 @@ const TASK_PANELS: usize = 8;
 /// last one, so that a word's terms are neighbours in the staged input.
 pub(super) struct Packing {
     terms: Terms,
-    /// Gives the fields.
-    pub coding: Coding,
+    /// Those of a field.
+    pub bits: u32,
+    /// A field is its byte plus `addend`.
+    coding: Coding,
+    addend: i8,
     /// The offset of the left factor's coding.
     left_offset: i32,
     /// For each tap, the place of its first weight among the fields of a column.
@@ -33,8 +36,13 @@ pub(super) struct Packing {
 
 impl Packing {
     pub fn new(problem: &Problem, staging: &Staging, terms: Terms) -> Self {
-        let coding = problem.right.coding.signed().undoubled();
-        let per_word = (u32::BITS / coding.bits) as usize;
+        let (bits, coding) = (problem.field_bits(), problem.right.coding);
+        let (coding, addend) = match (bits, coding.bits) {
+            (8, 8) => (coding, i8::MIN),
+            (8, _) => (coding, coding.offset as i8),
+            _ => (coding.undoubled(), 0),
+        };
+        let per_word = (u32::BITS / bits) as usize;
         let (mut places, mut words) = (Vec::new(), Vec::new());
         for run in staging.taps.chunk_by(|tap, next| problem.groups == 1 && *next == tap + 1) {
             places.extend((0..run.len()).map(|tap| words.len() * per_word + tap * problem.inputs));
@@ -42,7 +50,12 @@ impl Packing {
             words.extend(firsts.map(|term| run[0] * staging.cell_bytes + term * terms.bytes()));
         }
         let (left_offset, panels) = (staging.coding.offset, problem.outputs.div_ceil(NR));
-        Self { terms, coding, left_offset, places, words, panels }
+        Self { terms, bits, coding, addend, left_offset, places, words, panels }
+    }
+
+    /// What a weight has beyond its field.
+    pub fn offset(&self) -> i32 {
+        self.coding.offset - i32::from(self.addend)
     }
 
     pub fn panel_lines(&self) -> usize {
@@ -54,7 +67,7 @@ impl Packing {
     }
 
     fn per_word(&self) -> usize {
-        (u32::BITS / self.coding.bits) as usize
+        (u32::BITS / self.bits) as usize
     }
 
     /// What each thread needs.
@@ -94,32 +107,28 @@ impl Packing {
         });
     }
 
-    /// The top bit of a field that has a sign. Flipping it makes fields easier to add up.
-    fn sign(&self) -> u8 {
-        if self.coding.bits == 8 { 0x80 } else { 0 }
-    }
-
-    /// Writes the words, and adds up each column's fields in the first line.
+    /// Writes the words, and adds up each column's bytes in the first line.
     #[inline(always)]
     fn pack_rows(&self, cpu: Cpu, source: Source, outputs: Range<usize>, panels: &mut [Line]) {
         let Source { problem, weights, group } = source;
-        let (mut fields, sign) = ([[0; NR]; TASK_PANELS], self.sign());
+        let mut bytes = [[0; NR]; TASK_PANELS];
         // Both are powers of two.
         let [word_shift, slot_shift] = [self.per_word(), self.terms.slots()].map(usize::ilog2);
         for (&tap, &first) in problem.taps.iter().zip(&self.places) {
             for (input, place) in (0..problem.inputs).zip(first..) {
                 let row = problem.right.row(weights, tap * problem.inputs + input);
-                let own = &mut fields.as_flattened_mut()[..outputs.len()];
+                let own = &mut bytes.as_flattened_mut()[..outputs.len()];
                 self.coding.decode(cpu, row, group * problem.outputs + outputs.start, own);
                 let (word, term) = (place >> word_shift, place as u32 & ((1 << word_shift) - 1));
                 let (field, slot) = (term >> slot_shift, term & ((1 << slot_shift) - 1));
-                let shift = slot * (u32::BITS >> slot_shift) + field * self.coding.bits;
-                for (index, fields) in fields[..outputs.len().div_ceil(NR)].iter().enumerate() {
+                let shift = slot * (u32::BITS >> slot_shift) + field * self.bits;
+                for (index, bytes) in bytes[..outputs.len().div_ceil(NR)].iter().enumerate() {
                     let first = index * self.panel_lines();
                     let (mut sums, mut words) = (panels[first], panels[first + 1 + word]);
                     for column in 0..NR {
-                        sums[column] = sums[column].wrapping_add((fields[column] ^ sign).into());
-                        words[column] |= u32::from(fields[column]) << shift;
+                        sums[column] = sums[column].wrapping_add(bytes[column].into());
+                        words[column] |=
+                            u32::from(bytes[column].wrapping_add_signed(self.addend)) << shift;
                     }
                     (panels[first], panels[first + 1 + word]) = (sums, words);
                 }
@@ -138,7 +147,7 @@ impl Packing {
         scratch: &mut [u8],
     ) {
         let Source { problem, weights, group } = source;
-        let (fields, sign) = (&mut scratch[..self.scratch_bytes(problem)], self.sign());
+        let fields = &mut scratch[..self.scratch_bytes(problem)];
         fields.fill(0);
         for (column, output) in outputs.enumerate() {
             let mut sum = 0_u32;
@@ -146,12 +155,15 @@ impl Packing {
                 let row = problem.right.row(weights, tap * problem.outputs + output);
                 let own = &mut fields[first..][..problem.inputs];
                 self.coding.decode(cpu, row, group * problem.inputs, own);
-                sum = own.iter().fold(sum, |sum, field| sum.wrapping_add((field ^ sign).into()));
+                for byte in own {
+                    sum = sum.wrapping_add((*byte).into());
+                    *byte = byte.wrapping_add_signed(self.addend);
+                }
             }
             let panel = &mut panels[column / NR * self.panel_lines()..][..self.panel_lines()];
             panel[0][column % NR] = sum;
             for (line, fields) in panel[1..].iter_mut().zip(fields.chunks_exact(self.per_word())) {
-                let join = |word: u32, slots: u32| word << self.coding.bits | slots;
+                let join = |word: u32, slots: u32| word << self.bits | slots;
                 let halves = |&[low, high]: &[u8; 2]| u32::from_le_bytes([low, 0, high, 0]);
                 line[column % NR] = match self.terms {
                     Terms::I16 => fields.as_chunks().0.iter().map(halves).rfold(0, join),
@@ -163,9 +175,9 @@ impl Packing {
         }
     }
 
-    /// Turns the sum of a column's fields into what the left factor's offset adds to its products.
+    /// Turns the sum of a column's bytes into what the left factor's offset adds to its products.
     fn finish(&self, problem: &Problem, panels: &mut [Line]) {
-        let Coding { offset, doubles, .. } = problem.right.coding;
+        let (offset, doubles) = (self.coding.offset, self.bits == 1);
         let offsets = (problem.depth() as u32).wrapping_mul(offset.cast_unsigned());
         for sum in panels.iter_mut().step_by(self.panel_lines()).flatten() {
             let weights = (*sum << u32::from(doubles)).wrapping_add(offsets);

@@ -88,6 +88,12 @@ impl Problem {
         self.taps.len() * self.inputs
     }
 
+    /// The width at which the weights are packed. With few inputs, narrow fields would leave their
+    /// words half empty, and the offsets of the rows would cost more than the product.
+    pub fn field_bits(&self) -> u32 {
+        if self.inputs < 16 { 8 } else { self.right.coding.bits }
+    }
+
     /// Whether each group has one input, and too few outputs to fill half a panel.
     pub fn is_depthwise(&self) -> bool {
         self.groups > 1 && self.inputs == 1 && self.outputs < 8

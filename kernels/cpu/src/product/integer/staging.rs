@@ -23,6 +23,9 @@ const REGION_BYTES: usize = 256 << 10;
 /// How far behind the last cell a microkernel may read. Zeros in the weights meet it.
 const SLACK: usize = 64;
 
+/// The bytes that are decoded at once, where they are then widened or repeated.
+const CHUNK: usize = 1024;
+
 /// A *region* is a box of outputs that is also a run of rows, and a *cell* is one staged position
 /// with all its channels. All regions lay out their cells alike, so they share their tables.
 pub(super) struct Staging {
@@ -212,22 +215,34 @@ impl Staging {
         let has_spare_bits =
             self.channels * self.coding.bits as usize != problem.left.row_bytes * 8;
         let run = if has_spare_bits { self.cell_bytes } else { cells.len() };
-        for (row, cells) in cells.chunks_exact_mut(run).enumerate() {
-            let row = problem.left.row(rows, row);
-            if self.terms != Terms::I16 && self.repeats == 1 {
-                self.coding.decode(cpu, row, 0, cells);
-                continue;
-            }
-            const CHUNK: usize = 1024;
-            let (mut bytes, size) = ([0; CHUNK], self.repeats * self.terms.bytes());
+        let runs = cells.chunks_exact_mut(run).zip((0..).map(|row| problem.left.row(rows, row)));
+        let size = self.repeats * self.terms.bytes();
+        if size == 1 {
+            return runs.for_each(|(cells, row)| self.coding.decode(cpu, row, 0, cells));
+        }
+        let mut bytes = [0; CHUNK];
+        for (cells, row) in runs {
             for (index, cells) in cells.chunks_mut(CHUNK * size).enumerate() {
                 let bytes = &mut bytes[..cells.len() / size];
                 self.coding.decode(cpu, row, index * CHUNK, bytes);
-                if self.terms == Terms::I16 {
-                    widen(cpu, bytes, cast_slice_mut(cells));
-                } else {
-                    cells.chunks_exact_mut(size).zip(bytes).for_each(|(to, byte)| to.fill(*byte));
-                }
+                vectorized(
+                    cpu,
+                    #[inline(always)]
+                    || self.expand(bytes, cells),
+                );
+            }
+        }
+    }
+
+    /// Widens or repeats each byte.
+    #[inline(always)]
+    fn expand(&self, bytes: &[u8], cells: &mut [u8]) {
+        match (self.terms, self.repeats) {
+            (Terms::I16, _) => spread(bytes, cells, |byte| i16::from(byte).to_ne_bytes()),
+            (_, 2) => spread(bytes, cells, |byte| [byte; 2]),
+            (_, 4) => spread(bytes, cells, |byte| [byte; 4]),
+            (_, repeats) => {
+                cells.chunks_exact_mut(repeats).zip(bytes).for_each(|(to, &byte)| to.fill(byte));
             }
         }
     }
@@ -287,10 +302,9 @@ impl Staging {
     }
 }
 
-fn widen(cpu: Cpu, bytes: &[u8], halves: &mut [i16]) {
-    vectorized(
-        cpu,
-        #[inline(always)]
-        || halves.iter_mut().zip(bytes).for_each(|(half, &byte)| *half = byte.into()),
-    );
+#[inline(always)]
+fn spread<const SIZE: usize>(bytes: &[u8], cells: &mut [u8], terms: impl Fn(u8) -> [u8; SIZE]) {
+    for (to, &byte) in cells.as_chunks_mut().0.iter_mut().zip(bytes) {
+        *to = terms(byte);
+    }
 }
