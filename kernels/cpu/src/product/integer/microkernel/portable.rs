@@ -25,8 +25,10 @@ impl Dot for Halves {
     #[inline(always)]
     unsafe fn add(sum: Lanes, terms: Lanes, weights: Lanes) -> Lanes {
         let [terms, weights]: [[i16; 8]; 2] = bytemuck::cast([terms, weights]);
-        let product = |slot: usize| i32::from(terms[slot]).wrapping_mul(weights[slot].into());
-        from_fn(|i| sum[i].wrapping_add_signed(product(2 * i).wrapping_add(product(2 * i + 1))))
+        // A product of two bytes fits 16 bits, where vectors multiply twice as many.
+        let products: [i16; 8] = from_fn(|slot| terms[slot].wrapping_mul(weights[slot]));
+        let pairs: [i32; 4] = bytemuck::cast(products);
+        from_fn(|i| sum[i].wrapping_add_signed((pairs[i] << 16 >> 16).wrapping_add(pairs[i] >> 16)))
     }
 
     #[inline(always)]
