@@ -10,6 +10,18 @@ pub(crate) fn prefetch<T>(values: *const T, len: usize) {
     }
 }
 
+/// As [`prefetch`], but into the first-level cache. Only x86 gains by it.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables, reason = "it does nothing there"))]
+pub(crate) fn prefetch_near<T>(values: *const T, len: usize) {
+    #[cfg(target_arch = "x86_64")]
+    for offset in (0..len * size_of::<T>()).step_by(CACHE_LINE) {
+        use core::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: SSE is part of the target, and a prefetch cannot fault.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(values.cast::<i8>().wrapping_add(offset)) }
+    }
+}
+
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
 fn prefetch_line(address: *const i8) {

@@ -12,8 +12,9 @@ use super::tables::table;
 use super::worker::Worker;
 use crate::{Result, shell};
 
-/// The peers' name for an instruction set, and ours. Their AVX2 has no VNNI.
-const ISAS: [(&str, &str); 2] = [("avx2", "avx2-vnni"), ("avx512", "avx512")];
+/// An instruction set, our name for what it has of VNNI, and whether the peers can be held to that.
+const ISAS: [(&str, &str, bool); 3] =
+    [("avx2", "avx2-vnni", true), ("avx2", "avx2", false), ("avx512", "avx512", true)];
 
 const SIDES: [usize; 4] = [56, 28, 14, 7];
 
@@ -76,18 +77,21 @@ pub fn run(options: &Options) -> Result {
     }
     let (program, hardware, mut report) =
         (shell::benchmark("bench-widths")?, hardware(), String::new());
-    for (isa, ours) in
+    for (isa, ours, has_peers) in
         ISAS.into_iter().filter(|isa| options.isa.as_ref().is_none_or(|it| it == isa.0))
     {
         let has = shell::output(Command::new(&program).args(["--has", ours]))?;
         let [true, has_vnni] = serde_json::from_str::<[bool; 2]>(&has)? else { continue };
         let mut lines = Vec::new();
-        for row in ROWS.iter().filter(wanted) {
+        let applies = |row: &&Row| has_peers || has_vnni && matches!(row.2, Rival::Limit(..));
+        for row in ROWS.iter().filter(wanted).filter(applies) {
             lines.extend(measure(&program, (isa, ours), row, has_vnni, options.effort)?);
         }
         let title = format!("On {}{}", spelled(isa), if has_vnni { " with VNNI" } else { "" });
         let header = [&title, "Shape", "bitgrad, ms", "Against", "ms", "Ratio", "Target"];
-        report += &(table(&header, lines) + "\n");
+        if !lines.is_empty() {
+            report += &(table(&header, lines) + "\n");
+        }
     }
     if report.is_empty() {
         return Err("these rows need AVX2 or AVX-512, and --isa names one that is present".into());

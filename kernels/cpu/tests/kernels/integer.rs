@@ -166,6 +166,7 @@ fn rows_and_channels_around_each_block_size() {
             let (rows, inputs) = (1 + index % 14, 16 + CHANNELS[(7 * index + 3) % CHANNELS.len()]);
             Case::new(Conv::DENSE, [I8, weights], &[rows, inputs], outputs).check_forward(rng);
         }
+        Case::new(Conv::DENSE, [I8, weights], &[1, 70], 245).check_with_epilogue(rng);
         for rows in 1..=13 {
             Case::new(Conv::DENSE, [U8, weights], &[rows, 35], 111).check_forward(rng);
         }
@@ -259,7 +260,11 @@ fn check_extremes(pair: [DType; 2], [rows, depth, columns]: [usize; 3]) {
 
 #[test]
 fn extreme_codes_never_saturate() {
-    pairs().for_each(|pair| check_extremes(pair, [7, 1100, 4]));
+    pairs().for_each(|pair| check_extremes(pair, [11, 1100, 4]));
+    // The wide tiles of a single row keep their sums in 16 bits for longest.
+    for weights in [Bit, U2, U4] {
+        check_extremes([U8, weights], [2, 1100, 150]);
+    }
 }
 
 #[test]

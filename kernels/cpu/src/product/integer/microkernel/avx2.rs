@@ -6,15 +6,15 @@ use super::{Dot, Microkernels, Terms, Vector};
 
 pub(super) fn microkernels(has_vnni: bool, bits: u32) -> Microkernels {
     macro_rules! with {
-        ($rows:literal, $($arguments:tt)+) => {
-            microkernels!($($arguments)+, [($rows, 1), (3, 1), (1, 2), (1, 1)])
+        ($rows:literal, $panels:literal, $($arguments:tt)+) => {
+            microkernels!($($arguments)+, [($rows, 1), (3, 1), (1, $panels), (1, 1)])
         };
     }
     match (has_vnni, bits) {
-        (true, _) => with!(6, "avx2 integer vnni", "avx2,avxvnni", Vnni, bits in [1, 2, 4, 8]),
-        (false, 8) => with!(6, "avx2 integer vpmaddwd", "avx2", Halves, bits in [8]),
+        (true, _) => with!(6, 4, "avx2 integer vnni", "avx2,avxvnni", Vnni, bits in [1, 2, 4, 8]),
+        (false, 8) => with!(6, 2, "avx2 integer vpmaddwd", "avx2", Halves, bits in [8]),
         // The products and the mask take a register each, which leaves none for a sixth row.
-        (false, _) => with!(5, "avx2 integer vpmaddubsw", "avx2", Narrow, bits in [1, 2, 4]),
+        (false, _) => with!(5, 2, "avx2 integer vpmaddubsw", "avx2", Narrow, bits in [1, 2, 4]),
     }
 }
 

@@ -1,4 +1,4 @@
-//! The microkernel, written once for any [`Dot`], and the choice of an instruction set's.
+//! The contract of the microkernels, and the choice of an instruction set's.
 //!
 //! Columns lie in the 32-bit lanes, so nothing is summed across a vector. A lane has four *slots* of
 //! a byte or two of 16 bits, as the multiplying instruction wants them, and a slot has as many
@@ -11,9 +11,9 @@ macro_rules! tiles {
     };
     (@ [$($attribute:tt)*] $dot:ty, $bits:expr, [$(($rows:literal, $panels:literal)),+]) => {{
         $($attribute)*
-        unsafe fn run<const BITS: u32, const ROWS: usize, const VECTORS: usize>(job: &super::Job) {
+        unsafe fn run<const BITS: u32, const ROWS: usize, const VECTORS: usize>(job: &super::Job, step: usize) {
             // SAFETY: the caller's promise.
-            unsafe { super::microkernel::<$dot, BITS, ROWS, VECTORS>(job) }
+            unsafe { super::generic::microkernel::<$dot, BITS, ROWS, VECTORS>(job, step) }
         }
         const PANEL_VECTORS: usize =
             super::NR / <<$dot as super::Dot>::Vector as super::Vector>::LANES;
@@ -52,16 +52,14 @@ mod x86;
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
+mod generic;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 mod portable;
 #[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]
 mod simd128;
 
-use core::sync::atomic::{Ordering, compiler_fence};
-
 use crate::Cpu;
-use crate::prefetch::prefetch;
 
 /// The columns of a panel.
 pub(super) const NR: usize = 16;
@@ -113,10 +111,11 @@ pub(super) struct Job<'a> {
 pub(super) struct Tile {
     pub rows: usize,
     pub panels: usize,
+    /// Takes every `step`th panel, which is every one unless it has a single row.
+    ///
     /// # Safety
-    /// The job has a multiple of `rows` rows, and its pointers are valid for them and for `panels`
-    /// panels.
-    pub run: unsafe fn(&Job),
+    /// The job has a multiple of `rows` rows, and its pointers are valid for them and those panels.
+    pub run: unsafe fn(job: &Job, step: usize),
 }
 
 /// What one processor has for one width of weights.
@@ -124,7 +123,7 @@ pub(super) struct Tile {
 pub(super) struct Microkernels {
     pub name: &'static str,
     pub terms: Terms,
-    /// The best first. Each width ends with a tile of one row, and the list with one of one panel.
+    /// The best first. Each width has ever fewer rows, down to one, and the last has one panel.
     pub tiles: &'static [Tile],
 }
 
@@ -149,25 +148,33 @@ impl Microkernels {
     /// # Safety
     /// The job's pointers are valid for its rows and for this many panels.
     pub unsafe fn multiply(&self, job: &Job, panels: usize) {
-        let mut panel = 0;
-        while panel < panels {
-            let fits = |tile: &&Tile| tile.rows <= job.rows.len() && tile.panels <= panels - panel;
-            let width = self.tiles.iter().find(fits).expect("a tile of one by one fits").panels;
-            let mut row = 0;
-            for tile in self.tiles.iter().filter(|tile| tile.panels == width) {
-                let rows = row..job.rows.len() - (job.rows.len() - row) % tile.rows;
-                row = rows.end;
-                let part = Job {
-                    panels: job.panels.wrapping_add(panel * (1 + job.words.len())),
-                    sums: job.sums.wrapping_add(rows.start * job.stride + panel * NR),
-                    row_offsets: &job.row_offsets[rows.clone()],
-                    rows: &job.rows[rows],
-                    ..*job
-                };
-                // SAFETY: it is a part of the caller's job, and `new` saw the instructions present.
-                unsafe { (tile.run)(&part) };
+        let mut first = 0;
+        while first < panels {
+            let fits = |tile: &&Tile| tile.rows <= job.rows.len() && tile.panels <= panels - first;
+            let best = self.tiles.iter().find(fits).expect("a tile of one by one fits");
+            let (width, count) = (best.panels, (panels - first) / best.panels);
+            // A single row waits for memory, which serves a few long streams best.
+            let [advance, step] = if best.rows == 1 { [1, count] } else { [width, 1] };
+            for panel in (first..).step_by(advance).take(count) {
+                let mut row = 0;
+                for tile in self.tiles.iter().filter(|tile| tile.panels == width) {
+                    if job.rows.len() - row < tile.rows {
+                        continue;
+                    }
+                    let rows = row..job.rows.len() - (job.rows.len() - row) % tile.rows;
+                    row = rows.end;
+                    let part = Job {
+                        panels: job.panels.wrapping_add(panel * (1 + job.words.len())),
+                        sums: job.sums.wrapping_add(rows.start * job.stride + panel * NR),
+                        row_offsets: &job.row_offsets[rows.clone()],
+                        rows: &job.rows[rows],
+                        ..*job
+                    };
+                    // SAFETY: it is part of the caller's job, and `new` saw the instructions present.
+                    unsafe { (tile.run)(&part, step) };
+                }
             }
-            panel += width;
+            first += width * count;
         }
     }
 }
@@ -207,119 +214,4 @@ trait Dot {
     unsafe fn zero() -> Self::Sum;
     unsafe fn add(sum: Self::Sum, terms: Self::Vector, weights: Self::Vector) -> Self::Sum;
     unsafe fn total(sum: Self::Sum) -> Self::Vector;
-}
-
-/// Repeats the body for each index below a constant. A loop would not always be unrolled, and its
-/// arrays would then leave the registers.
-macro_rules! unrolled {
-    ($index:ident < $count:expr, [$($value:literal)+], $body:block) => {
-        const { assert!($count <= [$($value),+].len()) };
-        $(if const { $value < $count } {
-            let $index: usize = $value;
-            $body
-        })+
-    };
-}
-
-/// # Safety
-/// As for [`Tile::run`], on a processor that has the instructions of `D`.
-#[inline(always)]
-#[expect(clippy::needless_range_loop, reason = "each index serves several arrays")]
-unsafe fn microkernel<D: Dot, const BITS: u32, const ROWS: usize, const VECTORS: usize>(job: &Job) {
-    let lanes = D::Vector::LANES;
-    let (panels, panel_lanes) = (VECTORS * lanes / NR, (1 + job.words.len()) * NR);
-    let place = |vector: usize| vector * lanes / NR * panel_lanes + vector * lanes % NR;
-    let first = job.panels.cast::<u32>();
-    let tiles = job.rows.as_chunks::<ROWS>().0.iter().zip(job.row_offsets.as_chunks::<ROWS>().0);
-    let mut tile_sums = job.sums.cast::<u32>();
-
-    for (tile, (rows, row_offsets)) in tiles.enumerate() {
-        let rows: [_; ROWS] = core::array::from_fn(|row| job.terms.wrapping_add(rows[row]));
-        let mut line = first.wrapping_add(NR);
-        // The tiles share the work of asking for the next panels. A single row does it all.
-        let mut ahead = first.wrapping_add((panels + tile % panels) * panel_lanes);
-        let asked = if ROWS == 1 { panels * NR } else { NR };
-
-        /// Stores a value in each vector of the tile, given its place and its offsets.
-        macro_rules! store {
-            (|$row:ident, $vector:ident, $to:ident, $offsets:ident| $value:expr) => {
-                let mut columns = [D::Vector::splat(0); VECTORS];
-                for vector in 0..VECTORS {
-                    columns[vector] = D::Vector::load(first.add(place(vector)));
-                }
-                unrolled!($row < ROWS, [0 1 2 3 4 5], {
-                    let offset = D::Vector::splat(row_offsets[$row].cast_unsigned());
-                    for $vector in 0..VECTORS {
-                        let $to = tile_sums.add($row * job.stride + $vector * lanes);
-                        let $offsets = columns[$vector].add(offset);
-                        $value.store($to);
-                    }
-                });
-            };
-        }
-
-        // SAFETY: the caller's promise.
-        unsafe {
-            if D::IS_SHORT {
-                store!(|row, vector, to, offsets| offsets);
-            }
-            let mut rest = job.words;
-            while !rest.is_empty() {
-                let words;
-                (words, rest) = rest.split_at(rest.len().min(if D::IS_SHORT {
-                    job.short_words
-                } else {
-                    usize::MAX
-                }));
-                let mut sums = [[D::zero(); VECTORS]; ROWS];
-                for &word in words {
-                    prefetch(ahead, asked);
-                    unrolled!(field < 8 * D::TERMS.bytes() / BITS as usize, [0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15], {
-                        if ROWS > 1 {
-                            // Loads the line again, as there are no registers to keep it in.
-                            compiler_fence(Ordering::SeqCst);
-                        }
-                        let mut weights = [D::Vector::splat(0); VECTORS];
-                        for vector in 0..VECTORS {
-                            let packed = D::Vector::load(line.add(place(vector)));
-                            weights[vector] = widen(packed, D::TERMS, BITS, field);
-                        }
-                        for row in 0..ROWS {
-                            let terms = rows[row].add(word).cast::<u32>().add(field);
-                            let terms = D::Vector::splat(terms.read_unaligned());
-                            for vector in 0..VECTORS {
-                                sums[row][vector] = D::add(sums[row][vector], terms, weights[vector]);
-                            }
-                        }
-                    });
-                    (line, ahead) = (line.add(NR), ahead.wrapping_add(asked));
-                }
-                let to_floats = job.to_floats && rest.is_empty();
-                store!(|row, vector, to, offsets| {
-                    let total = D::total(sums[row][vector]);
-                    let total = if BITS == 1 { total.add(total) } else { total };
-                    let sum = total.add(if D::IS_SHORT { D::Vector::load(to) } else { offsets });
-                    if to_floats { sum.to_floats() } else { sum }
-                });
-            }
-        }
-        tile_sums = tile_sums.wrapping_add(ROWS * job.stride);
-    }
-}
-
-/// One field of each slot, as the whole slot.
-///
-/// # Safety
-/// The processor has the instructions of `V`.
-#[inline(always)]
-unsafe fn widen<V: Vector>(packed: V, terms: Terms, bits: u32, field: usize) -> V {
-    let ones = if terms.bytes() == 1 { 0x0101_0101 } else { 0x0001_0001 };
-    // SAFETY: the caller's promise.
-    unsafe {
-        match (bits, terms.bytes()) {
-            (8, 1) => packed,
-            (8, _) => packed.signed_byte(field == 1),
-            _ => packed.field(field as u32 * bits, ones * ((1 << bits) - 1)),
-        }
-    }
 }

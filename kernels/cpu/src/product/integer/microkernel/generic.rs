@@ -1,0 +1,208 @@
+//! The microkernel, written once for any [`Dot`].
+
+#![expect(clippy::needless_range_loop, reason = "each index serves several arrays")]
+
+use core::sync::atomic::{Ordering, compiler_fence};
+
+use super::{Dot, Job, NR, Terms, Vector};
+use crate::prefetch::{prefetch, prefetch_near};
+
+/// How far ahead a single row asks for its weights, in words.
+const AHEAD: usize = 512;
+
+/// Repeats the body for each index below a constant. A loop would not always be unrolled, and its
+/// arrays would then leave the registers.
+macro_rules! unrolled {
+    ($index:ident < $count:expr, $body:block) => {
+        unrolled!($index < $count, [0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15], $body)
+    };
+    ($index:ident < $count:expr, [$($value:literal)+], $body:block) => {
+        const { assert!($count <= [$($value),+].len()) };
+        $(if const { $value < $count } {
+            let $index: usize = $value;
+            $body
+        })+
+    };
+}
+
+/// # Safety
+/// As for [`Tile::run`](super::Tile::run), on a processor that has the instructions of `D`.
+#[inline(always)]
+pub(super) unsafe fn microkernel<
+    D: Dot,
+    const BITS: u32,
+    const ROWS: usize,
+    const VECTORS: usize,
+>(
+    job: &Job,
+    step: usize,
+) {
+    let (first, panel_lanes) = (job.panels.cast::<u32>(), (1 + job.words.len()) * NR);
+    let (panels, step) = (VECTORS * D::Vector::LANES / NR, if ROWS == 1 { step } else { 1 });
+    // From the first panel's line to the next one's, and likewise among the sums.
+    let (line_gap, sum_gap) = (step * panel_lanes, step * NR);
+    // With so few sums, each would wait for its last addition. So odd fields get sums of their own.
+    let has_odd_sums = ROWS == 1 && VECTORS <= 4 && D::Vector::LANES > 4 && BITS < 8;
+    let burst = if D::IS_SHORT { job.short_words << u32::from(has_odd_sums) } else { usize::MAX };
+
+    let tiles = job.rows.as_chunks::<ROWS>().0.iter().zip(job.row_offsets.as_chunks::<ROWS>().0);
+    for (tile, (rows, row_offsets)) in tiles.enumerate() {
+        let rows: [_; ROWS] = core::array::from_fn(|row| job.terms.wrapping_add(rows[row]));
+        let tile_sums = job.sums.cast::<u32>().wrapping_add(tile * ROWS * job.stride);
+        let mut line = first.wrapping_add(NR);
+        // The tiles share the work of asking for the next panels.
+        let mut ahead = first.wrapping_add((panels + tile % panels) * panel_lanes);
+
+        /// Stores a value in each vector of the tile, given its address and its offsets.
+        macro_rules! store {
+            (|$row:ident, $vector:ident, $to:ident, $offsets:ident| $value:expr) => {
+                let mut columns = [D::Vector::splat(0); VECTORS];
+                for vector in 0..VECTORS {
+                    columns[vector] = D::Vector::load(first.add(place::<D>(vector, line_gap)));
+                }
+                unrolled!($row < ROWS, {
+                    let offset = D::Vector::splat(row_offsets[$row].cast_unsigned());
+                    for $vector in 0..VECTORS {
+                        let $to = tile_sums.add($row * job.stride + place::<D>($vector, sum_gap));
+                        let $offsets = columns[$vector].add(offset);
+                        $value.store($to);
+                    }
+                });
+            };
+        }
+
+        // SAFETY: the caller's promise.
+        unsafe {
+            if D::IS_SHORT {
+                store!(|row, vector, to, offsets| offsets);
+            }
+            let mut rest = job.words;
+            while !rest.is_empty() {
+                let words;
+                (words, rest) = rest.split_at(rest.len().min(burst));
+                let mut sums = [[D::zero(); VECTORS]; ROWS];
+                let mut odd_sums = [D::zero(); VECTORS];
+                for &word in words {
+                    if ROWS == 1 {
+                        for panel in 0..panels {
+                            prefetch_near(line.wrapping_add(panel * line_gap + AHEAD), NR);
+                        }
+                        let (terms, sums) = (rows[0].add(word), [&mut sums[0], &mut odd_sums]);
+                        add_to_row::<D, BITS, VECTORS>(terms, line, line_gap, sums, has_odd_sums);
+                    } else {
+                        prefetch(ahead, NR);
+                        add_to_rows::<D, BITS, ROWS, VECTORS>(
+                            rows, word, line, line_gap, &mut sums,
+                        );
+                    }
+                    (line, ahead) = (line.add(NR), ahead.wrapping_add(NR));
+                }
+                let to_floats = job.to_floats && rest.is_empty();
+                store!(|row, vector, to, offsets| {
+                    let mut total = D::total(sums[row][vector]);
+                    if has_odd_sums {
+                        total = total.add(D::total(odd_sums[vector]));
+                    }
+                    let total = if BITS == 1 { total.add(total) } else { total };
+                    let sum = total.add(if D::IS_SHORT { D::Vector::load(to) } else { offsets });
+                    if to_floats { sum.to_floats() } else { sum }
+                });
+            }
+        }
+    }
+}
+
+/// The lanes from a tile's first vector to another, if its panels lie `gap` apart.
+#[inline(always)]
+fn place<D: Dot>(vector: usize, gap: usize) -> usize {
+    let column = vector * D::Vector::LANES;
+    column / NR * gap + column % NR
+}
+
+/// One word for several rows, which share the work of widening each field.
+///
+/// # Safety
+/// As for [`microkernel`].
+#[inline(always)]
+unsafe fn add_to_rows<D: Dot, const BITS: u32, const ROWS: usize, const VECTORS: usize>(
+    rows: [*const u8; ROWS],
+    word: usize,
+    line: *const u32,
+    gap: usize,
+    sums: &mut [[D::Sum; VECTORS]; ROWS],
+) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        unrolled!(field < fields(D::TERMS, BITS), {
+            reload();
+            let mut weights = [D::Vector::splat(0); VECTORS];
+            for vector in 0..VECTORS {
+                let packed = D::Vector::load(line.add(place::<D>(vector, gap)));
+                weights[vector] = widen(packed, D::TERMS, BITS, field);
+            }
+            for row in 0..ROWS {
+                let terms = rows[row].add(word).cast::<u32>().add(field);
+                let terms = D::Vector::splat(terms.read_unaligned());
+                for vector in 0..VECTORS {
+                    sums[row][vector] = D::add(sums[row][vector], terms, weights[vector]);
+                }
+            }
+        });
+    }
+}
+
+/// One word for a single row, which loads each vector of weights once.
+///
+/// # Safety
+/// As for [`microkernel`].
+#[inline(always)]
+unsafe fn add_to_row<D: Dot, const BITS: u32, const VECTORS: usize>(
+    terms: *const u8,
+    line: *const u32,
+    gap: usize,
+    sums: [&mut [D::Sum; VECTORS]; 2],
+    has_odd_sums: bool,
+) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        unrolled!(vector < VECTORS, [0 1 2 3 4 5 6 7], {
+            if fields(D::TERMS, BITS) > 4 {
+                reload();
+            }
+            let packed = D::Vector::load(line.add(place::<D>(vector, gap)));
+            unrolled!(field < fields(D::TERMS, BITS), {
+                let terms = D::Vector::splat(terms.cast::<u32>().add(field).read_unaligned());
+                let sum = &mut sums[usize::from(has_odd_sums) & field][vector];
+                *sum = D::add(*sum, terms, widen(packed, D::TERMS, BITS, field));
+            });
+        });
+    }
+}
+
+/// Has the compiler load again what it has loaded before, as there are no registers to keep it in.
+#[inline(always)]
+fn reload() {
+    compiler_fence(Ordering::SeqCst);
+}
+
+/// Those of a slot.
+const fn fields(terms: Terms, bits: u32) -> usize {
+    8 * terms.bytes() / bits as usize
+}
+
+/// One field of each slot, as the whole slot.
+///
+/// # Safety
+/// The processor has the instructions of `V`.
+#[inline(always)]
+unsafe fn widen<V: Vector>(packed: V, terms: Terms, bits: u32, field: usize) -> V {
+    let ones = if terms.bytes() == 1 { 0x0101_0101 } else { 0x0001_0001 };
+    // SAFETY: the caller's promise.
+    unsafe {
+        match (bits, terms.bytes()) {
+            (8, 1) => packed,
+            (8, _) => packed.signed_byte(field == 1),
+            _ => packed.field(field as u32 * bits, ones * ((1 << bits) - 1)),
+        }
+    }
+}
