@@ -8,6 +8,7 @@ mod finish_early;
 mod fold_constants;
 mod fuse_epilogues;
 mod fuse_maps;
+mod keep_small;
 mod lower_precision;
 mod pack_early;
 mod probe_for_nan;
@@ -28,6 +29,9 @@ const FOR_TRAINING: bool = cfg!(feature = "std");
 
 /// Runs the passes that every graph gets: those that need no constant's value and change no bit.
 pub fn optimize(graph: &mut Graph) {
+    if FOR_TRAINING {
+        keep_small::keep_small(graph);
+    }
     remove_dead_code(graph);
     pack_early::pack_early(graph);
     if FOR_TRAINING {

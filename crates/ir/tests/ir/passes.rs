@@ -152,3 +152,28 @@ fn splitting_a_map_drops_the_work_that_it_never_needed() {
     let z = map(&mut graph, ADD, &[y, statistic]);
     assert_eq!(optimized(graph, &[z]), [("exp", 1), ("exp", 1), ("add", 1)]);
 }
+
+#[test]
+fn repeated_binary_products_give_way_to_their_originals_up_to_16_mib() {
+    // Each product has 10 MiB of sums, and the deeper one costs more to repeat.
+    let products = |rows: usize| {
+        let mut graph = Graph::default();
+        let factors = [32, 64]
+            .map(|depth| [[rows, depth], [depth, 256]].map(|dims| graph.input(ty(Bit, &dims))));
+        let mut outputs = Vec::new();
+        for function in [Unary::Exp, Unary::Log] {
+            for factors in &factors {
+                let sums = push(&mut graph, DENSE, factors);
+                let shared = map(&mut graph, Instruction::Unary(Unary::Abs, 0), &[sums]);
+                outputs.push(map(&mut graph, Instruction::Unary(function, 0), &[shared]));
+            }
+        }
+        outputs.iter().for_each(|&output| graph.output(output));
+        optimize(&mut graph);
+        let products = graph.nodes().iter().filter(|node| node.op.is_product());
+        products.map(|node| graph.type_of(node.operands[0]).shape.columns()).collect::<Vec<_>>()
+    };
+    assert_eq!(products(1 << 10), [32, 64]);
+    assert_eq!(products(10 << 10), [32, 64, 32]);
+    assert_eq!(products(20 << 10), [32, 64, 32, 64]);
+}

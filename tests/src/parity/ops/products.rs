@@ -138,6 +138,10 @@ pub fn products() -> Vec<Case> {
             .gives([image()], tensor([1, 2, 2, 1], &[9, 6, 8, 5]))
             .on([normal([2, 5, 4, 37], 1)])
             .on_large([normal([4, 19, 18, 65], 1)]),
+        Case::op("max_pool off the tape", |[x]| x.detach().max_pool(2, 2, Padding::Same))
+            .gives([image()], tensor([1, 2, 2, 1], &[9, 6, 8, 5]))
+            .on([normal([2, 5, 4, 64], 1)])
+            .without_gradient(),
         Case::op("max_pool with ties and overlaps", |[x]| x.max_pool(3, 1, Padding::Same))
             .on([normal([2, 5, 4, 19], 1).round()])
             .on([normal([2, 3, 4, 3, 2], 1).round()]),
