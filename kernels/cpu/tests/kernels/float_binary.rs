@@ -254,3 +254,16 @@ fn neither_instruction_set_nor_cache_changes_a_bit() {
         }
     }
 }
+
+/// As behind a pool whose windows leave the last row out.
+#[test]
+fn positions_that_are_zero_in_every_image_match_the_reference() {
+    let rng = &mut Rng::new(8);
+    let layer = Layer::same(3, 1, &[16, 3, 3, 32], 128);
+    let (op, [dy, weights]) = layer.input_grad(rng, DType::F32);
+    let mut values = dy.values();
+    values.chunks_mut(9 * 128).for_each(|image| image[6 * 128 - 64..].fill(0.0));
+    // One lane of one term keeps its K block.
+    *values.last_mut().unwrap() = 1.0;
+    check(&op, &[Data::new(DType::F32, &layer.output, &values), weights], FAMILY, TOLERANCE);
+}

@@ -145,6 +145,10 @@ impl ConvTask<'_> {
         for k_block in 0..weights.k_blocks() {
             let channels = block(k_block, KC, weights.sources);
             self.stage(rows, &channels);
+            // Adding zeros changes no bit. A pool's gradient has them wherever no window reaches.
+            if self.terms.iter().all(|line| line.iter().fold(0, |any, x| any | x.to_bits()) == 0) {
+                continue;
+            }
             let (next, first) =
                 if channels.end < weights.sources { (rows, channels.end) } else { (next, 0) };
             let mut lanes = 0..LANES;
