@@ -5,6 +5,7 @@
 
 mod pixels;
 mod sources;
+mod tapped;
 mod wide;
 
 use alloc::boxed::Box;
@@ -109,6 +110,12 @@ struct Pool {
 }
 
 impl Pool {
+    fn has_plain_taps(&self) -> bool {
+        let has_taps = matches!(self.kind, Kind::MaxWithTap | Kind::MaxGrad) && !self.has_long_sums;
+        let is_plain = self.dtype == DType::F32 && self.tap_dtype == DType::U8;
+        crate::TRAINS && has_taps && is_plain && self.channels.is_multiple_of(LANES)
+    }
+
     fn is_wide(&self) -> bool {
         let is_plain = matches!(self.kind, Kind::Max | Kind::Average) && !self.has_long_sums;
         is_plain && self.dtype == DType::F32 && self.channels.is_multiple_of(wide::STRIP)

@@ -23,6 +23,9 @@ impl Vectorized for Pixels<'_> {
         if V::IN_REGISTERS && self.pool.is_wide() {
             return super::wide::run::<V>(self);
         }
+        if V::IN_REGISTERS && self.pool.has_plain_taps() {
+            return super::tapped::run::<V>(self);
+        }
         let Self { pool, pixels, operands, results: [values, taps] } = self;
         let has_byte_taps = pool.tap_dtype == DType::U8;
         let (operand, channels, width) = (operands[0], pool.channels, pool.across.len());
