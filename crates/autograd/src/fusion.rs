@@ -2,14 +2,17 @@
 //!
 //! Under a [`fused`] guard, large maps of one shape wait in a group, and their results are promises. The
 //! group runs as one program when any of them is read, and stores only those that are still held.
-//! Joining programs changes no bit, so nothing but the time shows it.
+//! The sums of a result's rows wait too, so their terms need not be stored. Joining programs changes
+//! no bit, so nothing but the time shows it.
 
 use std::cell::{Cell, RefCell};
 use std::marker::PhantomData;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 
 use bitgrad_cpu::{Buffer, Cpu, Kernel};
-use bitgrad_ir::{Instruction, MAX_OPERANDS, Op, Output, Program, Register, Shape, Type};
+use bitgrad_ir::{
+    DType, Instruction, MAX_OPERANDS, Op, Output, Program, Reduction, Register, Shape, Type,
+};
 
 use crate::Result;
 use crate::storage::{Bytes, Storage};
@@ -60,6 +63,11 @@ pub(crate) fn defer(cpu: Cpu, op: &Op, types: &[Type], operands: &[&Storage]) ->
     if op.is_product() {
         run_waiting();
     }
+    if let Op::Reduce { kind: Reduction::Sum, start, end } = *op {
+        let is_last_axis = start + 1 == end && end == types[0].shape.rank();
+        let promise = operands[0].promise().filter(|_| is_last_axis)?;
+        return promise.group.sum_rows(cpu, types[0], promise);
+    }
     let Op::Map { shape, ref program } = *op else { return None };
     let ([] | [_], &[Output::Store(_)]) = (&program.instructions[..], &program.outputs[..]) else {
         return None;
@@ -81,6 +89,8 @@ pub(crate) fn defer(cpu: Cpu, op: &Op, types: &[Type], operands: &[&Storage]) ->
 pub struct Promise {
     group: Arc<Group>,
     register: Register,
+    /// Whether it is the register's sum along the last axis.
+    is_summed: bool,
     pub(crate) buffer: OnceLock<Buffer>,
 }
 
@@ -153,11 +163,24 @@ impl Group {
             maps.instructions.push(instruction.renamed(|register| registers[register]));
             registers.push(MAX_OPERANDS + maps.instructions.len() - 1);
         }
-        let register = registers[program.outputs[0].register()];
-        let promise = Promise { group: self.clone(), register, buffer: OnceLock::new() };
+        Some(self.promise(maps, registers[program.outputs[0].register()], false))
+    }
+
+    fn sum_rows(self: &Arc<Self>, cpu: Cpu, ty: Type, terms: &Promise) -> Option<Storage> {
+        let fits = self.kind == Kind { cpu, shape: ty.shape, uses_f64: false }
+            && ty.dtype == DType::F32
+            && Kernel::sums_rows_of(cpu, &ty.shape);
+        let mut maps = self.maps();
+        let maps =
+            maps.as_mut().filter(|maps| !maps.is_closed && maps.results.len() < MAX_OPERANDS);
+        Some(self.promise(maps.filter(|_| fits)?, terms.register, true))
+    }
+
+    fn promise(self: &Arc<Self>, maps: &mut Maps, register: Register, is_summed: bool) -> Storage {
+        let promise = Promise { group: self.clone(), register, is_summed, buffer: OnceLock::new() };
         let result = Arc::new(Bytes::Promised(promise));
         maps.results.push(Arc::downgrade(&result));
-        Some(result)
+        result
     }
 
     /// It holds no lock while the kernel runs, since a thread of the pool may want a result too.
@@ -180,8 +203,12 @@ impl Group {
             };
             let types: Vec<Type> = inputs.iter().map(|input| input.0).collect();
             let bytes = inputs.iter().map(|input| input.1.host()).collect::<Result<Vec<_>>>()?;
-            let op = Op::Map { shape: self.kind.shape, program };
-            let kernel = Kernel::new(self.kind.cpu, &op, &types, &[])?;
+            let Kind { cpu, shape, .. } = self.kind;
+            let is_summed: Vec<bool> = promises().map(|promise| promise.is_summed).collect();
+            let kernel = match is_summed.contains(&true) {
+                true => Kernel::map_with_row_sums(cpu, shape, &program, &types, &is_summed),
+                false => Kernel::new(cpu, &Op::Map { shape, program }, &types, &[]),
+            }?;
             for (promise, buffer) in promises().zip(kernel.evaluate_in(&bytes, Buffer::recycled)?) {
                 promise.buffer.get_or_init(|| buffer);
             }

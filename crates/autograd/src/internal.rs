@@ -14,6 +14,7 @@ pub use crate::audit::{Flow, Mark};
 pub use crate::cx::{Finished, StatisticsObserver, Use};
 pub use crate::fusion::fused;
 pub use crate::grad::grad_of_many;
+pub use crate::layer_norm::layer_norm;
 pub use crate::norm::Norm;
 pub use crate::quantization::{Codes, Quantization};
 pub use crate::rules::passes_gradient;
@@ -36,6 +37,12 @@ pub fn pass<Mode>(
     execution: Execution,
 ) -> Result<Finished> {
     step.pass(vars, batch, execution)
+}
+
+/// `logits.log_softmax(-1).take_along_axis(-1, indices)`, without making the others.
+#[track_caller]
+pub fn log_softmax_at(logits: &Tensor, indices: &Tensor) -> Tensor {
+    logits.log_softmax_at(indices)
 }
 
 /// [`Step::run`], in either mode.

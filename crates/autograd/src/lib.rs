@@ -14,6 +14,7 @@ mod directional;
 mod fusion;
 mod grad;
 pub mod internal;
+mod layer_norm;
 mod norm;
 mod quantization;
 mod random;

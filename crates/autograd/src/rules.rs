@@ -8,6 +8,7 @@ use bitgrad_ir::{
 
 use crate::accumulate::{Positions, Share, Sparse};
 use crate::apply::{apply, fail};
+use crate::layer_norm::halves;
 use crate::session::Session;
 use crate::tape::Pullback;
 use crate::{DType, Error, ErrorKind, Keep, Tensor};
@@ -80,7 +81,7 @@ fn half_precision(factors: &[&Tensor], step_dtype: Option<DType>) -> Option<DTyp
         .then_some(dtype)
 }
 
-fn saving<const N: usize, S: Into<Share>>(
+pub(crate) fn saving<const N: usize, S: Into<Share>>(
     saved: [&Tensor; N],
     backward: impl Fn(&Tensor, &[Tensor; N]) -> S + Send + Sync + 'static,
 ) -> Option<Pullback> {
@@ -125,6 +126,15 @@ fn rule(op: &Op, position: usize, operands: &[&Tensor], results: &[Tensor]) -> O
         Op::Reduce { kind: Reduction::ArgMax, .. } | Op::Random { .. } | Op::Assert(_) => None,
         Op::Gather { .. } | Op::ScatterAdd { .. } if position == 1 => None,
         Op::ArgSort { .. } => None,
+        Op::Moments => saving([operands[0], y], move |dy, [x, y]| {
+            let ([d_mean, d_deviation], [mean, deviation]) = (halves(dy), halves(y));
+            if position == 1 {
+                return (d_deviation / deviation).sum(..) * 0.5;
+            }
+            let count = x.dim(-1) as f64;
+            let (offset, slope) = (d_mean / count, d_deviation / count);
+            (x - mean) / deviation * slope + offset
+        }),
         Op::Gather { axis, batch } => saving([operands[1]], move |dy, [indices]| {
             let positions = Positions::Listed { indices: indices.clone(), batch };
             Sparse { values: dy.clone(), axis, size: shape[axis], positions }
@@ -256,6 +266,10 @@ fn map_rule(
         Instruction::Unary(Unary::Exp, _) => saving([y], |dy, [y]| dy * y),
         Instruction::Unary(Unary::Log, _) => saving([x], |dy, [x]| dy / x),
         Instruction::Unary(Unary::Tanh, _) => saving([y], |dy, [y]| dy * (1.0 - y * y)),
+        // `1 - y` would cancel where `y` is near 1.
+        Instruction::Unary(Unary::Sigmoid, _) => {
+            saving([x, y], |dy, [x, y]| (-x).sigmoid() * y * dy)
+        }
         Instruction::Unary(Unary::Sin, _) => saving([x], |dy, [x]| dy * x.cos()),
         Instruction::Unary(Unary::Cos, _) => saving([x], |dy, [x]| -(dy * x.sin())),
         Instruction::Unary(Unary::Floor | Unary::Round, _) => None,

@@ -21,6 +21,7 @@ impl Op {
                 vec![reduce(kind, start, end, exactly(operands)?)?]
             }
             Self::ArgSort { count, .. } => vec![argsort(count, exactly(operands)?)?],
+            Self::Moments => vec![moments(exactly(operands)?)?],
             Self::Gather { axis, batch } => vec![gather(axis, batch, exactly(operands)?)?],
             Self::ScatterAdd { axis, batch, size } => {
                 vec![scatter_add(axis, batch, size, exactly(operands)?)?]
@@ -105,6 +106,13 @@ fn check_accumulates(dtype: DType) -> Result<()> {
     let fits = matches!(dtype, DType::F32 | DType::F64 | DType::I32);
     require!(DType: fits, "{dtype} must be cast to f32, f64 or i32 first");
     Ok(())
+}
+
+fn moments([x, epsilon]: [Type; 2]) -> Result<Type> {
+    let is_wide = matches!(x.dtype, DType::F32 | DType::F64);
+    require!(DType: is_wide && epsilon.dtype == x.dtype, "{x} and {epsilon} must both be f32 or f64");
+    require!(Shape: x.shape.rank() > 0 && epsilon.shape.rank() == 0, "needs rows and a scalar, not {x} and {epsilon}");
+    Ok(Type { shape: Shape::join(&[&x.shape[..x.shape.rank() - 1], &[2]])?, ..x })
 }
 
 fn reduce(kind: Reduction, start: usize, end: usize, [x]: [Type; 1]) -> Result<Type> {

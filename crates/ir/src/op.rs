@@ -106,6 +106,9 @@ pub enum Op {
         /// How many of each row's positions are kept: the result's last size.
         count: usize,
     },
+    /// `(x, epsilon)`, both `F32` or both `F64`: replaces the last axis with two numbers, its mean and
+    /// `sqrt(variance + epsilon)`. It computes in `F64`, where no square of an `F32` overflows.
+    Moments,
     /// `(x, indices)`: picks along `axis`, giving `x[..axis] + indices[batch..] + x[axis + 1..]`.
     /// Indices are `I32`, and one out of range is a fault at run time.
     Gather {
@@ -193,6 +196,7 @@ impl Op {
             Self::Map { program, .. } => program.name(),
             Self::Reduce { kind, .. } => kind.name(),
             Self::ArgSort { .. } => "argsort",
+            Self::Moments => "moments",
             Self::Gather { .. } => "gather",
             Self::ScatterAdd { .. } => "scatter_add",
             Self::Reshape(_) => "reshape",
@@ -221,7 +225,7 @@ impl Op {
             Gather { .. } | ScatterAdd { .. } | Assert(_) => Effect::MayFail,
             Random { .. } => Effect::Random,
             AllReduce(_) => Effect::Collective,
-            Map { .. } | Reduce { .. } | ArgSort { .. } | Pool(..) | PoolGrad { .. } => {
+            Map { .. } | Reduce { .. } | ArgSort { .. } | Moments | Pool(..) | PoolGrad { .. } => {
                 Effect::Pure
             }
             Reshape(_) | Permute(_) | Slice { .. } | Pad { .. } | Concat(_) => Effect::Pure,
@@ -234,7 +238,9 @@ impl Op {
         use Op::*;
         match self {
             Matmul { .. } | Conv { .. } | ConvInputGrad { .. } | ConvWeightGrad(_) => true,
-            Map { .. } | Reduce { .. } | ArgSort { .. } | Pool(..) | PoolGrad { .. } => false,
+            Map { .. } | Reduce { .. } | ArgSort { .. } | Moments | Pool(..) | PoolGrad { .. } => {
+                false
+            }
             Reshape(_) | Permute(_) | Slice { .. } | Pad { .. } | Concat(_) => false,
             Gather { .. } | ScatterAdd { .. } | Random { .. } | AllReduce(_) | Assert(_) => false,
         }
@@ -253,7 +259,9 @@ impl Op {
             Pool(Pooling::Max | Pooling::MaxWithTap, _) | Map { .. } | Reduce { .. } => 0,
             Reshape(_) | Permute(_) | Slice { .. } | Pad { .. } | Concat(_) => 0,
             Matmul { .. } | Conv { .. } | ConvInputGrad { .. } | ConvWeightGrad(_) => 0,
-            ArgSort { .. } | Gather { .. } | Random { .. } | AllReduce(_) | Assert(_) => 0,
+            ArgSort { .. } | Moments | Gather { .. } | Random { .. } | AllReduce(_) | Assert(_) => {
+                0
+            }
         };
         terms > MAX_F32_TERMS
     }

@@ -30,6 +30,8 @@ enumeration! {
         Round = 7, "round";
         Sin = 8, "sin";
         Cos = 9, "cos";
+        /// `1 / (1 + exp(-x))`.
+        Sigmoid = 10, "sigmoid";
     }
 }
 
@@ -39,7 +41,7 @@ impl Unary {
         match self {
             Self::Neg | Self::Abs => true,
             Self::Sqrt | Self::Exp | Self::Log | Self::Tanh | Self::Floor | Self::Round => false,
-            Self::Sin | Self::Cos => false,
+            Self::Sin | Self::Cos | Self::Sigmoid => false,
         }
     }
 }

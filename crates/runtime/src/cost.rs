@@ -46,7 +46,9 @@ pub(crate) fn of_preparing(cpu: Cpu, graph: &Graph, node: &Node) -> u64 {
         }
         Op::Map { .. } | Op::Reduce { .. } | Op::Gather { .. } | Op::ScatterAdd { .. } => 0,
         Op::Reshape(_) | Op::Permute(_) | Op::Slice { .. } | Op::Pad { .. } | Op::Concat(_) => 0,
-        Op::ArgSort { .. } | Op::Random { .. } | Op::AllReduce(_) | Op::Assert(_) => 0,
+        Op::ArgSort { .. } | Op::Moments | Op::Random { .. } | Op::AllReduce(_) | Op::Assert(_) => {
+            0
+        }
     }
 }
 
@@ -93,7 +95,7 @@ fn terms(graph: &Graph, node: &Node) -> u64 {
         // These touch each element once, which `positions` counts.
         Op::Map { .. } | Op::Reduce { .. } | Op::Gather { .. } | Op::ScatterAdd { .. } => 0,
         Op::Reshape(_) | Op::Permute(_) | Op::Slice { .. } | Op::Pad { .. } | Op::Concat(_) => 0,
-        Op::Random { .. } | Op::AllReduce(_) | Op::Assert(_) => 0,
+        Op::Moments | Op::Random { .. } | Op::AllReduce(_) | Op::Assert(_) => 0,
     }
 }
 

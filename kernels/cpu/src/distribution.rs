@@ -12,6 +12,9 @@ use crate::simd::{Lanes, Vectorized};
 /// The share of a normal distribution within two standard deviations.
 const WITHIN_TWO: f32 = 0.954_499_7;
 
+/// The values that go through each stage of a transform together.
+const BLOCK: usize = 128;
+
 /// The polynomials of Giles, "Approximating the erfinv function" (2010), highest power first.
 #[expect(clippy::excessive_precision, reason = "as published")]
 pub const CENTRE: [f32; 9] = [
@@ -78,23 +81,40 @@ impl Vectorized for Transform<'_> {
             Standard::Normal => (1.0, f32::INFINITY),
             Standard::TruncatedNormal => (WITHIN_TWO, 2.0),
         };
-        for x in values {
-            let normal = inverse_erf((*x * 2.0 - NEARLY_ONE) * share) * SQRT_2;
-            *x = normal.clamp(-limit, limit) * scale + shift;
+        // In stages, since one long chain of dependent operations would stall the processor.
+        for values in values.chunks_mut(BLOCK) {
+            let mut centred = [0.0; BLOCK];
+            for (centred, uniform) in centred.iter_mut().zip(&*values) {
+                *centred = (uniform * 2.0 - NEARLY_ONE) * share;
+            }
+            for (value, x) in values.iter_mut().zip(inverse_erf(&centred)) {
+                *value = (x * SQRT_2).clamp(-limit, limit) * scale + shift;
+            }
         }
     }
 }
 
 #[inline(always)]
-fn inverse_erf(x: f32) -> f32 {
-    let mut logarithm = [(1.0 - x) * (x + 1.0)];
-    math::of_singles(Unary::Log, &mut logarithm);
-    let w = -logarithm[0];
-    let pick = |centre: f32, tails: f32| if w < 5.0 { centre } else { tails };
-    let at = pick(w - 2.5, w.abs().sqrt() - 3.0);
-    let mut sum = pick(CENTRE[0], TAILS[0]);
-    for term in 1..CENTRE.len() {
-        sum = sum * at + pick(CENTRE[term], TAILS[term]);
+fn inverse_erf(x: &[f32; BLOCK]) -> [f32; BLOCK] {
+    let mut values = [0.0; BLOCK];
+    for (value, x) in values.iter_mut().zip(x) {
+        *value = (1.0 - x) * (x + 1.0);
     }
-    sum * x
+    math::of_singles(Unary::Log, core::slice::from_mut(&mut values));
+    for (value, x) in values.iter_mut().zip(x) {
+        let w = -*value;
+        let (centre, tails) =
+            (polynomial(&CENTRE, w - 2.5), polynomial(&TAILS, w.abs().sqrt() - 3.0));
+        *value = if w < 5.0 { centre } else { tails } * x;
+    }
+    values
+}
+
+#[inline(always)]
+fn polynomial(coefficients: &[f32; 9], x: f32) -> f32 {
+    let mut sum = coefficients[0];
+    for coefficient in &coefficients[1..] {
+        sum = sum * x + coefficient;
+    }
+    sum
 }

@@ -25,6 +25,12 @@ impl<'a> Shared<'a> {
         Self(buffer.as_mut_ptr(), PhantomData)
     }
 
+    /// Whoever uses it answers for the memory's lifetime too.
+    #[cfg(feature = "std")]
+    pub(crate) fn at(start: *mut u8) -> Self {
+        Self(start, PhantomData)
+    }
+
     pub(crate) fn start(self) -> *mut u8 {
         self.0
     }

@@ -16,6 +16,7 @@ use crate::{Buffer, Cpu, Encoded, Fault, Isa, TRAINS};
 #[rustfmt::skip]
 const FAMILIES: &[fn(&Request) -> Choice] = &[
     crate::map::choose,
+    crate::moments::choose,
     crate::movement::choose,
     crate::pool::choose,
     crate::product::choose,

@@ -24,6 +24,7 @@ mod fault;
 mod isa;
 mod kernel;
 mod map;
+mod moments;
 mod movement;
 pub mod nan;
 mod parallel;

@@ -29,19 +29,47 @@ pub(crate) fn choose(request: &Request) -> Choice {
     if x.dtype == DType::F64 && !cfg!(feature = "std") || u32::try_from(length * inner).is_err() {
         return Ok(None);
     }
-    let band_rows = (4 * TASK_ELEMENTS / inner).max(256).max(length.div_ceil(64)).min(length);
-    let reduce = Reduce {
-        cpu: request.cpu,
-        kind,
-        dtype: x.dtype,
-        slabs: x.shape[..start].iter().product(),
-        length,
-        inner,
-        fold: (LINE / inner).min(length / 4).max(1),
-        band_rows,
-        bands: length.div_ceil(band_rows),
-    };
-    Ok(Some(Box::new(reduce)))
+    let slabs = x.shape[..start].iter().product();
+    Ok(Some(Box::new(Reduce::new(request.cpu, kind, x.dtype, [slabs, length, inner]))))
+}
+
+/// Sums rows of `f32` as the op does, on the calling thread.
+#[cfg(feature = "std")]
+pub(crate) struct RowSum(Reduce);
+
+#[cfg(feature = "std")]
+impl RowSum {
+    /// For rows that are not cut into bands.
+    pub fn new(cpu: Cpu, length: usize) -> Self {
+        let reduce = Reduce::new(cpu, Reduction::Sum, DType::F32, [1, length, 1]);
+        assert_eq!(reduce.bands, 1);
+        Self(reduce)
+    }
+
+    /// Fills `sums` from the first rows.
+    pub fn run(&self, rows: &[f32], sums: &mut [f32]) {
+        self.0.cpu.vectorized(Rows { reduce: &self.0, rows, sums });
+    }
+}
+
+#[cfg(feature = "std")]
+struct Rows<'a> {
+    reduce: &'a Reduce,
+    rows: &'a [f32],
+    sums: &'a mut [f32],
+}
+
+#[cfg(feature = "std")]
+impl Vectorized for Rows<'_> {
+    #[inline(always)]
+    fn run<V: Lanes>(self) {
+        let (Self { reduce, rows, sums }, totals) = (self, &mut [0.0; PART]);
+        for (sum, slab) in sums.iter_mut().zip(rows.chunks_exact(reduce.length)) {
+            Band::<Sum<f32>> { reduce, slab, rows: 0..slab.len(), columns: 0..1, totals }
+                .run::<V>();
+            *sum = Sum::<f32>::value(totals[0], slab);
+        }
+    }
 }
 
 struct Reduce {
@@ -296,6 +324,12 @@ impl<C: Combine> Vectorized for Band<'_, C> {
 }
 
 impl Reduce {
+    fn new(cpu: Cpu, kind: Reduction, dtype: DType, [slabs, length, inner]: [usize; 3]) -> Self {
+        let band_rows = (4 * TASK_ELEMENTS / inner).max(256).max(length.div_ceil(64)).min(length);
+        let (fold, bands) = ((LINE / inner).min(length / 4).max(1), length.div_ceil(band_rows));
+        Self { cpu, kind, dtype, slabs, length, inner, fold, band_rows, bands }
+    }
+
     fn run_as<C: Combine>(&self, x: &[u8], result: &mut [u8], scratch: &mut [u8]) {
         let Self { cpu, slabs, length, inner, band_rows, bands, .. } = *self;
         let x: &[C::Element] = cast_slice(x);

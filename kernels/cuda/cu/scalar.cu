@@ -1,5 +1,5 @@
 // The IR's scalar instructions, with the bits that `kernels/cpu/src/scalar` defines. The
-// elementary functions follow that code operation by operation, in separately rounded doubles.
+// elementary functions follow that code operation by operation, each rounded separately.
 
 namespace elementary {
 
@@ -38,11 +38,33 @@ DEVICE double split_exp(double x, double& k) {
   return r * exp_series<TERMS>(r);
 }
 
-template <int TERMS>
 OUTLINED double exponential(double x) {
-  double k, p = split_exp<TERMS>(clamp(x, -750.0, 750.0), k);
+  double k, p = split_exp<13>(clamp(x, -750.0, 750.0), k);
   double half = round_small(k * 0.5);
   return (1.0 + p) * two_to(half) * two_to(k - half);
+}
+
+DEVICE double sigmoid(double x) {
+  double decay = exponential(-fabs(x));
+  return (x < 0.0 ? decay : 1.0) / (decay + 1.0);
+}
+
+OUTLINED float exponential(float x) {
+  double power = clamp(x, -110.0, 90.0) * LOG2_E, k = power + 1.5 * TWO_TO_52;
+  double r = power - (k - 1.5 * TWO_TO_52), square = r * r;
+  double even = 360.87417133407075 + 17.333958752052695 * square, odd = r * (125.06945696604735 + square);
+  return float(from_bits(to_bits(even + odd) + (to_bits(k) << 52)) / (even - odd));
+}
+
+DEVICE float sigmoid(float x) {
+  constexpr float UNIT = 0x1p-40f, ROUNDER = (3 << 22) + 127 - 40;
+  x = x < -110.0f ? -110.0f : x > 20.0f ? 20.0f : x;
+  float rounded = ROUNDER - x * float(LOG2_E), minus_k = ROUNDER - rounded;
+  float power = __uint_as_float(__float_as_uint(rounded) << 23);
+  float r = minus_k * 0.69314575f - x + minus_k * 1.4286068e-6f;
+  float sum = (((0.0013814553f * r + 0.008368736f) * r + 0.04166839f) * r + 0.16666521f) * r + 0.49999994f;
+  float p = r + r * r * sum;
+  return UNIT / (power * p + (power < UNIT ? power : UNIT) + (power > UNIT ? power : UNIT));
 }
 
 template <int TERMS>
@@ -132,7 +154,8 @@ DEVICE float Floor(float x) { return floorf(x); }
 DEVICE double Floor(double x) { return floor(x); }
 DEVICE float Round(float x) { return rintf(x); }
 DEVICE double Round(double x) { return rint(x); }
-template <class X> DEVICE X Exp(X x) { return X(elementary::exponential<sizeof(X) == 8 ? 13 : 8>(x)); }
+template <class X> DEVICE X Exp(X x) { return elementary::exponential(x); }
+template <class X> DEVICE X Sigmoid(X x) { return elementary::sigmoid(x); }
 template <class X> DEVICE X Log(X x) { return X(elementary::logarithm<sizeof(X) == 8 ? 11 : 6>(x)); }
 template <class X> DEVICE X Tanh(X x) { return X(elementary::hyperbolic_tangent<sizeof(X) == 8 ? 13 : 8>(x)); }
 template <class X> DEVICE X Sin(X x) { return X(elementary::sine<sizeof(X) == 8 ? 9 : 6>(x, 0)); }

@@ -129,6 +129,7 @@ fn every_op_of_the_ir_is_reached() {
             Op::Map { .. },
             Op::Reduce { .. },
             Op::ArgSort { .. },
+            Op::Moments,
             Op::Gather { .. },
             Op::ScatterAdd { .. },
             Op::Reshape(_),

@@ -130,6 +130,7 @@ impl Bounds {
             Instruction::Unary(Unary::Exp, a) => operand(a).through(f64::exp),
             Instruction::Unary(Unary::Log, a) => operand(a).through(f64::ln),
             Instruction::Unary(Unary::Sqrt, a) => operand(a).through(f64::sqrt),
+            Instruction::Unary(Unary::Sigmoid, _) => Self::range_of("sigmoid", 0.0, 1.0),
             Instruction::Select(_, a, b) => operand(a).union(operand(b)),
             Instruction::Binary(function, a, b) => {
                 let (a, b) = (operand(a), operand(b));

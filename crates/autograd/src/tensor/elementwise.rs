@@ -3,9 +3,8 @@
 use bitgrad_ir::{Binary, Instruction, Op, Program, Repr, Shape, Unary};
 
 use super::arguments::Argument;
-use super::{Bounds, promotion};
+use super::promotion;
 use crate::apply::{apply, fail};
-use crate::fusion::fused;
 use crate::{DType, Error, ErrorKind, Operand, Tensor};
 
 /// Applies one instruction at the shape of the operand that the others broadcast to.
@@ -62,6 +61,8 @@ unary! {
     log => Log;
     /// The hyperbolic tangent.
     tanh => Tanh;
+    /// `1 / (1 + exp(-x))`. Losses take logits, and refuse its result.
+    sigmoid => Sigmoid;
     /// The sine of an angle in radians. It is as accurate for large angles as for small ones.
     sin => Sin;
     /// The cosine of an angle in radians. It is as accurate for large angles as for small ones.
@@ -177,21 +178,13 @@ impl Tensor {
         self.maximum(low).minimum(high)
     }
 
-    /// `1 / (1 + exp(-x))`. Losses take logits, and refuse its result.
-    #[must_use]
-    #[track_caller]
-    pub fn sigmoid(&self) -> Self {
-        let _pass = fused();
-        let (negative, decay) = self.decay();
-        let shares = negative.select(&decay, 1.0) / (&decay + 1.0);
-        Self { bounds: Bounds::range_of("sigmoid", 0.0, 1.0).into(), ..shares }
-    }
-
     /// `log(1 + exp(x))`.
     #[must_use]
     #[track_caller]
     pub fn softplus(&self) -> Self {
-        let (negative, decay) = self.decay();
+        // `exp(-|x|)` cannot overflow. `abs` would lose the slope at 0.
+        let negative = self.less(0.0);
+        let decay = negative.select(self, -self).exp();
         let sum = &decay + 1.0;
         // The last term is what rounding took from `sum`, which for small values is everything.
         negative.select(0.0, self) + (sum.log() + (decay - (&sum - 1.0)) / &sum)
@@ -203,14 +196,6 @@ impl Tensor {
     pub fn is_finite(&self) -> Self {
         let floats = if self.dtype().is_float() { self.clone() } else { self.cast(DType::F32) };
         floats.abs().less(f64::INFINITY)
-    }
-
-    /// `x < 0`, and `exp(-|x|)`, which cannot overflow. `abs` would lose the slope at 0.
-    #[track_caller]
-    fn decay(&self) -> (Self, Self) {
-        let negative = self.less(0.0);
-        let decay = negative.select(self, -self).exp();
-        (negative, decay)
     }
 
     #[track_caller]

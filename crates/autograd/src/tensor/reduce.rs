@@ -6,6 +6,7 @@ use super::Bounds;
 use crate::apply::apply;
 use crate::fusion::fused;
 use crate::norm::Norm;
+use crate::rules::saving;
 use crate::tape::Pullback;
 use crate::{Axes, Axis, DType, Keep, Tensor};
 
@@ -36,8 +37,9 @@ impl Tensor {
         let listed = or_fail!(self, "variance", axes.list(self.rank()));
         let x = self.fractional();
         let _pass = fused();
-        let squares = (&x - x.mean(Keep(listed))).square();
-        self.narrowed(squares.mean(axes))
+        let sum = (&x - x.mean(Keep(listed))).square().reduce(Reduction::Sum, axes);
+        let count = self.size() / sum.size().max(1);
+        self.narrowed(sum / count as f64)
     }
 
     /// The Euclidean norm along `axes`, however large or small the squares. Its slope at 0 is 0.
@@ -86,8 +88,8 @@ impl Tensor {
         let peak = x.detach().max(Keep([axis]));
         let peak = peak.is_finite().select(&peak, 0.0);
         let _pass = fused();
-        let weights = (x - &peak).exp();
-        self.narrowed(weights.sum([axis]).log() + peak.squeeze(axis))
+        let total = (x - &peak).exp().sum([axis]);
+        self.narrowed(total.log() + peak.squeeze(axis))
     }
 
     /// Probabilities along an axis. Losses take logits, and refuse its result.
@@ -96,11 +98,12 @@ impl Tensor {
     pub fn softmax(&self, axis: impl Axis) -> Self {
         let axis = or_fail!(self, "softmax", axis.resolve(self.rank()));
         let (x, _pass) = (self.fractional(), fused());
-        let weights = x.untaped().below_peak(axis).exp();
+        let weights = (x.untaped() - x.untaped().max(Keep([axis]))).exp();
         let shares = &weights / weights.sum(Keep([axis]));
-        let shares = self.narrowed(
-            shares.with_gradient_to(&x, move |dy, y| y * (dy - (dy * y).sum(Keep([axis])))),
-        );
+        let shares = self.narrowed(shares.with_gradient_to(&x, move |dy, y| {
+            let expected = (dy * y).sum(Keep([axis]));
+            y * (dy - expected)
+        }));
         Self { bounds: Bounds::range_of("softmax", 0.0, 1.0).into(), ..shares }
     }
 
@@ -110,12 +113,34 @@ impl Tensor {
     pub fn log_softmax(&self, axis: impl Axis) -> Self {
         let axis = or_fail!(self, "log_softmax", axis.resolve(self.rank()));
         let (x, _pass) = (self.fractional(), fused());
-        let shifted = x.untaped().below_peak(axis);
-        let logarithms = &shifted - shifted.exp().sum(Keep([axis])).log();
-        let logarithms = self.narrowed(
-            logarithms.with_gradient_to(&x, move |dy, y| dy - y.exp() * dy.sum(Keep([axis]))),
-        );
+        let [peak, offset] = x.untaped().peak_and_offset(axis);
+        let logarithms = x.untaped() - peak - offset;
+        let logarithms = self.narrowed(logarithms.with_gradient_to(&x, move |dy, y| {
+            let total = dy.sum(Keep([axis]));
+            dy - y.exp() * total
+        }));
         Self { bounds: Bounds::range_of("softmax", f64::NEG_INFINITY, 0.0).into(), ..logarithms }
+    }
+
+    /// `log_softmax(-1).take_along_axis(-1, indices)`, without making the others.
+    #[track_caller]
+    pub(crate) fn log_softmax_at(&self, indices: &Self) -> Self {
+        let axis = or_fail!(self, "log_softmax", bitgrad_ir::resolve_axis(-1, self.rank()));
+        let (x, _pass) = (self.fractional(), fused());
+        let [peak, offset] = x.untaped().peak_and_offset(axis);
+        let offset = offset.watched_with(&[&x]);
+        offset.add_rule(&x, [&x, &peak, &offset], |dy, [x, peak, offset]| {
+            (x - peak - offset).exp() * dy
+        });
+        self.narrowed(x.take_along_axis(-1, indices) - peak - offset)
+    }
+
+    /// What a log-softmax subtracts: the maximum, and then `log(sum(exp(x - maximum)))`.
+    #[track_caller]
+    fn peak_and_offset(&self, axis: usize) -> [Self; 2] {
+        let peak = self.max(Keep([axis]));
+        let total = (self - &peak).exp().sum(Keep([axis]));
+        [peak, total.log()]
     }
 
     /// The adjoint of broadcasting from `shape`.
@@ -130,11 +155,6 @@ impl Tensor {
         self.sum(repeated.collect::<Vec<_>>()).reshape(&*shape)
     }
 
-    #[track_caller]
-    fn below_peak(&self, axis: usize) -> Self {
-        self - self.max(Keep([axis]))
-    }
-
     /// Tapes this function of `x` as one op, whose rule needs only its gradient and its result.
     #[track_caller]
     fn with_gradient_to(
@@ -142,16 +162,32 @@ impl Tensor {
         x: &Self,
         rule: impl Fn(&Self, &Self) -> Self + Send + Sync + 'static,
     ) -> Self {
-        let (Some(session), Some(target)) = (x.live_session(), x.live_slot()) else { return self };
-        let y = session.watch(&self);
-        let backward = Box::new(move |dy: &Self, saved: &[Self]| {
-            let _pass = fused();
-            vec![rule(dy, &saved[0]).into()]
-        });
-        let (targets, saved) = (vec![Some(target)], vec![y.clone()]);
-        let slot = y.slot.expect("it was just watched");
-        session.add_pullback(slot, Pullback { targets, saved, backward, is_custom: false });
+        let y = self.watched_with(&[x]);
+        y.add_rule(x, [&y], move |dy, [y]| rule(dy, y));
         y
+    }
+
+    /// On the tape, if one of these operands is. It has no way back until [`Self::add_rule`].
+    #[track_caller]
+    pub(crate) fn watched_with(self, operands: &[&Self]) -> Self {
+        let taped = operands.iter().filter(|operand| operand.live_slot().is_some());
+        match taped.filter_map(|operand| operand.live_session()).next() {
+            Some(session) => session.watch(&self),
+            None => self,
+        }
+    }
+
+    /// Says how this result's gradient reaches `x`. What the rule saves keeps its history.
+    pub(crate) fn add_rule<const N: usize>(
+        &self,
+        x: &Self,
+        saved: [&Self; N],
+        rule: impl Fn(&Self, &[Self; N]) -> Self + Send + Sync + 'static,
+    ) {
+        let (Some(session), Some(target)) = (x.live_session(), x.live_slot()) else { return };
+        let slot = self.slot.expect("it was watched with `x`");
+        let rule = saving(saved, rule).expect("it always gives a rule");
+        session.add_pullback(slot, Pullback { targets: vec![Some(target)], ..rule });
     }
 
     #[track_caller]

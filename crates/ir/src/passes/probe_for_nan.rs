@@ -80,7 +80,7 @@ fn is_partial(function: Unary) -> bool {
     use Unary::*;
     match function {
         Sqrt | Exp | Log => true,
-        Neg | Abs | Tanh | Floor | Round | Sin | Cos => false,
+        Neg | Abs | Tanh | Sigmoid | Floor | Round | Sin | Cos => false,
     }
 }
 

@@ -1,18 +1,12 @@
 use std::sync::Arc;
 
-use bitgrad_autograd::internal::fused;
-use bitgrad_autograd::{Cx, Error, ErrorKind, Initializer, Keep, PerAxis, Scope, Tensor, Var};
+use bitgrad_autograd::internal::{fused, layer_norm};
+use bitgrad_autograd::{Cx, Error, ErrorKind, Initializer, PerAxis, Scope, Tensor, Var};
 
 use super::check_last_axes;
 use super::weight::{WeightSettings, weight_options};
 use crate::Layer;
 use crate::floats::wide;
-
-/// Deviations whose magnitudes add up to more than this may have squares that overflow.
-const LARGE: f64 = (1u64 << 60) as f64;
-
-/// Takes those into range. As a power of two, it rounds nothing.
-const SHRINK: f64 = 1.0 / (1u128 << 84) as f64;
 
 /// Keras's `LayerNormalization`: each example is normalized by its own statistics, over the last axes.
 #[derive(Clone, Debug)]
@@ -52,21 +46,16 @@ impl Layer for LayerNorm {
             if let Err(error) = check_last_axes(x.shape(), &self.shape) {
                 return cx.fail(error);
             }
-            let axes: Vec<usize> = (x.rank() - self.shape.len()..x.rank()).collect();
             let _pass = fused();
-            let x = wide(x);
-            let centred = &x - x.mean(Keep(&axes[..]));
-            let magnitude = centred.detach().abs().sum(Keep(&axes[..]));
-            let scale = magnitude.greater(LARGE).select(SHRINK, 1.0);
-            let (centred, epsilon) = (centred * &scale, scale.square() * self.epsilon);
-            let mut y = &centred / (centred.square().mean(Keep(axes)) + epsilon).sqrt();
-            if let Some(gamma) = &self.gamma {
-                y = y * cx.read(gamma);
+            let length = self.shape.iter().product();
+            let rows = [&x.shape()[..x.rank() - self.shape.len()], &[length]].concat();
+            let read = |var: &Option<Var>| var.as_ref().map(|var| cx.read(var).reshape([length]));
+            let mut y =
+                layer_norm(&wide(x).reshape(rows), self.epsilon, read(&self.gamma).as_ref());
+            if let Some(beta) = read(&self.beta) {
+                y = y + beta;
             }
-            if let Some(beta) = &self.beta {
-                y = y + cx.read(beta);
-            }
-            y.cast(cx.dtype())
+            y.cast(cx.dtype()).reshape(x.shape())
         })
     }
 }

@@ -1,6 +1,6 @@
 //! The formulas.
 
-use bitgrad_autograd::internal::{Requirement, refuse};
+use bitgrad_autograd::internal::{Requirement, log_softmax_at, refuse};
 use bitgrad_autograd::{Error, ErrorKind, Keep, Result, Tensor};
 
 use super::{Formula, Loss};
@@ -49,11 +49,19 @@ impl Loss {
     fn of_labels(&self, logits: &Tensor, labels: &Tensor) -> Result<Terms> {
         let (labels, kept) = unless_ignored(&label_column(logits, labels)?, self.ignored);
         let class_weights = self.weight_vector(logits)?;
-        let log_p = zero_unless(kept.as_ref(), logits).log_softmax(-1);
+        let logits = zero_unless(kept.as_ref(), logits);
+        // Only smoothing needs the other classes' log-probabilities.
+        let log_p = (self.smoothing != 0.0).then(|| logits.log_softmax(-1));
         let own_weights = class_weights.as_ref().map(|weights| weights.gather(0, &labels));
-        let expected = log_p.take_along_axis(-1, &labels);
+        let expected = match &log_p {
+            Some(log_p) => log_p.take_along_axis(-1, &labels),
+            None => log_softmax_at(&logits, &labels),
+        };
         let expected = own_weights.iter().fold(expected, |log_p, own| weighted(&log_p, own));
-        let values = self.smoothed(&expected, &log_p, class_weights.as_ref());
+        let values = match &log_p {
+            Some(log_p) => self.smoothed(&expected, log_p, class_weights.as_ref()),
+            None => -expected,
+        };
         let mut terms = Terms::new(values.squeeze(-1), kept.map(|kept| kept.squeeze(-1)));
         if let Some(own) = own_weights {
             terms.weights = Some(zero_unless(terms.kept.as_ref(), &own.squeeze(-1)));

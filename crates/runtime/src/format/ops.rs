@@ -36,6 +36,7 @@ enumeration! {
         PoolGrad = 18, "pool gradient";
         Assert = 19, "assert";
         ArgSort = 20, "argsort";
+        Moments = 21, "moments";
     }
 }
 
@@ -60,6 +61,7 @@ pub fn encode(op: &Op) -> Option<(usize, Vec<usize>)> {
         },
         Op::Reduce { kind, start, end } => (Tag::Reduce, vec![kind.code(), start, end]),
         Op::ArgSort { descending, count } => (Tag::ArgSort, vec![descending.into(), count]),
+        Op::Moments => (Tag::Moments, vec![]),
         Op::Gather { axis, batch } => (Tag::Gather, vec![axis, batch]),
         Op::ScatterAdd { axis, batch, size } => (Tag::ScatterAdd, vec![axis, batch, size]),
         Op::Reshape(shape) => (Tag::Reshape, shape.to_vec()),
@@ -126,6 +128,10 @@ pub(crate) fn decode(tag: usize, attributes: &[usize], operands: &[Type]) -> Res
         Tag::ArgSort => {
             let &[descending @ (0 | 1), count] = attributes else { return Err(misfit()) };
             Op::ArgSort { descending: descending == 1, count }
+        }
+        Tag::Moments => {
+            let [] = exactly(attributes)?;
+            Op::Moments
         }
         Tag::Gather => {
             let [axis, batch] = exactly(attributes)?;

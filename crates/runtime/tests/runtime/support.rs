@@ -10,7 +10,7 @@ use bitgrad_ir::DType;
 use bitgrad_runtime::internal::{Constant, Description, Encoding, Input, Layer, Node, Size, write};
 
 /// `write_version_1.py` wrote these, and `read_bnn.py` their results.
-pub const WRITTEN_FROM_THE_PAGE: [&str; 9] = [
+pub const WRITTEN_FROM_THE_PAGE: [&str; 10] = [
     "asserts",
     "codes",
     "elementwise",
@@ -20,6 +20,7 @@ pub const WRITTEN_FROM_THE_PAGE: [&str; 9] = [
     "packed",
     "pools",
     "products",
+    "rows",
 ];
 
 pub fn fixture(file: &str) -> Vec<u8> {

@@ -55,6 +55,7 @@ fn rounding(applied: &Applied, devices: [Device; 2]) -> Result<Option<Vec<f64>>>
     let terms = match op {
         _ if !operands.iter().any(|operand| operand.dtype().is_float()) => return Ok(None),
         Op::Reduce { kind: Reduction::Sum, .. } => x.size() / y.size().max(1),
+        Op::Moments => return Ok(Some(rounding_of_moments(x.dim(-1), y))),
         Op::Map { program, .. } if program.has_sums() => x.size() / y.size().max(1),
         Op::Matmul { transposed } => x.dim(if transposed[0] { -2 } else { -1 }),
         Op::Conv { .. } => weights().rows(),
@@ -105,6 +106,13 @@ fn rounding(applied: &Applied, devices: [Device; 2]) -> Result<Option<Vec<f64>>>
     let underflow = if op.is_product() { terms as f64 * subnormal } else { 0.0 };
     let limit = |sum: f64| (terms + 1) as f64 * epsilon * sum + underflow;
     Ok(Some(sums[0].to_vec().into_iter().map(limit).collect()))
+}
+
+/// The terms' mean magnitude is at most that of their mean plus their deviation.
+fn rounding_of_moments(terms: usize, moments: &Tensor) -> Vec<f64> {
+    let epsilon = if moments.dtype() == DType::F64 { f64::EPSILON } else { f32::EPSILON.into() };
+    let limit = |pair: &[f64]| [(terms + 1) as f64 * epsilon * (pair[0].abs() + pair[1]); 2];
+    moments.to_vec().chunks_exact(2).flat_map(limit).collect()
 }
 
 #[cfg(test)]

@@ -18,6 +18,8 @@ pub(super) struct Code {
     pub arguments: Vec<(usize, Function)>,
     pub chain: Option<Chain>,
     pub locals: Vec<Local>,
+    /// Whether whole results go out by [`Opcode::StoreFar`].
+    pub bypasses_caches: bool,
 }
 
 /// A stream that stays where it is.
@@ -32,7 +34,7 @@ pub(super) enum Local {
 
 /// No register may be `F64`. An input is not read after its last instruction, nor an output stored
 /// before its own, so a plan may put one over the other.
-pub(super) fn compile(program: &Program, dtypes: &[DType]) -> Code {
+pub(super) fn compile(program: &Program, dtypes: &[DType], bypasses_caches: bool) -> Code {
     let mut values: Vec<_> = dtypes.iter().map(|&dtype| RegisterState::new(dtype)).collect();
     for (input, value) in values.iter_mut().enumerate().take(program.inputs) {
         value.home = (value.dtype.bits() == 32).then_some(input);
@@ -46,6 +48,7 @@ pub(super) fn compile(program: &Program, dtypes: &[DType]) -> Code {
         arguments: Vec::with_capacity(capacity),
         chain: None,
         locals: vec![],
+        bypasses_caches,
     };
     let mut compiler = Compiler { program, values, code, held: None, now: 0 };
     for register in 0..dtypes.len() {
@@ -220,7 +223,7 @@ impl Compiler<'_> {
                 self.emit(Opcode::IntegerToFloat, 0);
                 self.cast(DType::F32, to);
             }
-            (F32 | F16 | BF16, I32) => self.call(Function::FloatToInteger),
+            (F32 | F16 | BF16, I32) => self.emit(Opcode::FloatToInteger, 0),
             (F32 | F16 | BF16, narrow_integers!()) => {
                 self.code.opcodes.push(Opcode::Saturate);
                 self.code.arguments.push((0, Function::Clamp(scalar::limits(to))));
@@ -249,7 +252,10 @@ impl Compiler<'_> {
             }
             self.hold(register);
             let opcode = match output {
-                Output::Store(_) => transfers(self.values[register].dtype).1,
+                Output::Store(_) => match transfers(self.values[register].dtype).1 {
+                    Opcode::Store if self.code.bypasses_caches => Opcode::StoreFar,
+                    store => store,
+                },
                 Output::ColumnSum(_) => Opcode::Accumulate,
             };
             // The store rounds too.

@@ -10,8 +10,10 @@ use core::slice;
 use bitgrad_ir::{ALIGNMENT, DType, MAX_OPERANDS, Output, Program, WORD_BITS};
 
 use super::code::{self, Code, Local};
+use super::functions::Function;
 use super::layout::Layout;
-use super::machine::{self, BoundOpcode};
+use super::machine::{self, BATCH, BoundOpcode, Mode};
+use super::opcode::Opcode;
 use crate::Cpu;
 use crate::elements::{self, Run, Shared};
 use crate::simd::LANES;
@@ -22,6 +24,13 @@ pub(super) const BLOCK: usize = 2048;
 /// A compact runner's, where no sum depends on it.
 const COMPACT_BLOCK: usize = 128;
 
+/// Operands of this many elements have outgrown the second-level cache. Prefetching smaller ones
+/// costs more than it saves.
+const FAR_ELEMENTS: usize = 512 * 1024;
+
+/// How far ahead they are prefetched.
+const PREFETCH_BYTES: usize = 8192;
+
 /// The lanes of the machine's accumulator.
 pub(super) const STRIP: usize = 2 * LANES;
 
@@ -29,6 +38,30 @@ pub(super) const STRIP: usize = 2 * LANES;
 pub(super) fn fold_for(columns: usize) -> usize {
     let fold = STRIP >> columns.trailing_zeros().min(STRIP.trailing_zeros());
     if columns.saturating_mul(fold) <= BLOCK { fold } else { 1 }
+}
+
+/// Whether its results would only push each other out of the caches, as an optimizer's do. A single
+/// result is most often the next op's operand.
+fn writes_far(program: &Program, dtypes: &[DType], elements: usize) -> bool {
+    let is_wide =
+        |output: &&Output| matches!(**output, Output::Store(it) if dtypes[it].bits() == 32);
+    let results = program.outputs.iter().filter(is_wide).count();
+    results > 1 && results.saturating_mul(elements) >= 4 * FAR_ELEMENTS
+}
+
+fn spill_bytes(cpu: Cpu) -> usize {
+    size_of::<[f32; STRIP]>() * if cpu.has_many_registers() { BATCH } else { 1 }
+}
+
+/// Which of an engine's large buffers pass straight through from memory, or to it.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Traffic {
+    /// None: a product's tiles are short, and it prefetches for itself.
+    Tiles,
+    /// Some results are read again at once.
+    #[cfg(feature = "std")]
+    Reads,
+    ReadsAndWrites,
 }
 
 /// Some columns of some lines, where a line is `fold` rows laid end to end.
@@ -62,6 +95,8 @@ struct Port {
     layout: Layout,
     /// Its bytes in a thread's scratch.
     stage: Range<usize>,
+    /// Whether batches prefetch it.
+    is_far: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -77,12 +112,35 @@ struct Stream {
     start: *mut u8,
     line_step: usize,
     vector_step: usize,
-    /// A spill stays in place, but holds both vectors of a strip.
+    /// A spill stays in place, but holds every vector of a strip or a batch.
     gap: usize,
+    /// Whether it is likely to come from beyond the second-level cache.
+    is_far: bool,
 }
 
 /// The start of the buffer of each input, and then of each output.
+#[derive(Clone)]
 pub(super) struct Buffers<'a>([Shared<'a>; 2 * MAX_OPERANDS]);
+
+/// How a block's vectors go through the machine together. Each distance is in lines and in vectors.
+#[derive(Clone, Copy)]
+struct Grouping {
+    /// From a strip's first vector to its second.
+    gap: [usize; 2],
+    /// Between the strips of a batch, if there are batches.
+    stride: Option<[usize; 2]>,
+    /// What a strip, or a batch, covers.
+    size: [usize; 2],
+}
+
+impl Grouping {
+    const BATCH_ALONG: Self = Self { gap: [0, 1], stride: Some([0, 2]), size: [1, 2 * BATCH] };
+    const BATCH_DOWN: Self = Self { gap: [0, 1], stride: Some([1, 0]), size: [BATCH, 2] };
+    const ALONG: Self = Self { gap: [0, 1], stride: None, size: [1, 2] };
+    const DOWN: Self = Self { gap: [1, 0], stride: None, size: [2, 1] };
+    /// A vector is paired with itself.
+    const ALONE: Self = Self { gap: [0, 0], stride: None, size: [1, 1] };
+}
 
 /// What stands in for input 0 in one call: a buffer and its layout.
 pub(super) type Substitute<'a> = Option<(*mut u8, &'a Layout)>;
@@ -95,18 +153,24 @@ impl Engine {
         dtypes: &[DType],
         inputs: impl Iterator<Item = Layout>,
         in_place: &[Option<usize>],
-        columns: usize,
-        elements: usize,
+        [columns, elements]: [usize; 2],
+        traffic: Traffic,
     ) -> Self {
-        let code = code::compile(program, dtypes);
+        let has_tails = !(columns.is_multiple_of(LANES) && elements.is_multiple_of(LANES));
+        let is_plain = !has_tails && in_place.iter().all(Option::is_none);
+        let bypasses_caches = traffic == Traffic::ReadsAndWrites
+            && cpu.has_many_registers()
+            && is_plain
+            && writes_far(program, dtypes, elements);
+        let code = code::compile(program, dtypes, bypasses_caches);
         let streams = program.inputs + program.outputs.len() + code.locals.len();
         let opcodes = streams * size_of::<Stream>();
-        let spills =
-            (opcodes + code.opcodes.len() * size_of::<BoundOpcode>()).next_multiple_of(ALIGNMENT);
-        let mut scratch_bytes = spills + code.locals.len() * size_of::<[f32; STRIP]>();
+        let prefetches = if cpu.has_many_registers() { program.inputs } else { 0 };
+        let spills = (opcodes + (prefetches + code.opcodes.len()) * size_of::<BoundOpcode>())
+            .next_multiple_of(ALIGNMENT);
+        let mut scratch_bytes = spills + code.locals.len() * spill_bytes(cpu);
 
         let block = if cpu.is_compact() && !program.has_sums() { COMPACT_BLOCK } else { BLOCK };
-        let has_tails = !(columns.is_multiple_of(LANES) && elements.is_multiple_of(LANES));
         let lanes = elements.div_ceil(columns).saturating_mul(columns.next_multiple_of(LANES));
         let outputs = program.outputs.iter().map(|output| {
             let role = if matches!(output, Output::Store(_)) { Role::Write } else { Role::Sum };
@@ -121,7 +185,12 @@ impl Engine {
                 };
                 let start = scratch_bytes;
                 scratch_bytes += (lanes * layout.bits / 8).next_multiple_of(ALIGNMENT);
-                Port { role, layout, stage: start..scratch_bytes }
+                let is_whole = layout.bits == 32 && layout.is_dense(columns);
+                let is_far = traffic != Traffic::Tiles
+                    && role == Role::Read
+                    && is_whole
+                    && elements >= FAR_ELEMENTS;
+                Port { role, layout, stage: start..scratch_bytes, is_far }
             });
         let ports = ports.collect();
         Self {
@@ -151,6 +220,19 @@ impl Engine {
             *place = result.map_or(Shared::reading(input), |output| written[output]);
         }
         Buffers(all)
+    }
+
+    /// Sends an `f32` output's rows, from `first_row` on, to `rows`.
+    #[cfg(feature = "std")]
+    pub(super) fn redirect(
+        &self,
+        buffers: &mut Buffers,
+        output: usize,
+        first_row: usize,
+        rows: *mut f32,
+    ) {
+        let origin = rows.wrapping_sub(first_row * self.columns);
+        buffers.0[self.in_place.len() + output] = Shared::at(origin.cast());
     }
 
     /// The first operand behind input 0, or else result, that has a 32-bit element for each position.
@@ -198,6 +280,9 @@ impl Engine {
             }
             start += width;
         }
+        if self.code.bypasses_caches {
+            crate::simd::finish_stores_far();
+        }
     }
 
     /// Does as many lines as suit every buffer, and returns their number.
@@ -223,12 +308,12 @@ impl Engine {
             };
         }
         for (index, &local) in self.code.locals.iter().enumerate() {
-            let spill = scratch.wrapping_add(self.spills + index * size_of::<[f32; STRIP]>());
+            let spill = scratch.wrapping_add(self.spills + index * spill_bytes(self.cpu));
             let (start, gap) = match local {
                 Local::Constant(constant) => (constant.address(), 0),
                 Local::Spill { .. } => (spill, size_of::<[f32; LANES]>()),
             };
-            let stream = Stream { start, line_step: 0, vector_step: 0, gap };
+            let stream = Stream { start, line_step: 0, vector_step: 0, gap, is_far: false };
             // SAFETY: the scratch starts with a place for every stream.
             unsafe { streams.add(self.ports.len() + index).write(stream) };
         }
@@ -266,8 +351,13 @@ impl Engine {
         scratch: *mut u8,
     ) -> Stream {
         let (bits, stage) = (layout.bits, scratch.wrapping_add(port.stage.start));
-        let stream =
-            |start, line_step, vector_step| Stream { start, line_step, vector_step, gap: 0 };
+        let stream = |start, line_step, vector_step| Stream {
+            start,
+            line_step,
+            vector_step,
+            gap: 0,
+            is_far: false,
+        };
         let vector_bytes = LANES / 8 * bits;
         if port.role == Role::Sum {
             let start = stage.wrapping_add(block.columns.start % BLOCK * size_of::<f32>());
@@ -288,7 +378,8 @@ impl Engine {
         let has_vectors = layout.column_step == 1 && block.columns.len().is_multiple_of(LANES);
         if is_even && has_whole_lines && has_vectors {
             let start = buffer.wrapping_add((first + block.columns.start) * bits / 8);
-            return stream(start, layout.row_step * block.fold * bits / 8, vector_bytes);
+            let own = stream(start, layout.row_step * block.fold * bits / 8, vector_bytes);
+            return Stream { is_far: port.is_far, ..own };
         }
 
         // A row that repeats one element needs only one vector of it.
@@ -344,6 +435,17 @@ impl Engine {
                 };
             }
         }
+        // A column, as in `x - mean(x)`, has too little in each line to pay for the loops below.
+        if layout.column_step == 0 && layout.bits == 32 && block.fold == 1 && role == Role::Read {
+            for line in 0..block.lines {
+                // SAFETY: the row is part of the block, and its stage has one vector for each line.
+                unsafe {
+                    let element = buffer.cast::<u32>().add(layout.locate(block.first_row + line).0);
+                    stage.cast::<[u32; LANES]>().add(line).write([*element; LANES]);
+                }
+            }
+            return;
+        }
         let (rows_skipped, first_column) =
             (block.columns.start / columns, block.columns.start % columns);
         for line in 0..block.lines {
@@ -374,38 +476,68 @@ impl Engine {
     /// The streams cover the block. The scratch is aligned and long enough.
     unsafe fn sweep(&self, streams: &[Stream], block: &Panel, has_sums: bool, scratch: *mut u8) {
         let opcodes = scratch.wrapping_add(self.opcodes).cast::<BoundOpcode>();
-        // Each strip's second vector lies `down` lines below and `across` vectors behind its first.
-        let run = |lines: Range<usize>, vectors: Range<usize>, down: usize, across: usize| {
+        let run = |lines: Range<usize>, vectors: Range<usize>, grouping: Grouping| {
             if lines.is_empty() || vectors.is_empty() {
                 return;
             }
-            let line_strips = vectors.len().div_ceil(2);
+            let (strip_lines, line_strips) =
+                (lines.len() / grouping.size[0], vectors.len() / grouping.size[1]);
+            // A batch is too long for the processor to start on the next one's loads by itself.
+            let prefetched =
+                if grouping.stride.is_some() { &streams[..self.ports.len()] } else { &[] };
+            let prefetches = prefetched.iter().filter(|stream| stream.is_far);
             let code = self.code.opcodes.iter().zip(&self.code.arguments);
-            for (index, (&opcode, &(stream, function))) in code.enumerate() {
-                let Stream { start, line_step, vector_step, gap } = streams[stream];
-                let along = 2 * vector_step;
+            let code =
+                code.map(|(&opcode, &(stream, function))| (opcode, &streams[stream], function));
+            let mut count = 0;
+            for (opcode, stream, function) in
+                prefetches.map(|stream| (Opcode::Prefetch, stream, Function::default())).chain(code)
+            {
+                let Stream { start, line_step, vector_step, gap, .. } = *stream;
+                let bytes =
+                    |[lines, vectors]: [usize; 2]| lines * line_step + vectors * vector_step;
+                let (down, along) = (bytes([grouping.size[0], 0]), bytes([0, grouping.size[1]]));
+                let ahead = if opcode == Opcode::Prefetch {
+                    PREFETCH_BYTES.max(if grouping.size[0] > 1 { down } else { 0 })
+                } else {
+                    0
+                };
                 let bound = BoundOpcode {
                     opcode,
                     function,
-                    next: start.wrapping_add(lines.start * line_step + vectors.start * vector_step),
-                    gap: gap + down * line_step + across * vector_step,
-                    advances: [along, (line_step << down).wrapping_sub((line_strips - 1) * along)],
+                    next: start.wrapping_add(bytes([lines.start, vectors.start]) + ahead),
+                    gap: gap + bytes(grouping.gap),
+                    stride: 2 * gap + grouping.stride.map_or(0, bytes),
+                    advances: [along, down.wrapping_sub((line_strips - 1) * along)],
                 };
-                // SAFETY: the scratch has a place for every opcode.
-                unsafe { opcodes.add(index).write(bound) };
+                // SAFETY: the scratch has a place for every opcode, and for a prefetch of each input.
+                unsafe { opcodes.add(count).write(bound) };
+                count += 1;
             }
+            let mode = match grouping.stride {
+                Some(_) => Mode::Batches,
+                None => self.code.chain.map_or(Mode::Strips, Mode::Chain),
+            };
             // SAFETY: the opcodes were written above, and the strips lie in the block.
             unsafe {
-                let opcodes = slice::from_raw_parts_mut(opcodes, self.code.opcodes.len());
-                machine::run(self.cpu, opcodes, self.code.chain, lines.len() >> down, line_strips);
+                let opcodes = slice::from_raw_parts_mut(opcodes, count);
+                machine::run(self.cpu, opcodes, mode, strip_lines, line_strips);
             }
         };
         let (lines, vectors) = (block.lines, block.columns.len().div_ceil(LANES));
         let odd = vectors / 2 * 2..vectors;
-        run(0..lines, 0..odd.start, 0, 1);
+        let (mut first_line, mut first_vector) = (0, 0);
+        if self.cpu.has_many_registers() && (self.code.chain.is_none() || has_sums) {
+            // Going down, a batch adds its strips to their sums in registers.
+            let along = if has_sums { 0 } else { vectors / (2 * BATCH) * 2 * BATCH };
+            (first_line, first_vector) = (lines / BATCH * BATCH, along);
+            run(0..lines, 0..first_vector, Grouping::BATCH_ALONG);
+            run(0..first_line, first_vector..odd.start, Grouping::BATCH_DOWN);
+        }
+        run(first_line..lines, first_vector..odd.start, Grouping::ALONG);
         // An odd vector goes with the one below it, unless they share a sum, or else with itself.
         let paired = if has_sums { 0 } else { lines / 2 * 2 };
-        run(0..paired, odd.clone(), 1, 0);
-        run(paired..lines, odd, 0, 0);
+        run(0..paired, odd.clone(), Grouping::DOWN);
+        run(paired..lines, odd, Grouping::ALONE);
     }
 }

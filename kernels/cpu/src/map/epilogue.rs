@@ -4,7 +4,7 @@ use core::ops::Range;
 
 use bitgrad_ir::{DType, Instruction, Product, Program, Type};
 
-use super::engine::{Buffers, Engine, Panel, fold_for};
+use super::engine::{Buffers, Engine, Panel, Traffic, fold_for};
 use super::layout::Layout;
 use crate::prefetch::RowsAhead;
 use crate::product::Sums;
@@ -51,8 +51,8 @@ impl Epilogue {
             &dtypes,
             layouts,
             in_place,
-            columns,
-            shape.elements(),
+            [columns, shape.elements()],
+            Traffic::Tiles,
         );
         let fold = if columns.is_multiple_of(LANES) { 1 } else { fold_for(columns) };
         Ok(Self { cpu: request.cpu, engine, rows: shape.rows(), columns, fold, takes_integers })

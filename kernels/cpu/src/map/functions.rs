@@ -1,7 +1,7 @@
 //! The instructions that are too long or too rare for the machine's own loop.
 
 use bitgrad_ir::{Binary, DType, Unary};
-use bytemuck::{Pod, cast, cast_mut};
+use bytemuck::{Pod, cast, cast_mut, cast_slice_mut};
 
 use crate::scalar::{self, math};
 use crate::simd::{LANES, Lanes, Vectorized};
@@ -19,20 +19,21 @@ pub(super) enum Function {
     SignExtend(u8),
     #[default]
     IntegerToBf16,
-    FloatToInteger,
 }
 
-/// Replaces `values` with `function(values, others)`.
+/// Replaces the strips of `values` with `function(values, others)`.
 pub(super) struct Call<'a> {
     pub function: Function,
-    pub values: &'a mut [u32; 2 * LANES],
-    pub others: [&'a [u32; LANES]; 2],
+    pub values: &'a mut [[[u32; LANES]; 2]],
+    pub others: &'a [[&'a [u32; LANES]; 2]],
 }
 
 impl Call<'_> {
     #[inline(always)]
     fn each<T: Pod, U: Pod>(self, f: impl Fn(T, i32) -> U) {
-        for (values, others) in self.values.as_chunks_mut::<LANES>().0.iter_mut().zip(self.others) {
+        for (values, &others) in
+            self.values.as_flattened_mut().iter_mut().zip(self.others.as_flattened())
+        {
             for (value, &other) in values.iter_mut().zip(others) {
                 *value = cast(f(cast(*value), cast(other)));
             }
@@ -45,9 +46,11 @@ impl Vectorized for Call<'_> {
     fn run<V: Lanes>(self) {
         let mask = |is_set: bool| -i32::from(is_set);
         match self.function {
-            Function::Unary(f) => math::of_singles::<{ 2 * LANES }>(f, cast_mut(self.values)),
+            Function::Unary(f) => math::of_singles::<{ 2 * LANES }>(f, cast_slice_mut(self.values)),
             Function::IntegerUnary(f) => {
-                math::of_integers::<{ 2 * LANES }>(f, cast_mut(self.values))
+                for strip in self.values {
+                    math::of_integers::<{ 2 * LANES }>(f, cast_mut(strip));
+                }
             }
             Function::Integer(Binary::Add) => self.each(i32::wrapping_add),
             Function::Integer(Binary::Sub) => self.each(i32::wrapping_sub),
@@ -73,18 +76,6 @@ impl Vectorized for Call<'_> {
             Function::IntegerToBf16 => {
                 self.each(|x: i32, _| scalar::cast(DType::BF16, x.into()) as f32)
             }
-            Function::FloatToInteger => self.each(|x, _| saturating(x)),
         }
     }
-}
-
-/// `x as i32`, in a form that becomes vector code.
-#[inline(always)]
-fn saturating(x: f32) -> i32 {
-    const LIMIT: f32 = -(i32::MIN as f32);
-    let inside = if x.abs() < LIMIT { x } else { 0.0 };
-    // SAFETY: it is a number that fits.
-    let whole = unsafe { inside.to_int_unchecked() };
-    let whole = if x >= LIMIT { i32::MAX } else { whole };
-    if x <= -LIMIT { i32::MIN } else { whole }
 }

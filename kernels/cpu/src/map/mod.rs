@@ -10,6 +10,8 @@ mod layout;
 mod machine;
 mod narrow;
 mod opcode;
+#[cfg(feature = "std")]
+mod row_sums;
 
 use alloc::boxed::Box;
 use core::ops::Range;
@@ -17,7 +19,7 @@ use core::ops::Range;
 use bitgrad_ir::{ALIGNMENT, DType, Op, Output, Type};
 use bytemuck::cast_slice_mut;
 
-use self::engine::{BLOCK, Engine, Panel, STRIP, fold_for};
+use self::engine::{BLOCK, Engine, Panel, STRIP, Traffic, fold_for};
 pub(crate) use self::epilogue::{BoundEpilogue, Epilogue};
 use self::layout::Layout;
 use crate::parallel::{Disjoint, TASK_ELEMENTS};
@@ -48,7 +50,15 @@ pub(crate) fn choose(request: &Request) -> Choice {
     let tiling = Tiling::new(elements, columns, program.has_sums());
     let cpu = request.cpu.for_tasks(tiling.bands * tiling.parts);
     let layouts = request.operands.iter().map(|ty| Layout::broadcast(ty, shape, columns));
-    let engine = Engine::new(cpu, program, dtypes, layouts, request.in_place, columns, elements);
+    let engine = Engine::new(
+        cpu,
+        program,
+        dtypes,
+        layouts,
+        request.in_place,
+        [columns, elements],
+        Traffic::ReadsAndWrites,
+    );
     let sums = program.outputs.iter().enumerate().fold(0, |sums, (position, output)| {
         sums | u32::from(matches!(output, Output::ColumnSum(_))) << position
     });

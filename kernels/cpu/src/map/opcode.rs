@@ -14,6 +14,8 @@ pub(super) enum Opcode {
     LoadPairs,
     LoadBits,
     Store,
+    /// Past the caches.
+    StoreFar,
     StoreF16,
     StoreBf16,
     StoreBytes,
@@ -46,6 +48,7 @@ pub(super) enum Opcode {
     Sqrt,
     Round,
     IntegerToFloat,
+    FloatToInteger,
     /// Casts floats to the integers within the limits of its `Function::Clamp`.
     Saturate,
     RoundToF16,
@@ -54,6 +57,8 @@ pub(super) enum Opcode {
     Select,
     /// Runs its [`Function`](super::functions::Function).
     Call,
+    /// Asks for its stream, which need not exist.
+    Prefetch,
     /// Moves on to the next strip.
     End,
     // Superinstructions: each also runs the opcode behind it, which saves a dispatch.
@@ -61,6 +66,7 @@ pub(super) enum Opcode {
     LoadSub,
     LoadMul,
     LoadMax,
+    LoadAccumulate,
     MulAdd,
     AddStore,
     SquareAccumulate,
@@ -76,6 +82,7 @@ impl Opcode {
             (Self::Load, Self::Sub) => Self::LoadSub,
             (Self::Load, Self::Mul) => Self::LoadMul,
             (Self::Load, Self::Max) => Self::LoadMax,
+            (Self::Load, Self::Accumulate) => Self::LoadAccumulate,
             (Self::Mul, Self::Add) => Self::MulAdd,
             (Self::Add, Self::Store) => Self::AddStore,
             (Self::Square, Self::Accumulate) => Self::SquareAccumulate,

@@ -53,6 +53,16 @@ pub(super) fn reduce(kind: Reduction, axes: Range<usize>, x: &Array, result: &mu
     }
 }
 
+pub(super) fn moments(x: &Array, epsilon: f64, result: &mut Array) {
+    let length = x.ty.shape.columns();
+    for (index, moments) in result.values.chunks_exact_mut(2).enumerate() {
+        let row = &x.values[index * length..][..length];
+        let mean = row.iter().sum::<f64>() / length as f64;
+        let squares: f64 = row.iter().map(|x| (x - mean) * (x - mean)).sum();
+        moments.copy_from_slice(&[mean, scalar::math::sqrt(squares / length as f64 + epsilon)]);
+    }
+}
+
 pub(super) fn random(stream: u32, key: &Array, result: &mut Array) {
     let key = core::array::from_fn(|word| (key.values[word] as i32).cast_unsigned());
     for (index, value) in result.values.iter_mut().enumerate() {

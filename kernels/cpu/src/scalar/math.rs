@@ -1,9 +1,9 @@
 //! Elementary functions that give the same bits on every processor.
 //!
-//! They use nothing but separately rounded `f64` arithmetic, and have no branches, so that a loop
-//! over one of them becomes vector code with the same results. The `f32` versions sum fewer terms
-//! of the same series, and are within 0.51 units in the last place. The one exception is the sine
-//! of a large angle, which is reduced in integers, one value at a time.
+//! They use nothing but separately rounded arithmetic, and have no branches, so that a loop over one
+//! of them becomes vector code with the same results. The one exception is the sine of a large angle,
+//! which is reduced in integers, one value at a time. The `f32` versions compute in `f64`, with fewer
+//! terms, and are within 0.51 units in the last place. The sigmoid computes in `f32`, to within 2.
 
 use core::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI, FRAC_PI_2, LOG2_E};
 
@@ -26,6 +26,11 @@ const EXP_SERIES: [f64; 13] = {
     }
     series
 };
+
+/// With `even = a + b r^2` and `odd = r (c + r^2)`, `(even + odd) / (even - odd)` is within 1e-10 of
+/// `2^r` for `r` from -1/2 to 1/2. It is the minimax rational function of that form.
+const POWER_OF_TWO: [f64; 3] =
+    [360.874_171_334_070_75, 17.333_958_752_052_695, 125.069_456_966_047_35];
 
 /// `2 / (2 i + 1)`: the series of `log((1 + s) / (1 - s)) / s` in `s * s`.
 const LOG_SERIES: [f64; 11] = {
@@ -67,9 +72,10 @@ pub(crate) fn of_double(f: Unary, x: f64) -> f64 {
         Unary::Neg => -x,
         Unary::Abs => x.abs(),
         Unary::Sqrt => sqrt(x),
-        Unary::Exp => exp::<13>(x),
+        Unary::Exp => exp(x),
         Unary::Log => log::<11>(x),
         Unary::Tanh => tanh::<13>(x),
+        Unary::Sigmoid => sigmoid(x),
         Unary::Floor => floor(x),
         Unary::Round => round(x),
         Unary::Sin => sine(x, 0),
@@ -92,41 +98,58 @@ pub(crate) fn of_doubles(f: Unary, values: &[f64], results: &mut [f64]) {
         Unary::Neg => each!(x => -x),
         Unary::Abs => each!(x => x.abs()),
         Unary::Sqrt => each!(x => sqrt(x)),
-        Unary::Exp => each!(x => exp::<13>(x)),
+        Unary::Exp => each!(x => exp(x)),
         Unary::Log => each!(x => log::<11>(x)),
         Unary::Tanh => each!(x => tanh::<13>(x)),
+        Unary::Sigmoid => each!(x => sigmoid(x)),
         _ => each!(x => of_double(f, x)),
     }
 }
 
-/// Replaces each value with `f` of it. The reference passes one value, and the SIMD kernels a strip.
+/// Replaces each value with `f` of it. The reference passes one value, and the SIMD kernels strips.
 #[inline(always)]
-pub(crate) fn of_singles<const N: usize>(f: Unary, values: &mut [f32; N]) {
+pub(crate) fn of_singles<const N: usize>(f: Unary, strips: &mut [[f32; N]]) {
     // A closure might not be inlined, and so not be compiled for the caller's instruction set.
+    macro_rules! each_strip {
+        ($values:ident => $work:expr) => {
+            for $values in strips {
+                $work;
+            }
+        };
+    }
     macro_rules! each {
-        ($x:ident => $result:expr) => {
-            for value in values.iter_mut() {
+        ($values:ident, $x:ident => $result:expr) => {
+            for value in $values.iter_mut() {
                 let $x = f64::from(*value);
                 *value = $result as f32;
             }
         };
+        ($x:ident => $result:expr) => {
+            each_strip!(values => each!(values, $x => $result))
+        };
     }
+    let interleaves = cfg!(feature = "std") && N.is_multiple_of(CHAINS);
     match f {
         // The SIMD kernels have instructions for these, so they need no fast loop.
-        Unary::Neg | Unary::Abs | Unary::Sqrt => of_singles_slowly(f, values),
-        Unary::Exp if cfg!(feature = "std") && N.is_multiple_of(CHAINS) => exp_interleaved(values),
-        Unary::Exp => each!(x => exp::<8>(x)),
+        Unary::Neg | Unary::Abs | Unary::Sqrt | Unary::Round => {
+            of_singles_slowly(f, strips.as_flattened_mut())
+        }
+        Unary::Exp if interleaves => each_strip!(values => exp_of_singles::<CHAINS>(values)),
+        Unary::Exp => each_strip!(values => exp_of_singles::<1>(values)),
+        Unary::Sigmoid if interleaves => {
+            each_strip!(values => sigmoid_of_singles::<CHAINS>(values))
+        }
+        Unary::Sigmoid => each_strip!(values => sigmoid_of_singles::<1>(values)),
         Unary::Log => each!(x => log::<6>(x)),
         Unary::Tanh => each!(x => tanh::<8>(x)),
         Unary::Floor => each!(x => floor(x)),
-        Unary::Round => each!(x => round(x)),
-        Unary::Sin | Unary::Cos => {
+        Unary::Sin | Unary::Cos => each_strip!(values => {
             let (angles, quarters) = (*values, u64::from(f == Unary::Cos));
-            each!(x => sine_of_reduced::<6>(reduce_small(x), quarters));
+            each!(values, x => sine_of_reduced::<6>(reduce_small(x), quarters));
             if angles.iter().fold(false, |any, &angle| any | is_large(angle.into())) {
                 mend_large_sines(&angles, quarters, values);
             }
-        }
+        }),
     }
 }
 
@@ -144,6 +167,7 @@ pub(crate) fn of_integers<const N: usize>(f: Unary, values: &mut [i32; N]) {
         | Unary::Exp
         | Unary::Log
         | Unary::Tanh
+        | Unary::Sigmoid
         | Unary::Floor
         | Unary::Round
         | Unary::Sin
@@ -219,41 +243,80 @@ fn split_exp<const TERMS: usize>(x: f64) -> (f64, f64) {
 }
 
 #[inline(always)]
-fn exp<const TERMS: usize>(x: f64) -> f64 {
-    let (k, p) = split_exp::<TERMS>(x.clamp(-750.0, 750.0));
+fn exp(x: f64) -> f64 {
+    let (k, p) = split_exp::<13>(x.clamp(-750.0, 750.0));
     // In two steps, since 2^k itself may be out of range.
     let half = round_small(k * 0.5);
     (1.0 + p) * two_to(half) * two_to(k - half)
 }
 
-/// How many vectors [`exp_interleaved`] has under way.
+#[inline(always)]
+fn sigmoid(x: f64) -> f64 {
+    let decay = exp(-x.abs());
+    (if x < 0.0 { decay } else { 1.0 }) / (decay + 1.0)
+}
+
+/// How many vectors the functions below have under way. One alone is a long chain of dependent
+/// operations, so they step through `C` parts of their values at once.
 const CHAINS: usize = 4;
 
-/// [`exp`] of `f32` values, bit for bit. One polynomial is a long chain of dependent operations,
-/// so this steps through several at once. Their range also lets one addition scale by `2^k`.
 #[inline(always)]
-fn exp_interleaved<const N: usize>(values: &mut [f32; N]) {
+fn exp_of_singles<const C: usize>(values: &mut [f32]) {
     const ROUNDER: f64 = 1.5 * TWO_TO_52;
-    for lane in 0..N / CHAINS {
-        let [mut r, mut k, mut sum] = [[EXP_SERIES[7]; CHAINS]; 3];
-        macro_rules! chains {
-            ($chain:ident => $step:expr) => {
-                for $chain in 0..CHAINS {
-                    $step;
-                }
-            };
+    let ([a, b, c], lanes) = (POWER_OF_TWO, values.len() / C);
+    for lane in 0..lanes {
+        let [mut r, mut k, mut even, mut odd] = [[0.0; C]; 4];
+        for i in 0..C {
+            let power = f64::from(values[i * lanes + lane].clamp(-110.0, 90.0)) * LOG2_E;
+            k[i] = power + ROUNDER;
+            r[i] = power - (k[i] - ROUNDER);
         }
-        chains!(c => r[c] = values[c * (N / CHAINS) + lane].clamp(-110.0, 90.0).into());
-        chains!(c => k[c] = r[c] * LOG2_E + ROUNDER);
-        chains!(c => r[c] = r[c] - (k[c] - ROUNDER) * LN_2_HIGH - (k[c] - ROUNDER) * LN_2_LOW);
-        for term in 1..8 {
-            chains!(c => sum[c] = sum[c] * r[c] + EXP_SERIES[7 - term]);
+        for i in 0..C {
+            let square = r[i] * r[i];
+            (even[i], odd[i]) = (a + b * square, r[i] * (c + square));
         }
-        // A NaN's low bits are zeros, as in every `f64` that was an `f32`, so it stays one.
-        chains!(c => {
-            let scaled = (1.0 + r[c] * sum[c]).to_bits().wrapping_add(k[c].to_bits() << 52);
-            values[c * (N / CHAINS) + lane] = f64::from_bits(scaled) as f32
-        });
+        for i in 0..C {
+            // In this range, one addition scales by `2^k`. If that spoils a NaN, the divisor has one.
+            let scaled = (even[i] + odd[i]).to_bits().wrapping_add(k[i].to_bits() << 52);
+            values[i * lanes + lane] = (f64::from_bits(scaled) / (even[i] - odd[i])) as f32;
+        }
+    }
+}
+
+/// `1 / (1 + 2^k + 2^k p)`, with `exp(-x) = 2^k (1 + p)`. The divisor's terms are added from the
+/// least, and both sides are scaled by `2^-40`, so that nothing overflows and results may be subnormal.
+#[inline(always)]
+fn sigmoid_of_singles<const C: usize>(values: &mut [f32]) {
+    const UNIT: f32 = 1.0 / (1u64 << 40) as f32;
+    /// It leaves the exponent field of `2^k * UNIT` in the low bits.
+    const ROUNDER: f32 = ((3 << 22) + 127 - 40) as f32;
+    /// The first has 15 bits, so that its product with `k` is exact.
+    const LN_2_PARTS: [f32; 2] = [0.693_145_75, 1.428_606_8e-6];
+    /// The minimax polynomial of `(exp(r) - 1 - r) / r^2`.
+    const SERIES: [f32; 5] =
+        [0.499_999_94, 0.166_665_21, 0.041_668_39, 0.008_368_736, 0.001_381_455_3];
+    let lanes = values.len() / C;
+    for lane in 0..lanes {
+        let [mut r, mut minus_k, mut power, mut sum] = [[SERIES[4]; C]; 4];
+        for i in 0..C {
+            r[i] = values[i * lanes + lane].clamp(-110.0, 20.0);
+            let rounded = ROUNDER - r[i] * LOG2_E as f32;
+            (minus_k[i], power[i]) = (ROUNDER - rounded, f32::from_bits(rounded.to_bits() << 23));
+        }
+        for i in 0..C {
+            r[i] = minus_k[i] * LN_2_PARTS[0] - r[i] + minus_k[i] * LN_2_PARTS[1];
+        }
+        for term in 1..SERIES.len() {
+            for i in 0..C {
+                sum[i] = sum[i] * r[i] + SERIES[4 - term];
+            }
+        }
+        for i in 0..C {
+            let p = r[i] + r[i] * r[i] * sum[i];
+            let less = if power[i] < UNIT { power[i] } else { UNIT };
+            let more = if power[i] > UNIT { power[i] } else { UNIT };
+            values[i * lanes + lane] = UNIT / (power[i] * p + less + more);
+        }
     }
 }
 
@@ -384,6 +447,7 @@ mod tests {
             Unary::Exp => (f64::exp, true),
             Unary::Log => (f64::ln, true),
             Unary::Tanh => (f64::tanh, true),
+            Unary::Sigmoid => (|x| x.min(0.0).exp() / (1.0 + (-x.abs()).exp()), true),
             Unary::Floor => (f64::floor, false),
             Unary::Round => (f64::round_ties_even, false),
             Unary::Sin => (f64::sin, true),
@@ -392,25 +456,29 @@ mod tests {
     }
 
     #[test]
-    fn single_precision_is_within_half_an_ulp_and_a_little() {
+    fn single_precision_is_within_its_bounds() {
         for (&f, x) in Unary::ALL.iter().flat_map(|f| samples().map(move |x| (f, x as f32))) {
             let ((oracle, is_series), mut got) = (oracle(f), [x]);
-            of_singles(f, &mut got);
+            of_singles(f, core::slice::from_mut(&mut got));
             let ([got], want) = (got, oracle(x.into()));
             let ulp = f64::from(got.abs().next_up() - got.abs());
-            let is_close = is_series && got != 0.0 && (f64::from(got) - want).abs() <= 0.51 * ulp;
+            // The formula for the sigmoid, with an exact `exp` and `f32` arithmetic, is off by 2.36.
+            let limit = if f == Unary::Sigmoid { 2.01 } else { 0.51 } * ulp;
+            let is_close = is_series && got != 0.0 && (f64::from(got) - want).abs() <= limit;
             let is_nearest = is_same(got.into(), f64::from(want as f32));
             assert!(is_close || is_nearest, "{f:?}({x}): {got}, {want}");
         }
     }
 
     #[test]
-    fn interleaving_changes_no_bit_of_exp() {
+    fn interleaving_changes_no_bit() {
         for x in samples().map(|x| x as f32).chain([f32::from_bits(!0)]) {
-            let (mut alone, mut together) = ([x], [0.0, 1.0, x, 2.0]);
-            of_singles(Unary::Exp, &mut alone);
-            exp_interleaved(&mut together);
-            assert!(is_same(together[2].into(), alone[0].into()), "{x}");
+            for f in [Unary::Exp, Unary::Sigmoid] {
+                let (mut alone, mut together) = ([x], [0.0, 1.0, x, 2.0]);
+                of_singles(f, core::slice::from_mut(&mut alone));
+                of_singles(f, core::slice::from_mut(&mut together));
+                assert!(is_same(together[2].into(), alone[0].into()), "{f:?}({x})");
+            }
         }
     }
 

@@ -69,7 +69,7 @@ fn unary(f: Unary, dtype: DType, x: f64) -> f64 {
         Repr::F64 => math::of_double(f, x),
         Repr::F32 | Repr::F16 | Repr::BF16 => {
             let mut value = [x as f32];
-            math::of_singles(f, &mut value);
+            math::of_singles(f, core::slice::from_mut(&mut value));
             cast(dtype, value[0].into())
         }
         Repr::I32 => {

@@ -85,6 +85,16 @@ impl Lanes for Avx2 {
     }
 
     #[inline(always)]
+    fn float_to_integer(self) -> Self {
+        Self(registers!(x = self.0 => {
+            // All that does not fit gives the least integer, whose complement is the greatest.
+            let is_large = _mm256_cmp_ps::<_CMP_GE_OQ>(x, _mm256_set1_ps(-(i32::MIN as f32)));
+            let whole = _mm256_xor_ps(cast(_mm256_cvttps_epi32(x)), is_large);
+            _mm256_and_ps(whole, _mm256_cmp_ps::<_CMP_ORD_Q>(x, x))
+        }))
+    }
+
+    #[inline(always)]
     fn saturate(self, low: f32, high: f32) -> Self {
         Self(registers!(x = self.0 => {
             let inside = _mm256_min_ps(_mm256_max_ps(x, _mm256_set1_ps(low)), _mm256_set1_ps(high));

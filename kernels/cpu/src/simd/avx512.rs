@@ -20,6 +20,8 @@ macro_rules! registers {
 }
 
 impl Lanes for Avx512 {
+    const HAS_MANY_REGISTERS: bool = cfg!(feature = "std");
+
     #[inline(always)]
     fn from_array(lanes: [u32; LANES]) -> Self {
         Self(cast(lanes))
@@ -48,6 +50,19 @@ impl Lanes for Avx512 {
     }
 
     #[inline(always)]
+    unsafe fn store_far(self, address: *mut [u32; LANES]) {
+        let registers = address.cast::<__m512>();
+        // SAFETY: the caller's promise. Only `run` names this type, so the instructions are present.
+        unsafe {
+            if !registers.is_aligned() {
+                return address.write_unaligned(self.to_array());
+            }
+            _mm512_stream_ps(registers.cast(), self.0[0]);
+            _mm512_stream_ps(registers.add(1).cast(), self.0[1]);
+        }
+    }
+
+    #[inline(always)]
     fn splat(bits: u32) -> Self {
         Self(registers!(x = [bits; 2] => _mm512_set1_ps(f32::from_bits(x))))
     }
@@ -67,6 +82,16 @@ impl Lanes for Avx512 {
     #[inline(always)]
     fn integer_to_float(self) -> Self {
         Self(registers!(x = self.0 => _mm512_cvtepi32_ps(cast(x))))
+    }
+
+    #[inline(always)]
+    fn float_to_integer(self) -> Self {
+        Self(registers!(x = self.0 => {
+            // All that does not fit gives the least integer.
+            let whole = _mm512_maskz_cvttps_epi32(_mm512_cmpord_ps_mask(x, x), x);
+            let is_large = _mm512_cmp_ps_mask::<_CMP_GE_OQ>(x, _mm512_set1_ps(-(i32::MIN as f32)));
+            cast(_mm512_mask_set1_epi32(whole, is_large, i32::MAX))
+        }))
     }
 
     #[inline(always)]

@@ -52,6 +52,12 @@ impl Cpu {
         matches!(self.isa(), crate::Isa::Avx2 | crate::Isa::Avx512 | crate::Isa::Neon)
     }
 
+    /// Whether its registers hold sixteen [`Lanes`]. Small builds do without the code that needs so many.
+    #[inline]
+    pub(crate) fn has_many_registers(self) -> bool {
+        cfg!(feature = "std") && self.isa() == crate::Isa::Avx512
+    }
+
     /// Runs `work` with this instruction set's vectors. Its plain loops get them too.
     #[inline]
     pub(crate) fn vectorized(self, work: impl Vectorized) {
@@ -73,6 +79,8 @@ impl Cpu {
 pub(crate) trait Lanes: Copy {
     /// Whether it stays in registers. If not, specialised loops only make the program larger.
     const IN_REGISTERS: bool = true;
+    /// As [`Cpu::has_many_registers`].
+    const HAS_MANY_REGISTERS: bool = false;
 
     fn from_array(lanes: [u32; LANES]) -> Self;
     fn to_array(self) -> [u32; LANES];
@@ -103,6 +111,16 @@ pub(crate) trait Lanes: Copy {
     fn unpack(word: u32) -> Self;
     /// A bit for each lane of a mask.
     fn pack(self) -> u32;
+
+    /// Stores it without first reading the memory into the caches, where the processor can.
+    ///
+    /// # Safety
+    /// A vector can be written there, and nothing touches it before [`finish_stores_far`].
+    #[inline(always)]
+    unsafe fn store_far(self, address: *mut [u32; LANES]) {
+        // SAFETY: the caller's promise.
+        unsafe { address.write_unaligned(self.to_array()) }
+    }
 
     #[inline(always)]
     fn splat(bits: u32) -> Self {
@@ -160,6 +178,12 @@ pub(crate) trait Lanes: Copy {
         Self::from_array(each(self.to_array(), |x| (x.cast_signed() as f32).to_bits()))
     }
 
+    /// Truncates and saturates. NaN gives 0.
+    #[inline(always)]
+    fn float_to_integer(self) -> Self {
+        Self::from_array(each(self.to_array(), |x| (f32::from_bits(x) as i32).cast_unsigned()))
+    }
+
     /// Truncates floats to integers within limits, which have 0 between them. NaN gives 0.
     #[inline(always)]
     fn saturate(self, low: f32, high: f32) -> Self {
@@ -208,6 +232,16 @@ pub(crate) trait Lanes: Copy {
     #[inline(never)]
     fn round_to_bf16(self) -> Self {
         Self::from_bf16(each(self.to_array(), |x| bf16::from_f32(f32::from_bits(x)).to_bits()))
+    }
+}
+
+/// Puts this thread's [`Lanes::store_far`] in order with all its later stores.
+#[inline]
+pub(crate) fn finish_stores_far() {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: SSE is part of the target.
+    unsafe {
+        core::arch::x86_64::_mm_sfence();
     }
 }
 

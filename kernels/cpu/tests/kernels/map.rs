@@ -197,3 +197,18 @@ fn programs_and_column_sums_in_f64_have_the_bits_of_the_reference() {
         check(&map(&dims, program), &operands, "f64 map", 0.0);
     }
 }
+
+/// Such a map prefetches its operands, and writes past the caches results that it also reads.
+#[test]
+fn a_map_that_outgrows_the_caches_matches_the_reference() {
+    let rng = &mut Rng::new(9);
+    let dims = [2051, 352];
+    let operands = [Data::random(rng, F32, &dims), Data::random(rng, F32, &dims[1..])];
+    let instructions = vec![
+        Instruction::Binary(Binary::Add, 0, 1),
+        Instruction::Binary(Binary::Mul, 0, 1),
+        Instruction::Binary(Binary::Sub, 2, 3),
+    ];
+    let outputs = (2..5).map(Output::Store).collect();
+    check(&map(&dims, Program { inputs: 2, instructions, outputs }), &operands, "map", 0.0);
+}

@@ -1,4 +1,4 @@
-//! Sums and maxima, and random numbers.
+//! Sums, maxima and moments, and random numbers.
 
 use bitgrad_cpu::Cpu;
 use bitgrad_ir::DType::{F32, F64, I32};
@@ -70,6 +70,27 @@ fn maxima_are_the_first_among_ties_zeros_and_nans() {
     }
     let lowest = Data::new(I32, &[2], &[i32::MIN.into(); 2]);
     check(&Op::Reduce { kind: Reduction::ArgMax, start: 0, end: 1 }, &[lowest], "reduce", 0.0);
+}
+
+#[test]
+fn moments_match_the_reference() {
+    let rng = &mut Rng::new(5);
+    for dims in [[1, 1], [70, 10], [9, 32], [3, 1000], [600, 77]] {
+        for (dtype, tolerance) in [(F32, 2e-7), (F64, 1e-13)] {
+            let operands = [Data::random(rng, dtype, &dims), Data::new(dtype, &[], &[0.5])];
+            check(&Op::Moments, &operands, "moments", tolerance);
+        }
+    }
+}
+
+#[test]
+fn moments_neither_overflow_nor_cancel() {
+    let (huge, offset) = (2f64.powi(126), 2f64.powi(23));
+    for (mean, deviation) in [(0.0, huge), (2.0 * huge, huge), (offset, 1.0), (offset, 0.0)] {
+        let x = Data::new(F32, &[70], &[mean - deviation, mean + deviation].repeat(35));
+        let got = check(&Op::Moments, &[x, Data::new(F32, &[], &[0.0])], "moments", 0.0);
+        assert_eq!(got[0].values(), [mean, deviation]);
+    }
 }
 
 #[test]

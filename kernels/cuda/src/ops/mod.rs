@@ -41,6 +41,7 @@ pub fn plan(architecture: u32, op: &Op, operands: &[Type]) -> Result<Routine> {
         Op::Map { shape, ref program } => map::map(shape, program, request),
         Op::Reduce { kind, start, end } => reduce::reduce(kind, start..end, operands[0]),
         Op::ArgSort { descending, count } => sort::argsort(descending, count, operands[0]),
+        Op::Moments => reduce::moments(operands[0]),
         Op::Gather { axis, batch } => movement::gather(axis, batch, request),
         Op::ScatterAdd { axis, batch, .. } => movement::scatter_add(axis, batch, request),
         Op::Reshape(_) => movement::reshape(request),

@@ -53,6 +53,7 @@ pub(super) const fn unary(function: Unary) -> &'static str {
         Unary::Round => "Round",
         Unary::Sin => "Sin",
         Unary::Cos => "Cos",
+        Unary::Sigmoid => "Sigmoid",
     }
 }
 

@@ -1,4 +1,4 @@
-//! Sums and maxima along axes.
+//! Sums, maxima and moments along axes.
 
 use std::ops::Range;
 
@@ -16,6 +16,25 @@ pub(super) fn reduce(kind: Reduction, axes: Range<usize>, x: Type) -> Routine {
     let sizes = parts.map(|part| part.iter().product());
     let mut routine = Routine::default();
     push(&mut routine, kind, x.dtype, sizes, Slot::Operand(0), Slot::Result(0));
+    routine
+}
+
+pub(super) fn moments(x: Type) -> Routine {
+    let length = x.shape.columns();
+    let rows: usize = x.shape[..x.shape.rank() - 1].iter().product();
+    let lanes = length.div_ceil(4).next_power_of_two().min(THREADS);
+    let kernel = format!("Moments<{}>", names::dtype(x.dtype));
+    let source = Source::new("moments", &[include_str!("../../cu/moments.cu")], &kernel);
+    let mut routine = Routine::default();
+    routine.push(
+        Launch::for_threads(source, rows * lanes)
+            .shared(THREADS * size_of::<f64>())
+            .reads(Slot::Operand(0))
+            .reads(Slot::Operand(1))
+            .writes(Slot::Result(0))
+            .numbers([rows, length])
+            .divisors([lanes, THREADS / lanes]),
+    );
     routine
 }
 

@@ -161,6 +161,10 @@ pub fn reductions(rng: &mut Rng) -> Vec<Case> {
             }
         }
     }
+    for (dtype, dims) in [(F32, [300, 1]), (F32, [70, 10]), (F64, [5, 37]), (F32, [3, 2500])] {
+        let operands = vec![Data::random(rng, dtype, &dims), Data::from_fn(dtype, &[], || 0.25)];
+        cases.push(Case { op: Op::Moments, operands, tolerance: SUM_TOLERANCE });
+    }
     let sum = Op::Reduce { kind: Reduction::Sum, start: 0, end: 1 };
     cases.push(Case::exact(sum.clone(), vec![Data::random(rng, F32, &[0, 3])]));
     cases.push(Case::exact(sum, vec![wild(rng, I32, &[100, 3])]));
