@@ -134,6 +134,12 @@ impl Lanes for Avx2 {
     }
 
     #[inline(always)]
+    fn to_pairs(self) -> [u8; LANES / 4] {
+        // SAFETY: only `run` names this vector.
+        unsafe { pairs_of_bytes(self.to_bytes()) }
+    }
+
+    #[inline(always)]
     fn from_f16(halves: [u16; LANES]) -> Self {
         let halves: [__m128i; 4] = cast(halves);
         Self(registers!(x = halves => _mm256_cvtph_ps(x)))
@@ -170,5 +176,21 @@ impl Lanes for Avx2 {
             let or_nan = _mm256_or_ps(cast(up), _mm256_cmp_ps::<_CMP_UNORD_Q>(x, x));
             _mm256_and_ps(or_nan, cast(_mm256_set1_epi32(!0xFFFF)))
         }))
+    }
+}
+
+/// The low 2 bits of each byte. Two multiply-adds join each four, and two packs narrow them.
+///
+/// # Safety
+/// The processor has AVX2.
+#[inline(always)]
+pub(super) unsafe fn pairs_of_bytes(bytes: [u8; LANES]) -> [u8; LANES / 4] {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let fields = _mm256_and_si256(cast(bytes), _mm256_set1_epi8(3));
+        let twos = _mm256_maddubs_epi16(fields, _mm256_set1_epi16(0x0401));
+        let [low, high] = cast(_mm256_madd_epi16(twos, _mm256_set1_epi32(0x0010_0001)));
+        let fours = _mm_packus_epi32(low, high);
+        _mm_cvtsi128_si64(_mm_packus_epi16(fours, fours)).to_le_bytes()
     }
 }

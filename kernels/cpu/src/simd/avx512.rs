@@ -131,6 +131,12 @@ impl Lanes for Avx512 {
     }
 
     #[inline(always)]
+    fn to_pairs(self) -> [u8; LANES / 4] {
+        // SAFETY: only `run` names this vector, and AVX-512 includes AVX2.
+        unsafe { super::avx2::pairs_of_bytes(self.to_bytes()) }
+    }
+
+    #[inline(always)]
     fn from_f16(halves: [u16; LANES]) -> Self {
         let halves: [__m256i; 2] = cast(halves);
         Self(registers!(x = halves => _mm512_cvtph_ps(x)))
