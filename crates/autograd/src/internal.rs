@@ -189,6 +189,12 @@ pub fn named<T>(tensors: &[&Tensor], name: &str, body: impl FnOnce() -> T) -> T 
     }
 }
 
+/// [`Cx::named`], unless this is a part of a layer that has a name already.
+#[track_caller]
+pub fn named_if_alone<T>(cx: &Cx, name: &str, body: impl FnOnce() -> T) -> T {
+    if cx.session().origin().layer.is_some() { body() } else { cx.named(name, body) }
+}
+
 /// Ties a tensor to the step, so that a misused op on it alone fails the step and does not panic.
 #[track_caller]
 pub fn constant(cx: &Cx, tensor: &Tensor) -> Tensor {

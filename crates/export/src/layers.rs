@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use bitgrad_autograd::Role;
 use bitgrad_autograd::internal::Trace;
+use bitgrad_ir::Op;
 use bitgrad_layers::internal::Factors;
 use bitgrad_runtime::internal::{Layer, Product, Size};
 
@@ -16,12 +17,15 @@ pub(crate) struct Layers {
 }
 
 impl Layers {
-    /// Each run of ops under one name is a row. An op outside any named layer is called after itself.
+    /// Each run of ops under one name is a row. Outside any named layer, so is each product and each
+    /// pool, and each run of other ops.
     pub fn new(lowered: &Lowered, trace: &Trace) -> Self {
         let (values, batch) = (&lowered.values, lowered.batches[0] as u64);
         let mut rows: Vec<Layer> = Vec::new();
         let mut of_node = vec![None; lowered.nodes.len()];
         let mut row_with_factors = None;
+        // The kinds of op in the last row, if that is such a run.
+        let mut unnamed: Vec<&str> = Vec::new();
         for (position, node) in lowered
             .nodes
             .iter()
@@ -30,10 +34,24 @@ impl Layers {
         {
             let layer = &trace.origins[node.origin].layer;
             let name = layer.as_deref().unwrap_or(node.op.name());
-            if rows.last().is_none_or(|row| row.name != name) {
+            let folds =
+                layer.is_none() && !node.op.is_product() && !matches!(node.op, Op::Pool(..));
+            let continues = match unnamed.is_empty() {
+                true => !folds && rows.last().is_some_and(|row| row.name == name),
+                false => folds,
+            };
+            if !continues {
                 rows.push(Layer { name: name.into(), ..Layer::default() });
+                unnamed.clear();
             }
             let index = rows.len() - 1;
+            if folds && !unnamed.contains(&name) {
+                unnamed.push(name);
+                rows[index].name = match &unnamed[..] {
+                    [first, second, _, _, ..] => format!("{first}, {second}, .."),
+                    few => few.join(", "),
+                };
+            }
             of_node[position] = Some(index);
             rows[index].output = sample_shape(&values[node.results[0]].shape, lowered);
             let Some(plain) = plain_product(node, lowered) else { continue };

@@ -51,6 +51,7 @@ mod second_derivatives;
 mod shared_layers;
 mod silent_mistakes;
 mod steps;
+mod summary_rows;
 mod tensorboard;
 mod tensors;
 mod training_faults;

@@ -33,7 +33,8 @@ pub struct LayerSummary {
 }
 
 impl LayerSummary {
-    /// The layer's path. An op outside any named layer is called after itself.
+    /// The layer's path, or an activation's name. Other ops outside any named layer share a row,
+    /// which is called after them, except that each product and pool has its own.
     pub fn name(&self) -> &str {
         &self.name
     }

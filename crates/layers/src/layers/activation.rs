@@ -1,3 +1,4 @@
+use bitgrad_autograd::internal::named_if_alone;
 use bitgrad_autograd::{Cx, Tensor};
 
 use crate::Layer;
@@ -51,8 +52,13 @@ pub enum Activation {
 
 impl Layer for Activation {
     fn forward(&self, cx: &Cx, x: &Tensor) -> Tensor {
-        let x = &floats(cx, x);
-        match *self {
+        named_if_alone(cx, &format!("{self:?}"), || self.of(&floats(cx, x)))
+    }
+}
+
+impl Activation {
+    fn of(self, x: &Tensor) -> Tensor {
+        match self {
             Self::Linear => x.clone(),
             Self::Relu => x.relu(),
             Self::Relu6 => x.greater_equal(6.0).select(6.0, x.relu()),
