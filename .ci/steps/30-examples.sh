@@ -11,3 +11,8 @@ if [[ -f $census ]]; then
     cargo run --quiet --release -p bitgrad --example housing -- --data "$census" | tail -n 1 |
         awk '{ print } /^validation mse: [0-9.]+$/ && $3 <= 0.45 { met = 1 } END { exit !met }'
 fi
+
+# Each stage of two_stage learns from the one before, in a few epochs on the bundled sample.
+cargo run --quiet --release -p bitgrad --example two_stage -- \
+    --teacher-epochs 2 --activation-epochs 1 --weight-epochs 1 --batch-size 64 | tail -n 1 |
+    awk '{ print } /^packed test accuracy: [0-9.]+%$/ && $4 + 0 >= 70 { met = 1 } END { exit !met }'
