@@ -50,7 +50,7 @@ pub use bitgrad_export::{
     Exported, Int8Layer, Int8Options, Int8Report, LayerSummary, Summary, export, export_network,
 };
 pub use bitgrad_layers::{Layer, Network, layers, losses, metrics, quantizers};
-pub use bitgrad_train::{Checkpoint, History, Predictor, Trainer, evaluate, predict};
+pub use bitgrad_train::{Checkpoint, History, Predictor, TorchWeights, Trainer, evaluate, predict};
 pub use bitgrad_train::{callbacks, optimizers, parity, schedules};
 pub use bitgrad_train::{recompute_batch_norm, recompute_network_batch_norm};
 

@@ -11,6 +11,7 @@ mod history;
 pub mod optimizers;
 pub mod parity;
 mod predict;
+mod pytorch;
 mod recompute;
 
 pub use bitgrad_layers::schedules;
@@ -18,4 +19,5 @@ pub use checkpoint::Checkpoint;
 pub use fit::{Trainer, evaluate};
 pub use history::History;
 pub use predict::{Predictor, predict};
+pub use pytorch::TorchWeights;
 pub use recompute::{recompute_batch_norm, recompute_network_batch_norm};

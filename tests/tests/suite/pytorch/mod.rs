@@ -3,6 +3,7 @@
 mod confusion;
 mod group_norm;
 mod losses;
+mod weights;
 
 use std::path::{Path, PathBuf};
 
