@@ -1,5 +1,7 @@
 //! `Exported::to_int8`, against arithmetic and against the float model.
 
+use std::slice::from_ref;
+
 use bitgrad::layers::Conv2dTranspose;
 use bitgrad::prelude::*;
 use bitgrad::runtime::{DeviceRunner, Predict};
@@ -17,7 +19,7 @@ fn convert(float: &Exported, samples: &Tensor) -> Result<(Exported, Int8Report)>
 }
 
 fn run(packed: &Exported, x: &Tensor) -> Result<Tensor> {
-    Ok(packed.to_model()?.runner(x.dim(0))?.predict(std::slice::from_ref(x))?.swap_remove(0))
+    Ok(packed.to_model()?.runner(x.dim(0))?.predict(from_ref(x))?.swap_remove(0))
 }
 
 fn relative_error(got: &Tensor, wanted: &Tensor) -> f64 {
@@ -80,9 +82,9 @@ fn every_kind_of_float_product_stays_close_at_its_borders_too() -> Result<()> {
         let error = relative_error(&got, &run(&float, &x)?);
         assert!(error > 0.0 && error < 0.015, "{report}");
         let model = packed.to_model()?;
-        assert_eq!(values(&model.compact_runner(3)?.predict(&[x.clone()])?[0]), values(&got));
+        assert_eq!(values(&model.compact_runner(3)?.predict(from_ref(&x))?[0]), values(&got));
         assert_eq!(
-            values(&DeviceRunner::new(&model, Device::cpu()).run(&[x.clone()])?[0]),
+            values(&DeviceRunner::new(&model, Device::cpu()).run(from_ref(&x))?[0]),
             values(&got)
         );
         let total = packed.summary()?.total();

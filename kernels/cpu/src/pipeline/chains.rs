@@ -68,7 +68,7 @@ fn works_on_bands(graph: &Graph, node: &Node, constants: &[Option<&[u8]>]) -> bo
     let suits = if let Op::Conv { epilogue, .. } = &node.op {
         matches!(
             [types[0].dtype, types[1].dtype],
-            [DType::F32, DType::F32] | [DType::Bit, DType::Bit]
+            [DType::F32, DType::F32] | [DType::Bit, DType::Bit] | [DType::U8, DType::I8]
         ) && constants[node.operands[1].index()].is_some()
             && types[1].bytes() <= MAX_WEIGHT_BYTES
             && types[2..].iter().all(|ty| ty.shape == result.shape || ty.shape.rows() == 1)
