@@ -56,7 +56,12 @@ pub(crate) fn provisions(lowered: &Lowered, trace: &Trace) -> Vec<Provision> {
     for node in &lowered.nodes {
         let computed =
             node.operands.iter().fold(0usize, |sum, &operand| sum.saturating_add(costs[operand].0));
+        // Summing weights at load would widen them all on a microcontroller's heap.
+        let outgrows = |result: Id, &operand: &Id| {
+            costs[operand].1 && values[operand].ty.bytes() > 2 * values[result].ty.bytes()
+        };
         if let [result] = node.results[..]
+            && !node.operands.iter().any(|operand| outgrows(result, operand))
             && computed.saturating_add(WORTH_COMPUTING) < costs[result].0
         {
             costs[result] = (computed, true);

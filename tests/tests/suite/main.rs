@@ -5,6 +5,7 @@ mod autodiff;
 mod averaging;
 mod callbacks;
 mod checkpoints;
+mod compact_heap;
 mod conv_geometry;
 mod device_runner;
 mod distributed;
