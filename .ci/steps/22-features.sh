@@ -5,6 +5,7 @@ alone() {
 
 alone bitgrad-runtime
 alone bitgrad-runtime std
+alone bitgrad-runtime reference
 alone bitgrad-runtime integer
 alone bitgrad-runtime bit-planes
 cargo test --quiet --package bitgrad-runtime --no-default-features --features std --test runtime \

@@ -1,4 +1,4 @@
-# The programs in embed/: the desktop example's size and dependencies, and the same results from a
+# The programs in embed/: their sizes, the runtime's dependencies, and the same results from a
 # Cortex-M4 and from WebAssembly.
 need_debian nodejs qemu-system-arm
 use_oldest_rust
@@ -15,10 +15,11 @@ echo "the runtime depends on: $direct"
 cargo build --locked --release
 size=$(stat -c %s "$out/release/embed-desktop")
 echo "the stripped example has $size bytes"
-((size < 1 << 20))
+((size < 1000 << 10))
 "$out/release/embed-desktop" >"$out/host.txt"
 
 # conda-forge has no standard library for this target, so it is built from source.
+# The linker holds it to the flash that memory.x gives it.
 (cd cortex-m && RUSTC_BOOTSTRAP=1 timeout 600 cargo run --locked --profile firmware -Zbuild-std=core,alloc) >"$out/cortex-m.txt"
 node compare.mjs "$out/host.txt" "$out/cortex-m.txt"
 
@@ -26,5 +27,8 @@ for build in +simd128 -simd128; do
     RUSTFLAGS="-Dwarnings -Ctarget-feature=$build" cargo build --locked --release -p embed-wasm --target wasm32-unknown-unknown
     cp "$out/wasm32-unknown-unknown/release/embed_wasm.wasm" "$out/with$build.wasm"
 done
+size=$(stat -c %s "$out/with+simd128.wasm")
+echo "the module has $size bytes"
+((size < 625 << 10))
 node wasm/check.mjs "$out/with+simd128.wasm" "$out/with-simd128.wasm" >"$out/wasm.txt"
 node compare.mjs "$out/host.txt" "$out/wasm.txt"

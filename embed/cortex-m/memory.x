@@ -1,7 +1,7 @@
-/* An STM32F405: 16 KiB of stack, and then the heap and the statics. */
+/* A part of an STM32F405. In RAM, 16 KiB of stack, and then the heap and the statics. */
 MEMORY
 {
-  FLASH : ORIGIN = 0x08000000, LENGTH = 1024K
+  FLASH : ORIGIN = 0x08000000, LENGTH = 200K
   RAM : ORIGIN = 0x20004000, LENGTH = 66K
 }
 

@@ -46,10 +46,9 @@ impl fmt::Display for Fault {
             }
             Self::Unmet(requirement) => f.write_str(requirement.message()),
             Self::Peers(_, message) => f.write_str(message),
-            Self::MissingFeature(feature) => write!(
-                f,
-                "the model needs the `{feature}` feature of bitgrad-runtime, or else a compact runner"
-            ),
+            Self::MissingFeature(feature) => {
+                write!(f, "the model needs the `{feature}` feature of bitgrad-runtime")
+            }
             Self::OutOfMemory { bytes } => write!(f, "could not allocate {bytes} bytes"),
         }
     }

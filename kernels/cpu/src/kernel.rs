@@ -205,6 +205,9 @@ fn choose(request: &Request) -> Result<Box<dyn Routine>, Fault> {
             }
         }
     }
+    if !cfg!(feature = "reference") {
+        return Err(Fault::MissingFeature("reference"));
+    }
     if request.encoded.is_some() {
         return Err(Fault::BadBuffer);
     }
