@@ -67,6 +67,6 @@ fn binary_macs(cpu: Cpu) -> f32 {
         Isa::Avx2 | Isa::Avx512 => 5.0,
         Isa::Neon if cpu.has(Extension::Dotprod) => 3.5,
         Isa::Neon | Isa::Simd128 => 8.0,
-        Isa::Portable | Isa::Reference => 24.0,
+        Isa::Portable | Isa::Reference => 20.0,
     }
 }
