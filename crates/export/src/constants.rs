@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use bitgrad_autograd::internal::Trace;
 use bitgrad_autograd::{DType, Tensor, internal};
-use bitgrad_ir::{Op, Program};
+use bitgrad_ir::Op;
 use bitgrad_layers::internal::Factors;
 use bitgrad_runtime::internal::{Constant, DATA_ALIGNMENT, Encoding};
 
@@ -29,11 +29,7 @@ pub(crate) fn provisions(lowered: &Lowered, trace: &Trace) -> Vec<Provision> {
     let values = &lowered.values;
     let mut provisions = vec![Provision::Unused; values.len()];
     // Such as the ones that a zero point is multiplied by. They are no weights, and cost nothing.
-    let mut is_uniform = vec![false; values.len()];
-    for node in &lowered.nodes {
-        is_uniform[node.results[0]] = values[node.operands[0]].ty.shape.rank() == 0
-            && matches!(&node.op, Op::Map { program, .. } if *program == Program::copy());
-    }
+    let is_uniform = lowered.uniform_values();
     let live = lowered.nodes.iter().filter(|node| values[node.results[0]].data.is_none());
     for (node, weights) in live.filter_map(|node| Some((node, node.weights()?))) {
         let Some(data) = &values[weights].data else { continue };

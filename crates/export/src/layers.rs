@@ -23,9 +23,13 @@ impl Layers {
         let (values, batch) = (&lowered.values, lowered.batches[0] as u64);
         let mut rows: Vec<Layer> = Vec::new();
         let mut of_node = vec![None; lowered.nodes.len()];
-        let mut row_with_factors = None;
         // The kinds of op in the last row, if that is such a run.
         let mut unnamed: Vec<&str> = Vec::new();
+        let is_uniform = lowered.uniform_values();
+        let layer_of = |node: &LoweredNode| trace.origins[node.origin].layer.as_deref();
+        let own_products =
+            lowered.nodes.iter().filter(|node| Factors::of(trace, node.origin).is_some());
+        let product_layers: HashSet<_> = own_products.filter_map(layer_of).collect();
         for (position, node) in lowered
             .nodes
             .iter()
@@ -56,20 +60,17 @@ impl Layers {
             rows[index].output = sample_shape(&values[node.results[0]].shape, lowered);
             let Some(plain) = plain_product(node, lowered) else { continue };
             let product = match Factors::of(trace, node.origin) {
-                Some(factors) => {
-                    row_with_factors = Some(index);
-                    Product {
-                        input_bits: factors.input.bits.into(),
-                        weight_bits: factors.weights.bits.into(),
-                        remark: factors
-                            .why_not_packed([0, 1].map(|side| values[node.operands[side]].ty.dtype))
-                            .unwrap_or_default()
-                            .into(),
-                        ..plain
-                    }
-                }
+                Some(factors) => Product {
+                    input_bits: factors.input.bits.into(),
+                    weight_bits: factors.weights.bits.into(),
+                    remark: factors
+                        .why_not_packed([0, 1].map(|side| values[node.operands[side]].ty.dtype))
+                        .unwrap_or_default()
+                        .into(),
+                    ..plain
+                },
                 // It corrects the layer's own product for a zero point.
-                None if row_with_factors == Some(index) => continue,
+                None if is_uniform[node.operands[1]] && product_layers.contains(name) => continue,
                 None => plain,
             };
             rows[index].products.push(Product { macs: product.macs / batch, ..product });

@@ -90,6 +90,21 @@ impl Lowered {
         self.batches[0] != self.batches[1]
     }
 
+    /// For each value, whether it is one scalar, broadcast and perhaps moved about.
+    pub fn uniform_values(&self) -> Vec<bool> {
+        let mut is_uniform = vec![false; self.values.len()];
+        for LoweredNode { op, operands, results, .. } in &self.nodes {
+            is_uniform[results[0]] = match op {
+                Op::Map { program, .. } if *program == Program::copy() => {
+                    self.values[operands[0]].ty.shape.rank() == 0
+                }
+                Op::Reshape(_) | Op::Slice { .. } => is_uniform[operands[0]],
+                _ => false,
+            };
+        }
+        is_uniform
+    }
+
     fn sizes(&self, [first, second]: [&[usize]; 2]) -> Result<Vec<Size>> {
         let size = |(&a, &b): (&usize, &usize)| match a / self.batches[0] {
             _ if a == b => Some(Size::Fixed(a)),

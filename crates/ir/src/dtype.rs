@@ -35,6 +35,7 @@ macro_rules! dtypes {
             }
 
             /// The storage that one element takes, in bits.
+            #[inline]
             pub const fn bits(self) -> usize {
                 match self {
                     $(Self::$variant => $bits,)+

@@ -40,6 +40,18 @@ fn half_precision_rounds_float_factors_and_residuals_and_nothing_else() {
 }
 
 #[test]
+fn half_precision_takes_no_zero_points_correction_for_a_residual() {
+    use bitgrad::quantizers::Quantized;
+    let square = |_: &Cx, x: &Tensor| {
+        let codes = Quantized::integers(8, &x.unsqueeze(1).cast(DType::U8), &x.unsqueeze(1));
+        let values = codes.with_offset(1.0).scaled(1.0 / 256.0);
+        values.matmul(&values.transpose(1, 2)).squeeze(1)
+    };
+    // Before their scale, the sums are past the range of f16.
+    assert_eq!(in_half(&packed(square, &[2]), Tensor::full([1, 2], 255.0)), [2.0]);
+}
+
+#[test]
 fn inputs_that_do_not_fit_are_errors() {
     let model = packed(|_, x| x * 2.0, &[2]);
     let runners: [Box<dyn Predict>; 2] =

@@ -208,13 +208,13 @@ fn two_quantized_activations_multiply_as_their_values_do() {
         assert_eq!(summary.total().macs(), &[(pair[0].bits(), 3 * 3 * 37)].into(), "{summary}");
         assert!(summary.layers().iter().all(|row| row.why_not_packed().is_none()), "{summary}");
         let mut step = Step::eval(|cx, [x]| {
-            let of_values = |[x]: &[Tensor; 1]| {
+            let of_values = |x: &Tensor| {
                 let [a, b] = sides(cx, x);
                 a.values().matmul(&b.values())
             };
-            let (_, [want]) = grad(|x| of_values(x).sum(..), [x]);
+            let (_, [want]) = grad(|[x]| of_values(x).sum(..), [x]);
             let (_, [got]) = grad(|[x]| exact.forward(cx, x).sum(..), [x]);
-            [of_values(&[x.clone()]), want, got]
+            [of_values(x), want, got]
         });
         let outcome = step.run(&vars, &[x]).unwrap();
         assert_eq!(
@@ -225,9 +225,11 @@ fn two_quantized_activations_multiply_as_their_values_do() {
     }
 }
 
+type Function = fn(&Tensor) -> Tensor;
+
 /// Gives whatever its function makes of the input, and claims 4 bits.
 #[derive(Debug)]
-struct Custom(fn(&Tensor) -> Tensor);
+struct Custom(Function);
 
 impl Quantizer for Custom {
     fn bits(&self) -> u32 {
@@ -241,7 +243,7 @@ impl Quantizer for Custom {
 
 #[test]
 fn a_users_codes_get_a_narrow_type_only_where_their_ops_prove_that_they_fit() {
-    let cases: [(fn(&Tensor) -> Tensor, DType); 10] = [
+    let cases: [(Function, DType); 10] = [
         (|x| x.clamp(-8.0, 7.0).round(), I4),
         (|x| x.round().clamp(0.0, 15.0), U4),
         (|x| (x.clamp(0.0, 1.0) * 15.0).round() * 2.0 - 15.0, I8),

@@ -60,7 +60,8 @@ fn a_multi_bit_block_saves_its_codes_and_one_bit() {
         let conv = conv.input_quantizer(input).kernel_quantizer(kernel).build();
         Sequential::new().then(conv).then(BatchNorm::new(scope.scope("bn"), 32))
     }
-    let blocks: [(fn(Scope) -> Sequential, f64); 3] = [
+    type Block = fn(Scope) -> Sequential;
+    let blocks: [(Block, f64); 3] = [
         (|scope| block(scope, SteTern::default(), SteTern::default()), 3.0),
         (|scope| block(scope, DoReFa::activations(4), SteSign::default()), 5.0),
         // The weights' zero point takes one float for each position's 32 channels.

@@ -12,6 +12,9 @@ use crate::{Binary, DType, Graph, Instruction, Node, Op, Pooling, Program, TypeE
 pub fn lower_precision(old: &Graph, half: DType, activations: usize) -> Result<Graph, TypeError> {
     let mut varies = vec![false; old.value_count()];
     old.inputs[..activations].iter().for_each(|input| varies[input.index()] = true);
+    // Sums of wide codes before they are scaled. A correction for a zero point looks like a residual
+    // sum, but may pass the range of `half`.
+    let mut is_unscaled = vec![false; old.value_count()];
     // So that the weights of a layer that is called many times are rounded once.
     let mut rounded_weights = vec![None; old.value_count()];
     let round = |graph: &mut Graph, value: Value, tag: u32| match graph.type_of(value).dtype {
@@ -38,7 +41,13 @@ pub fn lower_precision(old: &Graph, half: DType, activations: usize) -> Result<G
             };
         }
         let results = graph.push(op.clone(), &operands, *tag)?;
-        if is_residual_sum(old, node, &varies) {
+        let any = |test: &dyn Fn(Value) -> bool| node.operands.iter().any(|&operand| test(operand));
+        let unscaled = match op {
+            Op::Map { program, .. } if keeps_scale(program) => any(&|it| is_unscaled[it.index()]),
+            _ => op.is_product() && any(&|it| old.type_of(it).dtype.is_narrow_integer()),
+        };
+        is_unscaled[node.results[0].index()] = unscaled;
+        if !unscaled && is_residual_sum(old, node, &varies) {
             return results.into_iter().map(|sum| round(graph, sum, *tag)).collect();
         }
         Ok(results)
@@ -51,6 +60,13 @@ pub fn lower_precision(old: &Graph, half: DType, activations: usize) -> Result<G
     });
     graph.outputs = widened.collect::<Result<Vec<_>, _>>()?;
     Ok(graph)
+}
+
+fn keeps_scale(program: &Program) -> bool {
+    matches!(
+        program.instructions[..],
+        [Instruction::Cast(..) | Instruction::Binary(Binary::Add, ..)]
+    )
 }
 
 /// Whether it adds two activations of one shape.

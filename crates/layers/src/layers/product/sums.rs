@@ -60,13 +60,17 @@ impl<'a> Operands<'a> {
         let x = Factor { pad, ..Factor::new(input, offset) };
         let factors = [x, Factor::new(&self.weights, self.weight_offset)];
         let accumulator = Accumulator::new(factors, self.shape.depth(), self.float);
-        let sums = self.sums_with(&self.weights, input, x, accumulator);
+        // These come first, so that the product's epilogue can add them.
         let mut terms = Vec::new();
         if self.weight_offset != 0.0 {
-            let totals = self.sums_with(&self.unit_weights(), input, x, accumulator);
-            let spread = if self.groups == 1 { 1 } else { sums.dim(-1) / self.groups };
-            terms.push((totals.repeat(-1, spread), self.weight_offset));
+            let mut totals = self.sums_with(&self.unit_weights(), input, x, accumulator);
+            if self.groups > 1 {
+                // A locally connected layer has a group for each position, with all its outputs.
+                totals = totals.repeat(-1, self.shape.outputs / self.shape.groups);
+            }
+            terms.push((totals, self.weight_offset));
         }
+        let sums = self.sums_with(&self.weights, input, x, accumulator);
         accumulator.finish(accumulator.corrected(1, sums, terms))
     }
 

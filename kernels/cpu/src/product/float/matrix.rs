@@ -110,16 +110,22 @@ pub(super) unsafe fn widen<V: Vector>(from: &Matrix, to: &mut [f32], placement: 
             DType::F32 => widen_rows::<V>(from, DType::F32, to, placement),
             dtype => {
                 assert!(dtype.is_narrow_integer());
-                widen_integers::<V>(from, to, placement);
+                match dtype.bits() {
+                    2 => widen_rows::<V>(from, DType::U2, to, placement),
+                    4 => widen_rows::<V>(from, DType::U4, to, placement),
+                    _ => widen_rows::<V>(from, DType::U8, to, placement),
+                }
             }
         }
     }
 }
 
+/// An unsigned `dtype` stands for every integer type of its width.
 #[inline(always)]
 unsafe fn widen_rows<V: Vector>(from: &Matrix, dtype: DType, to: &mut [f32], placement: Placement) {
     let Matrix { bytes, row_bytes, rows, first_column, columns, .. } = *from;
     let (panel, end) = (V::NR_VECTORS * V::LANES, first_column + columns);
+    let sign = u32::from(from.dtype.is_signed()) << (dtype.bits() - 1);
     let (mut row, mut start) = (bytes.as_ptr(), to.as_mut_ptr());
     for _ in 0..rows {
         let (mut column, mut to) = (first_column, start);
@@ -127,13 +133,13 @@ unsafe fn widen_rows<V: Vector>(from: &Matrix, dtype: DType, to: &mut [f32], pla
         unsafe {
             while column + panel <= end {
                 for v in 0..V::NR_VECTORS {
-                    load::<V>(row, dtype, column + v * V::LANES, V::LANES)
+                    load::<V>(row, dtype, sign, column + v * V::LANES, V::LANES)
                         .store(to.add(v * V::LANES));
                 }
                 (column, to) = (column + panel, to.wrapping_add(placement.panel_step));
             }
             while column < end {
-                load::<V>(row, dtype, column, V::LANES.min(end - column)).store(to);
+                load::<V>(row, dtype, sign, column, V::LANES.min(end - column)).store(to);
                 (column, to) = (column + V::LANES, to.add(V::LANES));
             }
         }
@@ -141,49 +147,16 @@ unsafe fn widen_rows<V: Vector>(from: &Matrix, dtype: DType, to: &mut [f32], pla
     }
 }
 
-/// One loop serves every width, since only the shifts differ.
+/// The `count` elements of a row from `column` on, in the first lanes. `sign` is the sign bit of a
+/// narrow integer, or 0.
 #[inline(always)]
-unsafe fn widen_integers<V: Vector>(from: &Matrix, to: &mut [f32], placement: Placement) {
-    let Matrix { bytes, dtype, row_bytes, rows, first_column, columns } = *from;
-    let (panel, bits) = (V::NR_VECTORS * V::LANES, dtype.bits());
-    let (mask, sign) = ((1 << bits) - 1, u32::from(dtype.is_signed()) << (bits - 1));
-    let shifts: [u32; MAX_LANES] = core::array::from_fn(|lane| (lane * bits % WORD_BITS) as u32);
-    for row in 0..rows {
-        for column in (0..columns).step_by(V::LANES) {
-            let (first, count) = ((first_column + column) * bits, V::LANES.min(columns - column));
-            let rest = &bytes[row * row_bytes + first / 8..];
-            let mut padded = [0; 16];
-            let fields = rest.first_chunk().unwrap_or_else(|| {
-                padded[..rest.len()].copy_from_slice(rest);
-                &padded
-            });
-            let low = u64::from_le_bytes(*fields.first_chunk().expect("there are 16 bytes"));
-            let mut lanes = [0; MAX_LANES];
-            match bits {
-                8 => lanes.iter_mut().zip(fields).for_each(|(lane, &x)| *lane = u32::from(x)),
-                _ => {
-                    let above = u64::from(fields[8]) << 1 << (63 - first % 8);
-                    let run = low >> (first % 8) | above;
-                    let words = [run as u32, if bits == 4 { run >> 32 } else { run } as u32];
-                    (0..MAX_LANES).for_each(|i| lanes[i] = words[i / 8] >> shifts[i] & mask);
-                }
-            }
-            let mut values = [0.0; MAX_LANES];
-            for (i, (value, lane)) in values[..V::LANES].iter_mut().zip(lanes).enumerate() {
-                let code = (lane ^ sign).wrapping_sub(sign).cast_signed();
-                *value = if i < count { code as f32 } else { 0.0 };
-            }
-            let at =
-                row * placement.row_step + column / panel * placement.panel_step + column % panel;
-            // SAFETY: `widen` has checked the target.
-            unsafe { V::load(values.as_ptr()).store(to.as_mut_ptr().add(at)) };
-        }
-    }
-}
-
-/// The `count` elements of a row from `column` on, in the first lanes.
-#[inline(always)]
-unsafe fn load<V: Vector>(row: *const u8, dtype: DType, column: usize, count: usize) -> V {
+unsafe fn load<V: Vector>(
+    row: *const u8,
+    dtype: DType,
+    sign: u32,
+    column: usize,
+    count: usize,
+) -> V {
     let mut lanes = [0u32; MAX_LANES];
     // SAFETY: only the elements named, or the words that hold them, are read.
     unsafe {
@@ -211,11 +184,31 @@ unsafe fn load<V: Vector>(row: *const u8, dtype: DType, column: usize, count: us
                     *lane = if i < count { bits >> i << 31 | 1f32.to_bits() } else { 0 };
                 }
             }
+            DType::U2 | DType::U4 | DType::U8 => {
+                let (bits, mut bytes) = (dtype.bits(), [0; MAX_LANES]);
+                let (first, len) = (column * bits, V::LANES * bits);
+                if count < V::LANES || !(first | len).is_multiple_of(8) {
+                    return V::from_fields(gather_fields(row, bits, first, count), bits, sign);
+                }
+                bytes.as_mut_ptr().copy_from_nonoverlapping(row.add(first / 8), len / 8);
+                return V::from_fields(u128::from_le_bytes(bytes), bits, sign);
+            }
             _ if count < V::LANES => return V::load_first(row.cast::<f32>().add(column), count),
             _ => return V::load(row.cast::<f32>().add(column)),
         }
         V::load(lanes.as_ptr().cast())
     }
+}
+
+/// The `count` fields from the bit `first` on, in the low bits, and then zeros.
+#[inline(never)]
+unsafe fn gather_fields(row: *const u8, bits: usize, first: usize, count: usize) -> u128 {
+    (0..count).rev().fold(0, |fields, index| {
+        let bit = first + index * bits;
+        // SAFETY: that byte holds one of the fields.
+        let byte = unsafe { *row.add(bit / 8) };
+        fields << bits | u128::from(byte >> (bit % 8) & u8::MAX >> (8 - bits))
+    })
 }
 
 /// Fills one panel: sets `to[j * panel + i]` to `from[i * step + j]`, for up to a panel of rows.

@@ -1,4 +1,4 @@
-//! Float GEMM: matmul, and convolution with both gradients, in `f32`. Halves and bits are widened on
+//! Float GEMM: matmul, and convolution with both gradients, in `f32`. Halves and codes are widened on
 //! the way into a block, so this family takes every product but those of `F64`.
 //!
 //! `docs/kernels/float.md` describes the method.

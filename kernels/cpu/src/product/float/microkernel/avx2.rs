@@ -99,4 +99,24 @@ impl Vector for __m256 {
         // SAFETY: the trait's contract.
         unsafe { _mm256_cvtph_ps(_mm_loadu_si128(from.cast())) }
     }
+
+    #[inline(always)]
+    unsafe fn from_fields(fields: u128, bits: usize, sign: u32) -> Self {
+        let mut shifts = [0; 8];
+        for (i, shift) in shifts.iter_mut().enumerate() {
+            *shift = (i * bits) as u32;
+        }
+        // SAFETY: the trait's contract.
+        unsafe {
+            let lanes = if bits == 8 {
+                _mm256_cvtepu8_epi32(bytemuck::cast(fields))
+            } else {
+                let lanes =
+                    _mm256_srlv_epi32(_mm256_set1_epi32(fields as i32), bytemuck::cast(shifts));
+                _mm256_and_si256(lanes, _mm256_set1_epi32((1 << bits) - 1))
+            };
+            let sign = _mm256_set1_epi32(sign.cast_signed());
+            _mm256_cvtepi32_ps(_mm256_sub_epi32(_mm256_xor_si256(lanes, sign), sign))
+        }
+    }
 }

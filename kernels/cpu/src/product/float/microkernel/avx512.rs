@@ -75,4 +75,27 @@ impl Vector for __m512 {
         // SAFETY: the trait's contract.
         unsafe { _mm512_cvtph_ps(_mm256_loadu_si256(from.cast())) }
     }
+
+    #[inline(always)]
+    unsafe fn from_fields(fields: u128, bits: usize, sign: u32) -> Self {
+        let mut shifts = [0; 16];
+        for (i, shift) in shifts.iter_mut().enumerate() {
+            *shift = (i * bits % 32) as u32;
+        }
+        // SAFETY: the trait's contract.
+        unsafe {
+            let lanes = if bits == 8 {
+                _mm512_cvtepu8_epi32(bytemuck::cast(fields))
+            } else {
+                let mut words = _mm512_set1_epi32(fields as i32);
+                if bits == 4 {
+                    words = _mm512_mask_set1_epi32(words, 0xFF00, (fields >> 32) as i32);
+                }
+                let lanes = _mm512_srlv_epi32(words, bytemuck::cast(shifts));
+                _mm512_and_si512(lanes, _mm512_set1_epi32((1 << bits) - 1))
+            };
+            let sign = _mm512_set1_epi32(sign.cast_signed());
+            _mm512_cvtepi32_ps(_mm512_sub_epi32(_mm512_xor_si512(lanes, sign), sign))
+        }
+    }
 }

@@ -149,6 +149,18 @@ pub(super) trait Vector: Copy {
             Self::load(lanes.as_ptr())
         }
     }
+
+    /// Integers of 2, 4 or 8 `bits` each, lowest first. `sign` is a field's sign bit, or 0.
+    #[inline(always)]
+    unsafe fn from_fields(fields: u128, bits: usize, sign: u32) -> Self {
+        let mut lanes = [0.0; MAX_LANES];
+        for (i, lane) in lanes[..Self::LANES].iter_mut().enumerate() {
+            let field = (fields >> (i * bits)) as u32 & ((1 << bits) - 1);
+            *lane = (field ^ sign).wrapping_sub(sign).cast_signed() as f32;
+        }
+        // SAFETY: the array holds a vector.
+        unsafe { Self::load(lanes.as_ptr()) }
+    }
 }
 
 /// All that is compiled once per instruction set. The arrays are indexed by [`LaneAxis`].
