@@ -154,6 +154,24 @@ fn a_layer_that_is_called_many_times_has_one_row_and_one_copy_of_its_weights() -
 }
 
 #[test]
+fn large_values_do_not_hide_what_they_cost_the_small_ones() -> Result<()> {
+    // The steps are near 40, so that every ordinary value becomes 0: an error of 100%.
+    let ordinary = Tensor::random_normal([20, 6], 1);
+    let samples = Tensor::concat(&[ordinary.clone(), Tensor::full([1, 6], -9999.0)], 0);
+    let (_, report) = convert(&two_layers()?, &samples)?;
+    assert_eq!(report.layers()[0].error(), Some(1.0), "{report}");
+    assert_eq!(report.outputs().next().unwrap().1, 1.0, "{report}");
+
+    let mut vars = vars();
+    let shared = Dense::new(vars.scope("shared"), 6, 3);
+    let net =
+        Lambda::new(move |cx, x| shared.forward(cx, x) + shared.forward(cx, &(x * 2e3)) / 2e3);
+    let (_, report) = convert(&export(net, &vars, [6])?, &ordinary)?;
+    assert_eq!(report.layers()[0].error(), Some(1.0), "{report}");
+    Ok(())
+}
+
+#[test]
 fn samples_that_give_no_range_are_errors() -> Result<()> {
     let float = two_layers()?;
     for odd in [f32::NAN, f32::INFINITY] {

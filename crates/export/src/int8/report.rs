@@ -17,6 +17,7 @@ use super::scales::Quantized;
 ///
 /// An *error* is the root mean square of the difference from the float result, as a share of that
 /// of the float result itself. It is measured on up to 256 of the samples, spread evenly over them.
+/// Where the median sample's own error is larger, it is that.
 #[derive(Clone, Debug)]
 pub struct Int8Report {
     layers: Vec<Int8Layer>,
@@ -54,7 +55,8 @@ impl Int8Layer {
         &self.name
     }
 
-    /// The error of its product alone, on the float model's input to it. `None` if it stays in float.
+    /// The error of its product alone, on the float model's input to it: the largest, if it is called
+    /// many times. `None` if it stays in float.
     pub fn error(&self) -> Option<f64> {
         self.outcome.ok()
     }
@@ -88,24 +90,34 @@ impl fmt::Display for Int8Report {
     }
 }
 
-/// Sums of squares.
-#[derive(Clone, Copy, Default)]
-struct Deviation {
-    signal: f64,
-    noise: f64,
-}
+/// For each sample, the sums of squares of the float result and of the difference from it.
+#[derive(Clone, Default)]
+struct Deviation(Vec<(f64, f64)>);
 
 impl Deviation {
-    fn add(&mut self, wanted: &[f32], got: &[f32]) {
-        // An output may hold infinities by design, as masked logits do.
-        for (&wanted, &got) in wanted.iter().zip(got).filter(|(wanted, _)| wanted.is_finite()) {
-            self.signal += f64::from(wanted).powi(2);
-            self.noise += (f64::from(got) - f64::from(wanted)).powi(2);
+    fn add(&mut self, samples: usize, wanted: &[f32], got: &[f32]) {
+        let len = wanted.len().div_ceil(samples).max(1);
+        for (wanted, got) in wanted.chunks(len).zip(got.chunks(len)) {
+            let (mut signal, mut noise) = (0.0, 0.0);
+            // An output may hold infinities by design, as masked logits do.
+            for (&wanted, &got) in wanted.iter().zip(got).filter(|(wanted, _)| wanted.is_finite()) {
+                signal += f64::from(wanted).powi(2);
+                noise += (f64::from(got) - f64::from(wanted)).powi(2);
+            }
+            self.0.push((signal, noise));
         }
     }
 
-    fn error(self) -> f64 {
-        if self.noise == 0.0 { 0.0 } else { (self.noise / self.signal).sqrt() }
+    /// An outlier that ruins the other samples also outweighs them in a sum, but not in a median.
+    fn error(&self) -> f64 {
+        let share =
+            |(signal, noise): (f64, f64)| if noise == 0.0 { 0.0 } else { (noise / signal).sqrt() };
+        let overall = share(self.0.iter().fold((0.0, 0.0), |sum, it| (sum.0 + it.0, sum.1 + it.1)));
+        let mut each: Vec<f64> =
+            self.0.iter().filter(|it| it.0 > 0.0).map(|&it| share(it)).collect();
+        each.sort_by(f64::total_cmp);
+        let median = each.get(each.len().saturating_sub(1) / 2).copied();
+        median.filter(|&median| median > overall).unwrap_or(overall)
     }
 }
 
@@ -118,19 +130,22 @@ pub(super) fn measure(
 ) -> Result<Int8Report> {
     let Rewritten { graph, added } = side_by_side(source, layers, quantized)?;
     let mut probe = Probe::new(source, graph, &added)?;
-    let mut deviations = vec![Deviation::default(); quantized.len()];
+    let mut calls: Vec<_> =
+        layers.chosen().map(|layer| vec![Deviation::default(); layer.nodes.len()]).collect();
     for batch in samples.kept() {
         let results = probe.run(batch)?;
-        let mut pairs = results.chunks(2);
-        for (layer, deviation) in layers.chosen().zip(&mut deviations) {
-            pairs.by_ref().take(layer.nodes.len()).for_each(|pair| deviation.add(pair[0], pair[1]));
+        for (call, pair) in calls.iter_mut().flatten().zip(results.chunks(2)) {
+            call.add(source.batch, pair[0], pair[1]);
         }
     }
     drop(probe);
-    let mut errors = deviations.into_iter().map(Deviation::error);
+    let mut errors =
+        calls.iter().map(|calls| calls.iter().map(Deviation::error).max_by(f64::total_cmp));
     let layers = layers.0.iter().map(|layer| Int8Layer {
         name: layer.name.clone(),
-        outcome: layer.why_float.map_or_else(|| Ok(errors.next().unwrap_or_default()), Err),
+        outcome: layer
+            .why_float
+            .map_or_else(|| Ok(errors.next().flatten().unwrap_or_default()), Err),
     });
 
     let mut float = Probe::new(source, with_float_outputs(&source.graph), &[])?;
@@ -139,7 +154,10 @@ pub(super) fn measure(
     let mut outputs: Vec<_> = ports.map(|port| (port.name(), Deviation::default())).collect();
     for batch in samples.kept() {
         let pairs = float.run(batch)?.into_iter().zip(int8.run(batch)?);
-        outputs.iter_mut().zip(pairs).for_each(|((_, sum), (wanted, got))| sum.add(wanted, got));
+        outputs
+            .iter_mut()
+            .zip(pairs)
+            .for_each(|((_, sum), (wanted, got))| sum.add(source.batch, wanted, got));
     }
     Ok(Int8Report {
         layers: layers.collect(),
