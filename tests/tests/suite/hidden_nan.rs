@@ -118,6 +118,49 @@ fn an_input_beyond_half_precision_is_not_hidden() {
 }
 
 #[test]
+fn an_infinity_from_a_mask_or_an_overflow_is_followed() {
+    let mut vars = Vars::new(test_device(), 0);
+    let net = binary_net(&mut vars);
+    let signs = QuantDense::new(vars.scope("signs"), COLUMNS, 4);
+    let row = |odd| features(odd, &(0..COLUMNS).map(|column| (2, column)).collect::<Vec<_>>());
+    let run = |prepare: fn(&Tensor) -> Tensor, odd| {
+        everywhere(&vars, |cx, x| net.forward(cx, &prepare(x)), &row(odd))
+    };
+    assert_blamed(run(|x| x.equal(9.0).select(f32::NEG_INFINITY, x), 9.0), "a constant", 2);
+    assert_blamed(run(|x| x.square().square(), 1e10), "`mul`", 2);
+    assert_blamed(run(|x| 1.0 / x, 1e-40), "`div`", 2);
+
+    let masked = |fill: f32| {
+        let model = |cx: &Cx, x: &Tensor| signs.forward(cx, &(x.equal(0.0).select(fill, x) * x));
+        everywhere(&vars, model, &row(0.0))
+    };
+    assert_blamed(masked(f32::NEG_INFINITY), "a constant", 2);
+    let filled = |fill: f32| {
+        everywhere(&vars, |cx, x| signs.forward(cx, &x.equal(0.0).select(fill, x)), &row(0.0))
+    };
+    assert_same(filled(f32::NEG_INFINITY), filled(-1.0));
+}
+
+#[test]
+fn an_overflow_within_a_model_in_half_precision_is_not_hidden() -> Result<()> {
+    let mut vars = Vars::new(test_device(), 0);
+    let sums = Dense::builder(vars.scope("sums"), COLUMNS, COLUMNS);
+    let sums = sums.kernel_initializer(Initializer::Ones).build();
+    let net = Sequential::new().then(sums).then(binary_net(&mut vars));
+    // `f16` holds each of these, but not their sum.
+    let batch = [features(2e4, &(0..COLUMNS).map(|column| (2, column)).collect::<Vec<_>>())];
+    for mut step in
+        both_modes(&Step::eval(|cx, [x]| [net.forward(cx, x)]).precision(Precision::F16))
+    {
+        assert_eq!(step.run(&vars, &batch).unwrap_err().sample(), Some(2));
+    }
+    let model = export(&net, &vars, [COLUMNS])?.to_model()?;
+    let mut runner = DeviceRunner::new(&model, vars.device()).precision(Precision::F16);
+    assert_eq!(runner.run(&batch).unwrap_err().sample(), Some(2));
+    Ok(())
+}
+
+#[test]
 fn a_weights_nan_is_named_until_it_is_replaced() -> Result<()> {
     let mut vars = Vars::new(test_device(), 0);
     let net = binary_net(&mut vars);

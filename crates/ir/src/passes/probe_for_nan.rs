@@ -28,21 +28,46 @@ pub fn reaches_cast_without_nan(graph: &Graph) -> Vec<bool> {
     reaches
 }
 
-/// Appends a small output for each division, root, logarithm and exponential on which a
-/// [`cast_without_nan`] depends. It is finite unless that op has left its domain, which is the
-/// only way from moderate numbers to NaN. `known` has the bytes of the inputs that are constants.
+/// Why a value may be infinite although the inputs are moderate, and every probe before it finite.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Risk {
+    None,
+    /// It follows from `f16`, or from a product or quotient of two activations. Such an infinity
+    /// keeps its sign until a layer sums it, so the casts, which run in epilogues, need no probe.
+    Overflow,
+    /// It follows from a constant that holds an infinity, as a mask does.
+    Infinity,
+}
+
+/// Appends a small output for each way from moderate numbers to a NaN on which a
+/// [`cast_without_nan`] depends: a division, root, logarithm or exponential that leaves its domain,
+/// and an infinity that enters a product or the cast itself. The output is finite unless that
+/// happens. `known` has the bytes of the inputs that are constants.
 pub fn probe_for_nan(graph: &mut Graph, known: &[Option<&[u8]>]) {
     let reaches = reaches_cast_without_nan(graph);
     let mut is_safe_divisor = vec![false; graph.value_count()];
+    let mut risks = vec![Risk::None; graph.value_count()];
     for (&input, bytes) in graph.inputs.iter().zip(known) {
-        if let (Some(bytes), DType::F32) = (bytes, graph.type_of(input).dtype) {
-            let is_nonzero = || bytes.as_chunks().0.iter().all(|&x| f32::from_le_bytes(x) != 0.0);
-            is_safe_divisor[input.index()] = reaches[input.index()] && is_nonzero();
+        if let (Some(bytes), true) = (bytes, reaches[input.index()]) {
+            let (has_zero, has_infinity) = zero_and_infinity(graph.type_of(input).dtype, bytes);
+            is_safe_divisor[input.index()] = !has_zero;
+            risks[input.index()] = if has_infinity { Risk::Infinity } else { Risk::None };
         }
     }
     for node in core::mem::take(&mut graph.nodes) {
         let (result, tag) = (node.results[0], node.tag);
         let matters = reaches[result.index()] && graph.type_of(result).dtype.is_float();
+        let is_cast = cast_without_nan(&node.op, graph.type_of(node.operands[0]).dtype).is_some();
+        let mut risk = Risk::None;
+        for &operand in &node.operands {
+            let own = &mut risks[operand.index()];
+            let is_summed = matters && node.op.is_product();
+            if (is_summed && *own != Risk::None) || (is_cast && *own == Risk::Infinity) {
+                add_probe(graph, Binary::Sub, operand, tag);
+                *own = Risk::None;
+            }
+            risk = risk.max(*own);
+        }
         let probe = match instruction_of(&node.op).filter(|_| matters) {
             // A divisor is often far smaller than the quotient.
             Some(Instruction::Binary(Binary::Div | Binary::Rem, _, divisor)) => {
@@ -55,11 +80,45 @@ pub fn probe_for_nan(graph: &mut Graph, known: &[Option<&[u8]>]) {
             }
             _ => None,
         };
+        if matters && probe != Some((Binary::Sub, result)) {
+            risks[result.index()] = risk.max(own_risk(graph, &node));
+        }
         graph.nodes.push(node);
         if let Some((function, value)) = probe {
             add_probe(graph, function, value, tag);
         }
     }
+}
+
+/// Whether a constant may hold either.
+fn zero_and_infinity(dtype: DType, bytes: &[u8]) -> (bool, bool) {
+    let (size, infinity) = match dtype {
+        DType::F16 => (2, 0x7c00),
+        DType::BF16 => (2, 0x7f80),
+        DType::F32 => {
+            let magnitudes = bytes.as_chunks().0.iter().map(|&x| f32::from_le_bytes(x).abs());
+            let note = |(zero, infinite), x| (zero | (x == 0.0), infinite | (x == f32::INFINITY));
+            return magnitudes.fold((false, false), note);
+        }
+        DType::F64 => (8, f64::INFINITY.to_bits()),
+        _ => return (true, false),
+    };
+    let bits = |x: &[u8]| x.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
+    (true, bytes.chunks(size).any(|x| bits(x) & !(1 << (8 * size - 1)) == infinity))
+}
+
+fn own_risk(graph: &Graph, node: &Node) -> Risk {
+    let result = graph.type_of(node.results[0]);
+    // A scale is smaller than what it scales.
+    let is_whole = |at: usize| {
+        result.shape.rank() > 1 && graph.type_of(node.operands[at]).shape == result.shape
+    };
+    let grows = match instruction_of(&node.op) {
+        Some(Instruction::Binary(Binary::Mul, a, b)) => is_whole(a) && is_whole(b),
+        Some(Instruction::Binary(Binary::Div, _, divisor)) => is_whole(divisor),
+        _ => false,
+    };
+    if grows || result.dtype == DType::F16 { Risk::Overflow } else { Risk::None }
 }
 
 /// Outputs the column sums of `function(value, value)`.

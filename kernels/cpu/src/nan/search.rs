@@ -269,7 +269,9 @@ impl Search<'_> {
         };
         let input = self.graph.inputs()[input];
         if self.slots[input.index()].samples.is_none() {
-            return Ok(None);
+            // A weight spoils every sample, but a mask only those that it is applied to.
+            let with_nan: Vec<bool> = with_nan.into_iter().flatten().collect();
+            return Ok(with_nan.iter().position(|&has| has).filter(|_| with_nan.contains(&false)));
         }
         let (own, own_bytes) = self.held(input)?;
         let sample = samples(own, own_bytes).position(|sample| {
