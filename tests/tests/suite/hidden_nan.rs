@@ -180,6 +180,19 @@ fn a_weights_nan_is_named_until_it_is_replaced() -> Result<()> {
 }
 
 #[test]
+fn infinite_weights_that_cancel_are_named() -> Result<()> {
+    let mut vars = Vars::new(test_device(), 0);
+    let net = binary_net(&mut vars);
+    let kernel = vars.find("net/stem/kernel").unwrap();
+    vars.set(&kernel, &vars.get(&kernel)?.full_like(f32::INFINITY))?;
+    for mut step in both_modes(&Step::eval(|cx, [x]| [net.forward(cx, x)])) {
+        let error = step.run(&vars, &[features(0.0, &[])]).unwrap_err();
+        assert!(error.to_string().contains("`net/stem/kernel` holds"), "{error}");
+    }
+    Ok(())
+}
+
+#[test]
 fn an_infinity_has_a_sign() {
     let mut vars = Vars::new(test_device(), 0);
     let net = QuantDense::new(vars.scope("net"), COLUMNS, 4);

@@ -61,7 +61,7 @@ impl<Mode> Step<'_, Mode> {
     ) -> Result<()> {
         let Compiled { watch, layout, trace, .. } = compiled;
         let is_skipped = layout.is_skipped(&self.memory)?;
-        let mut has_doubt = watch.doubts_every_run || vars.were_given_nan(&watch.variables);
+        let mut has_doubt = watch.doubts_every_run || vars.has_doubtful(&watch.variables);
         for probe in &self.memory.results[layout.uses.len()..] {
             has_doubt |= !is_skipped && !nan::is_finite(DType::F32, probe.host()?);
         }

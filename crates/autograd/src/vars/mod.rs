@@ -56,8 +56,8 @@ pub struct Vars {
     entries: Vec<(Var, Tensor)>,
     positions: HashMap<Arc<str>, usize>,
     error: Option<Error>,
-    /// The positions of the variables that hold NaN. Only a caller can put one there, not a step.
-    with_nan: BTreeSet<usize>,
+    /// The positions of the variables that hold NaN, and of the parameters that are not moderate.
+    doubtful: BTreeSet<usize>,
     /// Whether floats are held, and steps compute, in `f64`: for finite differences.
     pub(crate) wide: bool,
     pub(crate) replica: Option<Replica>,
@@ -75,7 +75,7 @@ impl Vars {
             entries,
             positions,
             error: None,
-            with_nan: BTreeSet::new(),
+            doubtful: BTreeSet::new(),
             wide: false,
             replica: None,
             epochs_begun: 0,
@@ -150,7 +150,7 @@ impl Vars {
     pub fn set(&mut self, var: &Var, value: &Tensor) -> Result<()> {
         var.check_fits(self.get(var)?.ty, value.ty)?;
         self.entries[var.position()].1 = placed(&value.stored()?, var.role(), self.device)?;
-        self.note_nan(var, value);
+        self.note_doubt(var, value);
         self.replica.iter_mut().for_each(|replica| replica.agreed = None);
         Ok(())
     }
@@ -163,19 +163,21 @@ impl Vars {
         self.error.clone().map_or(Ok(()), Err)
     }
 
-    /// Whether any of these variables holds NaN.
-    pub(crate) fn were_given_nan(&self, variables: &[Var]) -> bool {
-        variables.iter().any(|var| self.with_nan.contains(&var.position()))
+    /// Whether a caller has given any of these variables a value from which NaN may follow.
+    pub(crate) fn has_doubtful(&self, variables: &[Var]) -> bool {
+        variables.iter().any(|var| self.doubtful.contains(&var.position()))
     }
 
-    fn note_nan(&mut self, var: &Var, value: &Tensor) {
+    fn note_doubt(&mut self, var: &Var, value: &Tensor) {
+        // State may start at an infinity, as a running maximum does.
+        let is_odd = |bytes| var.role() == Role::Param || nan::has_nan(value.dtype(), bytes);
         // The first test spares a GPU's tensor the trip to the host.
         if !is_within(nan::MODERATE, value, value.device).unwrap_or(false)
-            && value.host_bytes().is_ok_and(|bytes| nan::has_nan(value.dtype(), bytes))
+            && value.host_bytes().is_ok_and(is_odd)
         {
-            self.with_nan.insert(var.position());
+            self.doubtful.insert(var.position());
         } else {
-            self.with_nan.remove(&var.position());
+            self.doubtful.remove(&var.position());
         }
     }
 
@@ -199,7 +201,7 @@ impl Vars {
     pub(crate) fn swap(&mut self, var: &Var, result: &mut Storage) {
         if let Content::Stored(storage) = &mut self.entries[var.position()].1.content {
             std::mem::swap(storage, result);
-            self.with_nan.remove(&var.position());
+            self.doubtful.remove(&var.position());
         }
     }
 

@@ -155,7 +155,7 @@ impl VarBuilder<'_> {
             regularizer,
             quantized,
         }));
-        vars.note_nan(&var, &value);
+        vars.note_doubt(&var, &value);
         vars.entries.push((var.clone(), value.running_on(vars.device)));
         var
     }
