@@ -29,9 +29,9 @@ fn predicting_on_a_tensor_that_is_there_brings_no_tensor_back() {
     let (vars, model) = residual_net(device_of(gpu));
     let x = batch(5, 0)[0].to_device(vars.device());
     let logits = Predictor::new(&model).batch_size(2).run(&vars, std::slice::from_ref(&x)).unwrap();
-    // Only each batch's verdict on NaN in its input.
+    // Only each batch's two verdicts on NaN: on its input, and on BatchNorm's divisor.
     let Traffic { downloaded, downloads, .. } = gpu.take_traffic();
-    assert!(downloads == 3 && downloaded < 512, "{downloads} copies of {downloaded} bytes");
+    assert!(downloads == 6 && downloaded < 512, "{downloads} copies of {downloaded} bytes");
     let whole = predict(&model, &vars, &x.to_device(Device::cpu())).unwrap();
     assert_eq!(logits[0].to_vec::<f32>(), whole.to_vec::<f32>());
 }

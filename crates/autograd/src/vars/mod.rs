@@ -150,7 +150,8 @@ impl Vars {
     pub fn set(&mut self, var: &Var, value: &Tensor) -> Result<()> {
         var.check_fits(self.get(var)?.ty, value.ty)?;
         self.entries[var.position()].1 = placed(&value.stored()?, var.role(), self.device)?;
-        self.note_doubt(var, value);
+        self.doubtful.remove(&var.position());
+        self.doubtful.extend(is_doubtful(value, var.role()).then_some(var.position()));
         self.replica.iter_mut().for_each(|replica| replica.agreed = None);
         Ok(())
     }
@@ -166,19 +167,6 @@ impl Vars {
     /// Whether a caller has given any of these variables a value from which NaN may follow.
     pub(crate) fn has_doubtful(&self, variables: &[Var]) -> bool {
         variables.iter().any(|var| self.doubtful.contains(&var.position()))
-    }
-
-    fn note_doubt(&mut self, var: &Var, value: &Tensor) {
-        // State may start at an infinity, as a running maximum does.
-        let is_odd = |bytes| var.role() == Role::Param || nan::has_nan(value.dtype(), bytes);
-        // The first test spares a GPU's tensor the trip to the host.
-        if !is_within(nan::MODERATE, value, value.device).unwrap_or(false)
-            && value.host_bytes().is_ok_and(is_odd)
-        {
-            self.doubtful.insert(var.position());
-        } else {
-            self.doubtful.remove(&var.position());
-        }
     }
 
     pub(crate) fn built_in(&self, which: BuiltIn) -> &[u8] {
@@ -214,6 +202,14 @@ impl Vars {
         }
         wide
     }
+}
+
+/// Whether NaN may follow from this value. State may start at an infinity, as a running maximum does.
+fn is_doubtful(value: &Tensor, role: Role) -> bool {
+    let has_nan = || value.host_bytes().is_ok_and(|bytes| nan::has_nan(value.dtype(), bytes));
+    // The first test spares a GPU's tensor the trip to the host.
+    !is_within(nan::MODERATE, value, value.device).unwrap_or(false)
+        && (role == Role::Param || has_nan())
 }
 
 /// Counters stay on the host, which reads them before every step.

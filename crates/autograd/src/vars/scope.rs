@@ -134,8 +134,11 @@ impl VarBuilder<'_> {
     #[track_caller]
     pub(super) fn build(self, role: Role) -> Var {
         let origin = Origin::here();
-        let value =
-            self.first_value(role).and_then(|value| super::placed(&value, role, self.vars.device));
+        let mut is_doubtful = false;
+        let value = self.first_value(role).and_then(|value| {
+            is_doubtful = super::is_doubtful(&value, role);
+            super::placed(&value, role, self.vars.device)
+        });
         let value = value.unwrap_or_else(|error| {
             self.vars
                 .error
@@ -155,7 +158,7 @@ impl VarBuilder<'_> {
             regularizer,
             quantized,
         }));
-        vars.note_doubt(&var, &value);
+        vars.doubtful.extend(is_doubtful.then_some(position));
         vars.entries.push((var.clone(), value.running_on(vars.device)));
         var
     }

@@ -54,6 +54,13 @@ pub fn probe_for_nan(graph: &mut Graph, known: &[Option<&[u8]>]) {
             risks[input.index()] = if has_infinity { Risk::Infinity } else { Risk::None };
         }
     }
+    // A divisor's probe finds all that one of the op before it would.
+    let mut is_divisor = vec![false; graph.value_count()];
+    for node in graph.nodes.iter().filter(|node| reaches[node.results[0].index()]) {
+        if let Some(Instruction::Binary(Binary::Div, _, divisor)) = instruction_of(&node.op) {
+            is_divisor[node.operands[divisor].index()] = true;
+        }
+    }
     for node in core::mem::take(&mut graph.nodes) {
         let (result, tag) = (node.results[0], node.tag);
         let matters = reaches[result.index()] && graph.type_of(result).dtype.is_float();
@@ -84,7 +91,9 @@ pub fn probe_for_nan(graph: &mut Graph, known: &[Option<&[u8]>]) {
             risks[result.index()] = risk.max(own_risk(graph, &node));
         }
         graph.nodes.push(node);
-        if let Some((function, value)) = probe {
+        if let Some((function, value)) = probe
+            && (function == Binary::Div || !is_divisor[value.index()])
+        {
             add_probe(graph, function, value, tag);
         }
     }
