@@ -23,12 +23,15 @@ echo "the stripped example has $size bytes"
 (cd cortex-m && RUSTC_BOOTSTRAP=1 timeout 600 cargo run --locked --profile firmware -Zbuild-std=core,alloc) >"$out/cortex-m.txt"
 node compare.mjs "$out/host.txt" "$out/cortex-m.txt"
 
-for build in +simd128 -simd128; do
-    RUSTFLAGS="-Dwarnings -Ctarget-feature=$build" cargo build --locked --release -p embed-wasm --target wasm32-unknown-unknown
-    cp "$out/wasm32-unknown-unknown/release/embed_wasm.wasm" "$out/with$build.wasm"
-done
-size=$(stat -c %s "$out/with+simd128.wasm")
+build_wasm() {
+    RUSTFLAGS="-Dwarnings -Ctarget-feature=$2" cargo build --locked --release -p embed-wasm --target wasm32-unknown-unknown --features "$3"
+    cp "$out/wasm32-unknown-unknown/release/embed_wasm.wasm" "$out/$1.wasm"
+}
+build_wasm plain +simd128 ""
+build_wasm simd +simd128 every-width
+build_wasm scalar -simd128 every-width
+size=$(stat -c %s "$out/plain.wasm")
 echo "the module has $size bytes"
 ((size < 625 << 10))
-node wasm/check.mjs "$out/with+simd128.wasm" "$out/with-simd128.wasm" >"$out/wasm.txt"
+node wasm/check.mjs "$out"/{plain,simd,scalar}.wasm >"$out/wasm.txt"
 node compare.mjs "$out/host.txt" "$out/wasm.txt"

@@ -1,7 +1,7 @@
-// node check.mjs SIMD.wasm SCALAR.wasm [MODEL.bnn INPUT LENGTH]
+// node check.mjs PLAIN.wasm SIMD.wasm SCALAR.wasm [MODEL.bnn INPUT LENGTH]
 //
-// Checks both builds against the fixtures, prints the desktop example's lines from the first, and
-// reports the speed of both: on the MNIST network, or on a model of your own with one input.
+// Prints the desktop example's lines from the first build. The other two have `every-width`: checks
+// them against the fixtures, and reports their speed on the MNIST network, or on a model of your own with one input.
 
 import assert from "node:assert/strict";
 import { readFileSync, readdirSync } from "node:fs";
@@ -9,7 +9,7 @@ import { load } from "./model.mjs";
 
 const FIXTURES = new URL("../../tests/fixtures/models/", import.meta.url);
 const fixture = (name) => readFileSync(new URL(name, FIXTURES));
-const [simd, scalar] = process.argv.slice(2, 4).map((path) => new WebAssembly.Module(readFileSync(path)));
+const [plain, simd, scalar] = process.argv.slice(2, 5).map((path) => new WebAssembly.Module(readFileSync(path)));
 
 const models = readdirSync(FIXTURES).filter((name) => name.endsWith(".bnn"));
 assert(models.length > 0);
@@ -25,13 +25,13 @@ for (const module of [simd, scalar]) {
   await assert.rejects(load(module, fixture("fashion.bnn").subarray(0, 100)), /truncated/);
 }
 
-const [classify, images] = [await load(simd, fixture("fashion.bnn")), fixture("fashion.images")];
+const [classify, images] = [await load(plain, fixture("fashion.bnn")), fixture("fashion.images")];
 for (let start = 0; start < images.length; start += 784) {
   const outputs = classify({ image: images.subarray(start, start + 784) });
   console.log(`${outputs.class[0]} [${outputs.probabilities.join(", ")}]`);
 }
 
-const [path, input = "image", length = 784] = process.argv.slice(4);
+const [path, input = "image", length = 784] = process.argv.slice(5);
 const file = path ? readFileSync(path) : fixture("fashion.bnn");
 const inputs = { [input]: Uint8Array.from({ length: Number(length) }, (_, at) => images[at % images.length]) };
 const runs = [await load(simd, file), await load(scalar, file)];
