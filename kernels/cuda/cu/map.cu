@@ -1,7 +1,9 @@
 // Runs a generated `Program` on every run of a matrix.
 
-template <class Program>
+template <class Program, u32 LEAST>
 struct Map {
+  static constexpr u32 BLOCKS = LEAST;
+
   struct Args {
     Runs runs;
     typename Program::Args program;

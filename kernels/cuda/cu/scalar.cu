@@ -56,7 +56,7 @@ OUTLINED float exponential(float x) {
   return float(from_bits(to_bits(even + odd) + (to_bits(k) << 52)) / (even - odd));
 }
 
-OUTLINED float sigmoid(float x) {
+DEVICE float sigmoid(float x) {
   constexpr float UNIT = 0x1p-40f, ROUNDER = (3 << 22) + 127 - 40;
   x = x < -110.0f ? -110.0f : x > 20.0f ? 20.0f : x;
   float rounded = ROUNDER - x * float(LOG2_E), minus_k = ROUNDER - rounded;

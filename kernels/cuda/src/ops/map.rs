@@ -18,7 +18,9 @@ pub(super) fn map(shape: Shape, program: &Program, request: &Request) -> Routine
     }
     let (shape, inputs) = flattened(shape, request).unwrap_or((shape, request.operands.to_vec()));
     let code = Code::map(program, shape, &inputs);
-    let source = code.define_in(Source::new("map", &[MAP], "Map<Program>"));
+    // Left to choose, the assembler spills some of so many results to fit one more block.
+    let kernel = if program.outputs.len() > 8 { "Map<Program, 1>" } else { "Map<Program, 0>" };
+    let source = code.define_in(Source::new("map", &[MAP], kernel));
     let (rows, columns) = (shape.rows(), shape.columns());
     code.pass_to(Launch::for_runs(source, rows, columns).runs(rows, columns)).into()
 }
