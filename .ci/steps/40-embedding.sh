@@ -28,8 +28,8 @@ build_wasm() {
     cp "$out/wasm32-unknown-unknown/release/embed_wasm.wasm" "$out/$1.wasm"
 }
 build_wasm plain +simd128 ""
-build_wasm simd +simd128 every-width
-build_wasm scalar -simd128 every-width
+build_wasm simd +simd128 all-kernels
+build_wasm scalar -simd128 all-kernels
 size=$(stat -c %s "$out/plain.wasm")
 echo "the module has $size bytes"
 ((size < 625 << 10))

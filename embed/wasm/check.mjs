@@ -1,6 +1,6 @@
 // node check.mjs PLAIN.wasm SIMD.wasm SCALAR.wasm [MODEL.bnn INPUT LENGTH]
 //
-// Prints the desktop example's lines from the first build. The other two have `every-width`: checks
+// Prints the desktop example's lines from the first build. The other two have `all-kernels`: checks
 // them against the fixtures, and reports their speed on the MNIST network, or on a model of your own with one input.
 
 import assert from "node:assert/strict";
@@ -11,12 +11,12 @@ const FIXTURES = new URL("../../tests/fixtures/models/", import.meta.url);
 const fixture = (name) => readFileSync(new URL(name, FIXTURES));
 const [plain, simd, scalar] = process.argv.slice(2, 5).map((path) => new WebAssembly.Module(readFileSync(path)));
 
-const models = readdirSync(FIXTURES).filter((name) => name.endsWith(".bnn"));
+const models = readdirSync(FIXTURES).filter((name) => name.endsWith(".json"));
 assert(models.length > 0);
 for (const module of [simd, scalar]) {
   for (const name of models) {
-    const { batch, inputs, outputs } = JSON.parse(fixture(name.replace(".bnn", ".json")));
-    const results = (await load(module, fixture(name), batch))(inputs);
+    const { batch, inputs, outputs } = JSON.parse(fixture(name));
+    const results = (await load(module, fixture(name.replace(".json", ".bnn")), batch))(inputs);
     for (const [output, wanted] of Object.entries(outputs)) {
       const close = (x, at) => Math.abs(results[output][at] - x) <= 1e-4 * Math.max(Math.abs(x), 1);
       assert(wanted.every(close), `${name}, ${output}: ${results[output]}`);
