@@ -193,6 +193,15 @@ fn infinite_weights_that_cancel_are_named() -> Result<()> {
 }
 
 #[test]
+fn overflows_that_cancel_right_in_front_of_a_sign_are_named() {
+    let mut vars = Vars::new(test_device(), 0);
+    let net = QuantDense::new(vars.scope("net"), COLUMNS, 4);
+    let model =
+        |cx: &Cx, x: &Tensor| net.forward(cx, &(x.square().square() - (x + 1.0).square().square()));
+    assert_blamed(everywhere(&vars, model, &features(1e10, &[(3, 2)])), "`mul`", 3);
+}
+
+#[test]
 fn an_infinity_has_a_sign() {
     let mut vars = Vars::new(test_device(), 0);
     let net = QuantDense::new(vars.scope("net"), COLUMNS, 4);

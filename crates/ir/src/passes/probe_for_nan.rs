@@ -32,10 +32,11 @@ pub fn reaches_cast_without_nan(graph: &Graph) -> Vec<bool> {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Risk {
     None,
-    /// It follows from `f16`, or from a product or quotient of two activations. Such an infinity
-    /// keeps its sign until a layer sums it, so the casts, which run in epilogues, need no probe.
+    /// It follows from `f16`. Such an infinity keeps its sign until a layer sums it, so the casts,
+    /// which run in epilogues, need no probe.
     Overflow,
-    /// It follows from a constant that holds an infinity, as a mask does.
+    /// It follows from a product or quotient of two activations, or from a constant that holds an
+    /// infinity, as a mask does.
     Infinity,
 }
 
@@ -127,7 +128,11 @@ fn own_risk(graph: &Graph, node: &Node) -> Risk {
         Some(Instruction::Binary(Binary::Div, _, divisor)) => is_whole(divisor),
         _ => false,
     };
-    if grows || result.dtype == DType::F16 { Risk::Overflow } else { Risk::None }
+    match result.dtype {
+        _ if grows => Risk::Infinity,
+        DType::F16 => Risk::Overflow,
+        _ => Risk::None,
+    }
 }
 
 /// Outputs the column sums of `function(value, value)`.
