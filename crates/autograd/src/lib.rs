@@ -30,7 +30,7 @@ mod vars;
 
 pub use ambient::try_ops;
 pub use bitgrad_ir::{DType, Error, ErrorKind, Result};
-pub use cx::{Cx, Gradients};
+pub use cx::{Cache, Cx, Gradients, State};
 pub use device::Device;
 pub use directional::{hvp, jvp};
 pub use grad::{custom_vjp, grad};

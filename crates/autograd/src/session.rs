@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use bitgrad_ir::{Graph, Op, Origin, Type, Value};
 
 use crate::audit::Mark;
+use crate::cx::StatePort;
 use crate::quantization::Quantization;
 use crate::storage::Storage;
 use crate::tape::Tape;
@@ -113,6 +114,10 @@ pub(crate) struct State {
     pub shard: Option<crate::ranks::Shard>,
     /// The sum of the weights of each weighted mean: what it counts for as a metric.
     pub mean_weights: Vec<Tensor>,
+    /// The state that layers have taken up, while a model is captured for streaming.
+    pub ports: Option<Vec<StatePort>>,
+    /// Whether a model is being captured for export with open sizes.
+    pub has_open_sizes: bool,
     frames: Vec<Origin>,
 }
 

@@ -4,6 +4,7 @@ mod finish;
 mod gradients;
 mod ranks;
 mod reports;
+mod state;
 mod variables;
 
 use std::collections::BTreeMap;
@@ -17,6 +18,7 @@ use bitgrad_ir::{Origin, Type};
 pub use finish::{Finished, Use};
 pub use gradients::Gradients;
 pub use reports::StatisticsObserver;
+pub use state::{Cache, State, StatePort};
 
 use crate::session::{Execution, OpenSession, Session, Source};
 use crate::step::Settings;

@@ -15,12 +15,13 @@ pub struct TensorSpec {
     name: Option<String>,
     dtype: DType,
     shape: Vec<Option<usize>>,
+    axis_names: Vec<(usize, String)>,
 }
 
 impl TensorSpec {
     /// A dtype, and a size or `None` for each axis.
     pub fn new(dtype: DType, shape: impl AsRef<[Option<usize>]>) -> Self {
-        Self { name: None, dtype, shape: shape.as_ref().to_vec() }
+        Self { name: None, dtype, shape: shape.as_ref().to_vec(), axis_names: Vec::new() }
     }
 
     /// Any number of samples of one shape.
@@ -35,6 +36,20 @@ impl TensorSpec {
     #[must_use]
     pub fn named(self, name: impl Into<String>) -> Self {
         Self { name: Some(name.into()), ..self }
+    }
+
+    /// Names an open axis for export. Axes of one name have one size, in all of a model's inputs.
+    #[must_use]
+    pub fn named_axis(mut self, axis: usize, name: impl Into<String>) -> Self {
+        self.axis_names.retain(|(named, _)| *named != axis);
+        self.axis_names.push((axis, name.into()));
+        self.axis_names.sort();
+        self
+    }
+
+    /// The axes that [`named_axis`](Self::named_axis) has named, in order.
+    pub fn axis_names(&self) -> impl Iterator<Item = (usize, &str)> {
+        self.axis_names.iter().map(|(axis, name)| (*axis, &**name))
     }
 
     /// Its name, if it has one.

@@ -76,7 +76,10 @@ impl Tensor {
             Ok(_) => Self::from_fn(len, |at| at as i32),
             Err(_) => Err(Error::new(ErrorKind::Shape, format!("0..{len} does not fit i32"))),
         };
+        // Ops on a constant run at once, which would hide from export how they follow `len`.
+        let export = crate::ambient::innermost().filter(|session| session.state().has_open_sizes);
         Self { bounds: Bounds::between(0.0, len as f64).into(), ..Self::made("arange", range) }
+            .in_session(export)
     }
 
     /// One value everywhere, with this tensor's shape and dtype.

@@ -36,6 +36,7 @@ mod shape;
 mod sort;
 mod special;
 mod split;
+mod streamed;
 mod window;
 
 use std::sync::Arc;

@@ -212,11 +212,20 @@ impl Tensor {
 
     #[track_caller]
     fn sums(&self, weights: &Self, conv: Conv, dtype: Option<DType>) -> Self {
-        sums(Op::Conv { conv, epilogue: None }, [self, weights], dtype)
+        self.continued(weights, conv, conv.fill.value().into(), |frames, conv| {
+            sums(Op::Conv { conv, epilogue: None }, [frames, weights], dtype)
+        })
     }
 
     #[track_caller]
     fn sums_padded_with(&self, value: f32, weights: &Self, conv: Conv) -> Self {
+        self.continued(weights, conv, value, |frames, conv| {
+            frames.padded_sums(value, weights, conv)
+        })
+    }
+
+    #[track_caller]
+    fn padded_sums(&self, value: f32, weights: &Self, conv: Conv) -> Self {
         let (mut padded, mut axes) = (self.clone(), Vec::new());
         for (position, axis) in conv.window.axes().iter().enumerate() {
             padded = padded.pad(position + 1, axis.before, axis.after, value);
