@@ -34,6 +34,7 @@
 //! | `plot` (default) | A [`History`] as an SVG plot |
 //! | `tensorboard` | A callback that writes TensorBoard's event files |
 //! | `keras` | The import of Larq's and Keras 2's files |
+//! | `onnx`, `tflite`, `transformers` | The import of ONNX, TensorFlow Lite and Hugging Face models |
 //! | `ndarray` | Tensors to and from the arrays of `ndarray` 0.17 |
 //! | `cuda` | NVIDIA GPUs |
 //! | `mpi` | Data-parallel training; see [`Ranks`] |
@@ -50,6 +51,8 @@ pub use bitgrad_autograd::{
 pub use bitgrad_export::{
     Exported, Int8Layer, Int8Options, Int8Report, LayerSummary, Summary, export, export_network,
 };
+#[cfg(any(feature = "keras", feature = "onnx", feature = "tflite", feature = "transformers"))]
+pub use bitgrad_import::{Import, Imported, Weight, import};
 pub use bitgrad_layers::{Layer, Network, layers, losses, metrics, quantizers};
 pub use bitgrad_train::{Checkpoint, History, Predictor, TorchWeights, Trainer, evaluate, predict};
 pub use bitgrad_train::{callbacks, optimizers, parity, schedules};

@@ -3,14 +3,13 @@
 use std::path::Path;
 
 use bitgrad::data::Npy;
-use bitgrad::keras::{Import, Imported};
 use bitgrad::runtime::{Limits, Model};
 use bitgrad::{
-    Device, Error, ErrorKind, Exported, Network, Result, TensorSpec, Vars, export_network,
+    Device, Error, ErrorKind, Exported, Import, Imported, Network, Result, TensorSpec, Vars,
+    export_network,
 };
-use bitgrad_ir::FileKind;
+use bitgrad_import::Format;
 
-use crate::files::{ending, first_bytes};
 use crate::inputs::Source;
 use crate::options::{misuse, with_flags};
 
@@ -32,7 +31,7 @@ impl AnyModel {
         device: Device,
         limits: Limits,
     ) -> Result<Self> {
-        if !is_keras(path)? {
+        if Format::of(path).map_err(|error| Error::io(path, error))?.is_none() {
             let model = Model::load_within(path, limits)?;
             if !input_shapes.is_empty() {
                 return Err(misuse("a packed model's shapes are fixed; leave out --input-shape"));
@@ -122,13 +121,4 @@ impl Keras {
         let bytes = exported?.to_bytes();
         Model::from_bytes_within(&bytes, self.limits)
     }
-}
-
-/// The content decides, and the name only where the content is of no known kind.
-fn is_keras(path: &Path) -> Result<bool> {
-    Ok(match FileKind::of(&first_bytes(path)?) {
-        Some(kind) => kind == FileKind::Keras,
-        // A folder may be a SavedModel, which the importer knows what to say about.
-        None => path.is_dir() || matches!(&*ending(path), "h5" | "hdf5" | "keras"),
-    })
 }

@@ -4,6 +4,7 @@ use bitgrad_autograd::internal::Origin;
 use bitgrad_autograd::{Error, Result, Vars};
 
 use crate::build::build;
+use crate::format::Format;
 use crate::graph::Graph;
 use crate::imported::Imported;
 #[cfg(feature = "keras")]
@@ -11,13 +12,14 @@ use crate::keras;
 use crate::limits::Limits;
 use crate::passes;
 
-/// Reads a Keras 2 model from an `.h5` or `.keras` file, and puts its variables in `vars`.
-/// [`Import`] has the settings.
+/// Reads a model that another framework saved, and puts its variables in `vars`. The content tells
+/// the format, which needs its feature: `keras`, `onnx`, `tflite` or `transformers`. Nothing in a
+/// file is executed. [`Import`] has the settings.
 ///
 /// ```no_run
-/// # use {bitgrad_autograd::*, bitgrad_import as keras, bitgrad_layers::{*, losses::*}};
+/// # use {bitgrad_autograd::*, bitgrad_import::import, bitgrad_layers::{*, losses::*}};
 /// let mut vars = Vars::new(Device::best(), 0);
-/// let model = keras::import("model.h5", &mut vars)?;
+/// let model = import("model.h5", &mut vars)?;
 /// let params = model.params();
 /// let step = Step::new(|cx, [x, y]| {
 ///     let loss = cross_entropy(&model.network().forward(cx, x), y);
@@ -132,10 +134,13 @@ impl Import {
 
     /// The one place that chooses a reader.
     fn graph(&self) -> Result<Graph> {
-        #[cfg(feature = "keras")]
-        return keras::read(&self.path, self.limits);
-        #[cfg(not(feature = "keras"))]
-        Err(crate::limits::damaged("no format's feature is turned on"))
+        // Keras's reader can read a pipe, and says what else a file seems to be.
+        match Format::of(&self.path)?.unwrap_or(Format::Keras) {
+            #[cfg(feature = "keras")]
+            Format::Keras => keras::read(&self.path, self.limits),
+            #[allow(unreachable_patterns)]
+            format => Err(format.is_turned_off()),
+        }
     }
 
     fn about_file(&self, error: Error) -> Error {

@@ -1,7 +1,7 @@
 use bitgrad_autograd::Var;
 use bitgrad_layers::Network;
 
-/// A Keras model whose variables are in a [`Vars`](bitgrad_autograd::Vars).
+/// An imported model, whose variables are in a [`Vars`](bitgrad_autograd::Vars).
 #[derive(Clone, Debug)]
 pub struct Imported {
     pub(crate) network: Network<'static>,
@@ -10,7 +10,7 @@ pub struct Imported {
 }
 
 impl Imported {
-    /// The model, with Keras's names for its inputs and outputs. A final softmax is applied in
+    /// The model, with the file's names for its inputs and outputs. A final softmax is applied in
     /// prediction and export, and left out of what a loss takes.
     pub fn network(&self) -> &Network<'static> {
         &self.network
@@ -21,7 +21,7 @@ impl Imported {
         &self.without_sigmoid
     }
 
-    /// Keras's `trainable_weights`: what to give an optimizer.
+    /// What to give an optimizer: Keras's `trainable_weights`.
     pub fn params(&self) -> Vec<Var> {
         self.weights
             .iter()
@@ -36,7 +36,7 @@ impl Imported {
     }
 }
 
-/// A variable, and what Keras calls it.
+/// A variable, and what the file calls it.
 #[derive(Clone, Debug)]
 pub struct Weight {
     pub(crate) var: Var,
@@ -51,12 +51,12 @@ impl Weight {
         &self.var
     }
 
-    /// The name of its Keras layer.
+    /// The name of its layer, or ONNX node.
     pub fn layer(&self) -> &str {
         &self.layer
     }
 
-    /// Its Keras name, such as `dense/kernel:0`. A `.keras` file has none, so there it is made in
+    /// Its name in the file, such as `dense/kernel:0`. A `.keras` file has none, so there it is made in
     /// that form.
     pub fn name(&self) -> &str {
         &self.name

@@ -8,9 +8,13 @@
 
 #![forbid(unsafe_code)]
 // Only readers make graphs, and each is behind a feature.
-#![cfg_attr(not(feature = "keras"), allow(dead_code))]
+#![cfg_attr(
+    not(all(feature = "keras", feature = "onnx", feature = "tflite", feature = "transformers")),
+    allow(dead_code)
+)]
 
 mod build;
+mod format;
 mod graph;
 mod import;
 mod imported;
@@ -19,6 +23,7 @@ mod keras;
 mod limits;
 mod passes;
 
+pub use format::Format;
 pub use import::{Import, import};
 pub use imported::{Imported, Weight};
 #[cfg(feature = "keras")]

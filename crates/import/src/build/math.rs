@@ -1,11 +1,12 @@
 //! Runs arithmetic without weights.
 
-use bitgrad_autograd::{Cx, Keep, Tensor};
+use bitgrad_autograd::{Cx, DType, Keep, Tensor, internal};
 use bitgrad_layers::Layer;
 use bitgrad_layers::internal::{check_spatial_rank, floats};
 use bitgrad_layers::layers::{Activation, Merge, UpSampling};
 
 use super::movement::without_axes;
+use super::resize;
 use crate::graph::{Binary, Math, Pooling, Reduction, Unary};
 
 pub(super) fn apply(cx: &Cx, op: &Math, operands: &[Tensor]) -> Tensor {
@@ -31,6 +32,7 @@ pub(super) fn apply(cx: &Cx, op: &Math, operands: &[Tensor]) -> Tensor {
                 Reduction::Sum => x.sum(Keep(&axes[..])),
                 Reduction::Max => x.max(Keep(&axes[..])),
                 Reduction::Min => x.min(Keep(&axes[..])),
+                Reduction::Product => x.prod(Keep(&axes[..])),
             };
             if keepdims { kept } else { without_axes(&kept, &axes) }
         }
@@ -55,6 +57,20 @@ pub(super) fn apply(cx: &Cx, op: &Math, operands: &[Tensor]) -> Tensor {
         }
         Math::GlobalPool { pooling, rank, keepdims } => global_pool(cx, x, pooling, rank, keepdims),
         Math::UpsampleBilinear(ref size) => UpSampling::bilinear(size.clone()).forward(cx, x),
+        Math::Resize(ref settings) => resize::apply(cx, settings, operands),
+        Math::Cast(DType::Bool) if x.dtype() != DType::Bool => x.not_equal(0),
+        Math::Cast(dtype) => x.cast(dtype),
+        Math::Select => {
+            let (yes, no) = (&operands[1], &operands[2]);
+            broadcast(&broadcast(x, yes), no).select(yes, no)
+        }
+        Math::ArgMax { axis, smallest: false } => x.argmax(axis),
+        Math::ArgMax { axis, smallest: true } => x.argmin(axis),
+        Math::ArgSort { axis, descending: false } => x.argsort(axis),
+        Math::ArgSort { axis, descending: true } => x.argsort_descending(axis),
+        Math::CumSum(axis) => x.cumsum(axis),
+        Math::Size(axis) => Tensor::from(i32::try_from(x.dim(axis)).unwrap_or(i32::MAX)),
+        Math::Iota => internal::constant(cx, &Tensor::arange(x.item::<i32>().max(0) as usize)),
     }
 }
 
@@ -71,6 +87,10 @@ fn unary(function: Unary, x: &Tensor) -> Tensor {
         Unary::Floor => x.floor(),
         Unary::Ceil => x.ceil(),
         Unary::Sign => x.greater(0.0).cast(x.dtype()) - x.less(0.0).cast(x.dtype()),
+        Unary::Erf => x.erf(),
+        Unary::Sin => x.sin(),
+        Unary::Cos => x.cos(),
+        Unary::Not => !x,
     }
 }
 
@@ -83,6 +103,18 @@ fn binary(function: Binary, x: &Tensor, y: &Tensor) -> Tensor {
         Binary::Maximum => x.maximum(y),
         Binary::Minimum => x.minimum(y),
         Binary::SquaredDifference => (x - y).square(),
+        Binary::Pow => x.pow(y),
+        Binary::FloorDivide => x.floor_divide(y),
+        Binary::Remainder => x.remainder(y),
+        Binary::Fmod => x.fmod(y),
+        Binary::Equal => x.equal(y),
+        Binary::NotEqual => x.not_equal(y),
+        Binary::Less => x.less(y),
+        Binary::LessEqual => x.less_equal(y),
+        Binary::Greater => x.greater(y),
+        Binary::GreaterEqual => x.greater_equal(y),
+        Binary::And => x & y,
+        Binary::Or => x | y,
     }
 }
 

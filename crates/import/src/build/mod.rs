@@ -2,10 +2,12 @@
 
 mod inputs;
 mod layer;
+mod lengths;
 mod math;
 mod movement;
 mod norm;
 mod program;
+mod resize;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -27,13 +29,13 @@ pub(crate) fn build(
     input_shapes: &[Vec<usize>],
     max_bytes: u64,
 ) -> Result<Imported> {
-    let specs = inputs::specs(&graph.inputs, input_shapes)?;
-    let probes = inputs::probes(&graph.inputs, &specs, max_bytes)?;
+    let specs = inputs::specs(graph, input_shapes)?;
+    let probes = inputs::probes(graph, &specs, max_bytes)?;
     let (built, program, weights) = (vec![None; graph.layers.len()], Vec::new(), Vec::new());
     let mut builder = Builder { graph, vars, scope, probes, built, program, weights };
     for node in &graph.nodes {
         let instruction = match node {
-            Node::Constant(value) => constant(value.clone()),
+            Node::Constant(value) => constant(value.clone(), graph.keeps_dtypes),
             Node::Call(call) => builder.call(call)?,
         };
         builder.program.push(instruction);
@@ -41,7 +43,7 @@ pub(crate) fn build(
     let Builder { vars, probes, program, weights, .. } = builder;
 
     let outputs: Vec<_> = graph.outputs.iter().map(|output| output.value).collect();
-    let is_open = specs.iter().any(|spec| spec.shape()[1..].contains(&None));
+    let is_open = specs.iter().any(|spec| spec.shape().iter().skip(1).any(Option::is_none));
     let shapes = match program::shapes(vars, &program, &probes, &outputs) {
         Err(_) if is_open => Vec::new(),
         shapes => shapes?,
@@ -49,6 +51,7 @@ pub(crate) fn build(
     let (program, names) = (Arc::<[Instruction]>::from(program), distinct_names(&graph.outputs));
     let fixed = weights.iter().filter(|weight| !weight.trainable);
     let fixed: Arc<[_]> = fixed.map(|weight| weight.var.clone()).collect();
+    let keeps_dtypes = graph.keeps_dtypes;
     // A final activation stays out of what a loss takes.
     let network = |keeps_sigmoid: bool| {
         let (mut outputs, mut softmaxes) = (outputs.clone(), Vec::new());
@@ -71,7 +74,8 @@ pub(crate) fn build(
         }
         let (program, fixed) = (program.clone(), fixed.clone());
         let network = Network::new_variadic(specs.clone(), names.clone(), move |cx, inputs| {
-            let outputs = program::run(cx, &program, inputs, &outputs);
+            let outputs =
+                program::run(cx, &program, &inputs::as_taken(inputs, keeps_dtypes), &outputs);
             internal::leave_untrained(cx, &fixed);
             outputs
         });
@@ -146,10 +150,13 @@ impl Builder<'_> {
     }
 }
 
-fn constant(value: Tensor) -> Instruction {
+/// With `is_loose`, it is not tied to the step, so that lengths can be computed from it at once.
+fn constant(value: Tensor, is_loose: bool) -> Instruction {
     Instruction {
         path: String::new(),
-        function: Arc::new(move |cx, _| internal::constant(cx, &value)),
+        function: Arc::new(
+            move |cx, _| if is_loose { value.clone() } else { internal::constant(cx, &value) },
+        ),
         operands: Vec::new(),
         is_penalty: false,
     }

@@ -1,11 +1,12 @@
 //! Runs the ops that rearrange.
 
-use bitgrad_autograd::{Cx, Error, ErrorKind, Tensor};
+use bitgrad_autograd::{Cx, DType, Error, ErrorKind, Tensor, internal};
 use bitgrad_ir::resolve_axis;
 use bitgrad_layers::Layer;
 use bitgrad_layers::layers::{Cropping, Flatten, Permute, Reshape, UpSampling, ZeroPadding};
 
-use crate::graph::{Extent, Index, Movement, Piece};
+use super::lengths::length;
+use crate::graph::{Border, Extent, Index, Movement, Piece};
 
 pub(super) fn apply(cx: &Cx, op: &Movement, operands: &[Tensor]) -> Tensor {
     let x = &operands[0];
@@ -47,7 +48,57 @@ pub(super) fn apply(cx: &Cx, op: &Movement, operands: &[Tensor]) -> Tensor {
         Movement::UnfoldTime => {
             x.reshape([&[operands[1].dim(0), operands[1].dim(1)], behind(1)].concat())
         }
+        Movement::Arrange(axes) => arranged(x, axes),
+        Movement::ReshapeTo(lengths) => {
+            let sizes = lengths.iter().map(|&size| usize::try_from(length(size, operands)).ok());
+            apply(cx, &Movement::Reshape(sizes.collect()), operands)
+        }
+        Movement::Expand(lengths) => {
+            let size = |(&own, &wanted)| match length(wanted, operands) {
+                1 => own,
+                wanted => usize::try_from(wanted).unwrap_or(usize::MAX),
+            };
+            let shape: Vec<_> = x.shape().iter().zip(lengths).map(size).collect();
+            internal::constant(cx, x).broadcast_to(shape)
+        }
+        &Movement::Slice { axis, start, stop, step } => {
+            let [start, stop] = [start, stop].map(|bound| Some(length(bound, operands)));
+            let mut indices = vec![Index::Range { start: None, stop: None, step: 1 }; axis];
+            indices.push(Index::Range { start, stop, step });
+            indexed(x, &indices)
+        }
+        Movement::Gather(axis) => x.gather(*axis, &operands[1].detach().cast(DType::I32)),
+        Movement::TakeAlong(axis) => {
+            x.take_along_axis(*axis, &operands[1].detach().cast(DType::I32))
+        }
+        Movement::Extend { borders, border } => {
+            let padded = borders.iter().enumerate().filter(|(_, border)| **border != (0, 0));
+            padded.fold(x.clone(), |x, (axis, &sides)| extended(&x, axis, sides, *border))
+        }
     }
+}
+
+fn arranged(x: &Tensor, axes: &[Option<usize>]) -> Tensor {
+    let shape: Vec<_> = axes.iter().map(|axis| axis.map_or(1, |axis| x.dim(axis))).collect();
+    let kept: Vec<_> = axes.iter().flatten().copied().collect();
+    if kept.is_sorted() {
+        return x.reshape(shape);
+    }
+    let dropped = (0..x.rank()).filter(|axis| !kept.contains(axis));
+    x.permute(kept.iter().copied().chain(dropped).collect::<Vec<_>>()).reshape(shape)
+}
+
+fn extended(x: &Tensor, axis: usize, (before, after): (usize, usize), border: Border) -> Tensor {
+    let period = match border {
+        Border::Reflect => return x.pad_reflect(axis, before, after),
+        Border::Edge => return x.pad_replicate(axis, before, after),
+        Border::Symmetric => Tensor::concat(&[x.clone(), x.flip(axis)], axis),
+        Border::Wrap => x.clone(),
+    };
+    let (len, cycle) = (x.dim(axis), period.dim(axis).max(1));
+    let start = (cycle - before % cycle) % cycle;
+    let stop = start.saturating_add(before).saturating_add(len).saturating_add(after);
+    tiled(&period, axis, stop.div_ceil(cycle)).slice(axis, start..stop)
 }
 
 /// Removes axes of size 1.

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use bitgrad_autograd::internal::{self, Execution};
-use bitgrad_autograd::{Cx, DType, Result, Step, Tensor, Vars};
+use bitgrad_autograd::{Cx, Result, Step, Tensor, Vars};
 
 use crate::graph::Value;
 
@@ -32,10 +32,7 @@ pub(super) fn run(
             instruction.operands.iter().for_each(|&value| uses[value] += 1);
         }
     }
-    let as_floats = |input: &Tensor| {
-        if input.dtype().is_float() { input.clone() } else { input.cast(DType::F32) }
-    };
-    let mut values: Vec<_> = inputs.iter().map(as_floats).map(Some).collect();
+    let mut values: Vec<_> = inputs.iter().cloned().map(Some).collect();
     let mut needed: Vec<bool> = uses.iter().map(|&count| count > 0).collect();
     let mut fetch = |values: &mut [Option<Tensor>], which: &[Value]| -> Vec<Tensor> {
         let one = |&value: &usize| {

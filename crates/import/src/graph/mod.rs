@@ -2,13 +2,20 @@
 //!
 //! Channels are the last axis, and weights have the layouts that bitgrad's layers take.
 
+mod length;
 mod op;
+mod quantizer;
+mod resize;
 
 use std::rc::Rc;
 
 use bitgrad_autograd::{DType, Tensor};
 
+pub(crate) use length::Length;
 pub(crate) use op::*;
+#[allow(unused_imports, reason = "each reader is behind a feature")]
+pub(crate) use quantizer::*;
+pub(crate) use resize::*;
 
 /// Values are numbered: first the inputs, then one for each node.
 pub(crate) type Value = usize;
@@ -23,6 +30,11 @@ pub(crate) struct Graph {
     pub outputs: Vec<Output>,
     /// The names at which a user may cut the model, in order, each with the values that it gives.
     pub labels: Vec<(Rc<str>, Vec<Value>)>,
+    /// Whether the inputs must have their shapes as they stand. Otherwise the first axis of each
+    /// is the batch's, and open.
+    pub has_fixed_batch: bool,
+    /// Whether integer and Boolean inputs keep their types. Otherwise they arrive as floats.
+    pub keeps_dtypes: bool,
 }
 
 #[derive(Clone)]

@@ -3,10 +3,13 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use bitgrad_autograd::{Constraint, Padding, Regularizer, Role, Tensor};
+use bitgrad_autograd::{Constraint, DType, Padding, Regularizer, Role, Tensor};
 use bitgrad_layers::internal::ProductSettings;
 use bitgrad_layers::layers::{Activation, Merge};
 use bitgrad_layers::quantizers::Quantizer;
+
+use super::length::Length;
+use super::resize::Resize;
 
 /// The cells before and after each of some axes.
 pub(crate) type Borders = Vec<(usize, usize)>;
@@ -131,6 +134,27 @@ pub(crate) enum Math {
     },
     /// By a factor for each spatial axis.
     UpsampleBilinear(Vec<usize>),
+    /// Further operands are lengths.
+    Resize(Resize),
+    /// To an integer type it truncates and saturates.
+    Cast(DType),
+    /// The second operand where the first, of `Bool`, is true, and the third elsewhere.
+    Select,
+    /// The `i32` position of the first largest, or smallest, element. The axis leaves the shape.
+    ArgMax {
+        axis: i32,
+        smallest: bool,
+    },
+    /// The `i32` positions that sort an axis. Equal elements keep their order.
+    ArgSort {
+        axis: i32,
+        descending: bool,
+    },
+    CumSum(i32),
+    /// The size of an axis, as a length.
+    Size(usize),
+    /// The `i32` values from 0 up to its operand, which is a length.
+    Iota,
 }
 
 #[derive(Clone, Copy)]
@@ -147,6 +171,11 @@ pub(crate) enum Unary {
     Ceil,
     /// 0 gives 0.
     Sign,
+    Erf,
+    Sin,
+    Cos,
+    /// Of `Bool`.
+    Not,
 }
 
 #[derive(Clone, Copy)]
@@ -158,6 +187,22 @@ pub(crate) enum Binary {
     Maximum,
     Minimum,
     SquaredDifference,
+    Pow,
+    FloorDivide,
+    /// With the divisor's sign.
+    Remainder,
+    /// With the dividend's sign.
+    Fmod,
+    /// The comparisons give `Bool`.
+    Equal,
+    NotEqual,
+    Less,
+    LessEqual,
+    Greater,
+    GreaterEqual,
+    /// Of `Bool`.
+    And,
+    Or,
 }
 
 #[derive(Clone, Copy)]
@@ -166,6 +211,7 @@ pub(crate) enum Reduction {
     Sum,
     Max,
     Min,
+    Product,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -215,6 +261,41 @@ pub(crate) enum Movement {
     FoldTime,
     /// Splits the first axis into the first two of the second operand.
     UnfoldTime,
+    /// Each axis of the result is this one of the operand, or new. Those left out have size 1.
+    Arrange(Vec<Option<usize>>),
+    /// A length of -1 takes up what the others leave.
+    ReshapeTo(Vec<Length>),
+    /// Broadcasts it against a shape of its own rank.
+    Expand(Vec<Length>),
+    /// By Python's rules.
+    Slice {
+        axis: usize,
+        start: Length,
+        stop: Length,
+        step: i64,
+    },
+    /// The positions in the second operand, whose axes take this one's place.
+    Gather(usize),
+    /// Along this axis, the positions in the second operand, which shares the other axes.
+    TakeAlong(usize),
+    /// Pads all axes with their own cells.
+    Extend {
+        borders: Borders,
+        border: Border,
+    },
+}
+
+/// What lies beyond the ends of `a b c`.
+#[derive(Clone, Copy)]
+pub(crate) enum Border {
+    /// `c b | a b c | b a`.
+    Reflect,
+    /// `b a | a b c | c b`.
+    Symmetric,
+    /// `a a | a b c | c c`.
+    Edge,
+    /// `b c | a b c | a b`.
+    Wrap,
 }
 
 /// One entry of a subscript, by Python's rules.
@@ -276,10 +357,18 @@ impl Op {
     /// How many operands it takes.
     pub fn arity(&self) -> RangeInclusive<usize> {
         match self {
-            Self::Math(Math::Merge(_)) | Self::Movement(Movement::Stack(_)) => 1..=usize::MAX,
+            Self::Math(Math::Merge(_) | Math::Resize(_))
+            | Self::Movement(
+                Movement::Stack(_)
+                | Movement::ReshapeTo(_)
+                | Movement::Expand(_)
+                | Movement::Slice { .. },
+            ) => 1..=usize::MAX,
             Self::Math(Math::Binary(_) | Math::Matmul { .. })
-            | Self::Movement(Movement::UnfoldTime) => 2..=2,
-            Self::Math(Math::Clamp) => 3..=3,
+            | Self::Movement(Movement::UnfoldTime | Movement::Gather(_) | Movement::TakeAlong(_)) => {
+                2..=2
+            }
+            Self::Math(Math::Clamp | Math::Select) => 3..=3,
             _ => 1..=1,
         }
     }

@@ -9,17 +9,29 @@ use bitgrad_layers::internal::Effect;
 use bitgrad_layers::layers::Merge;
 
 use super::requantize::Requantize;
-use crate::graph::{Binary, Graph, Math, Movement, Op, Pooling, Reduction};
+use crate::graph::{Binary, Filter, Graph, Math, Movement, Op, Pooling, Reduction, Resize};
 
 /// For each value that is known to be quantized, the quantizer that gives its codes back.
 pub(super) fn quantized_values(graph: &Graph) -> Vec<Option<Requantize>> {
     let flows: Vec<Flow> = graph.layers.iter().map(|layer| Flow::of(&layer.op)).collect();
     let mut known = vec![None; graph.inputs.len() + graph.nodes.len()];
     for (value, call) in graph.calls() {
-        let operands: Vec<_> = call.operands.iter().map(|&operand| known[operand]).collect();
+        let count = if has_one_source(graph.op(call)) { 1 } else { usize::MAX };
+        let sources = call.operands.iter().take(count);
+        let operands: Vec<_> = sources.map(|&operand| known[operand]).collect();
         known[value] = flows[call.layer].result(common(&operands));
     }
     known
+}
+
+/// Whether its further operands are only lengths or positions.
+fn has_one_source(op: &Op) -> bool {
+    use Movement::{Expand, Gather, ReshapeTo, Slice, TakeAlong};
+    matches!(
+        op,
+        Op::Math(Math::Resize(_))
+            | Op::Movement(ReshapeTo(_) | Expand(_) | Slice { .. } | Gather(_) | TakeAlong(_))
+    )
 }
 
 /// What holds for all of them.
@@ -66,6 +78,7 @@ impl Flow {
                 Math::Binary(Binary::Maximum | Binary::Minimum)
                 | Math::Merge(Merge::Maximum | Merge::Minimum | Merge::Concatenate(_))
                 | Math::Reduce { reduction: Reduction::Max | Reduction::Min, .. }
+                | Math::Resize(Resize { filter: Filter::Nearest(_), .. })
                 | Math::Pool { pooling: Pooling::Max, .. }
                 | Math::GlobalPool { pooling: Pooling::Max, .. },
             ) => Self::Selects,

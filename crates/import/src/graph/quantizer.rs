@@ -1,0 +1,166 @@
+//! The quantizer of formats that store their quantization parameters.
+
+use bitgrad_autograd::{Cx, DType, Tensor};
+use bitgrad_layers::quantizers::{Quantized, Quantizer};
+
+/// Gives `(code - zero_point) * scale`, with a straight-through gradient. It learns nothing.
+#[derive(Clone, Debug)]
+pub(crate) struct FixedQuantizer {
+    pub encoder: Encoder,
+    pub zero_point: f64,
+    pub scale: Scale,
+}
+
+/// How a float becomes a code.
+#[derive(Clone, Debug)]
+pub(crate) enum Encoder {
+    /// -1 below 0, and +1 from there on.
+    Sign,
+    /// `clamp(round(x / step + before) + after, low, high)`, where `after` is whole.
+    Round { step: Scale, before: f32, rounding: Rounding, after: i32, low: i32, high: i32 },
+    /// How many of these `x` reaches. Each broadcasts to it, and there is at least one.
+    Thresholds(Vec<Tensor>),
+}
+
+/// A tensor broadcasts to what is quantized. A kernel has its output channels last by then, so one
+/// scale for each of them is a vector.
+#[derive(Clone, Debug)]
+pub(crate) enum Scale {
+    Number(f32),
+    Tensor(Tensor),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Rounding {
+    TiesToEven,
+    TiesAway,
+    TiesToZero,
+    Floor,
+    Ceil,
+    AwayFromZero,
+    ToZero,
+}
+
+impl FixedQuantizer {
+    /// `±scale`.
+    pub fn signs(scale: Scale) -> Self {
+        Self { encoder: Encoder::Sign, zero_point: 0.0, scale }
+    }
+
+    /// The codes `clamp(round(x / scale) + zero_point, low, high)`, as in TFLite and ONNX.
+    pub fn linear(
+        scale: Scale,
+        zero_point: i32,
+        [low, high]: [i32; 2],
+        rounding: Rounding,
+    ) -> Self {
+        let (step, after) = (scale.clone(), zero_point);
+        let encoder = Encoder::Round { step, before: 0.0, rounding, after, low, high };
+        Self { encoder, zero_point: zero_point.into(), scale }
+    }
+}
+
+impl Encoder {
+    /// The least and the greatest code.
+    pub fn limits(&self) -> [f64; 2] {
+        match self {
+            Self::Sign => [-1.0, 1.0],
+            Self::Round { low, high, .. } => [f64::from(*low), f64::from(*high)],
+            Self::Thresholds(thresholds) => [0.0, thresholds.len() as f64],
+        }
+    }
+
+    /// The codes, and the function whose gradient they take. For signs, any floats of their sign.
+    fn encode(&self, x: &Tensor) -> (Tensor, Tensor) {
+        let [low, high] = self.limits();
+        let plus = |x: Tensor, term: f64| if term == 0.0 { x } else { x + term };
+        match self {
+            Self::Sign => (x.clone(), clipped(x, low, high)),
+            Self::Round { step, before, rounding, after, .. } => {
+                let level = match step {
+                    Scale::Number(1.0) => wide(x),
+                    Scale::Number(step) => wide(x) / *step,
+                    Scale::Tensor(step) => wide(x) / step,
+                };
+                let (level, after) = (plus(level, f64::from(*before)), f64::from(*after));
+                let codes = plus(rounding.of(&level.detach()), after).clamp(low, high);
+                (codes, clipped(&plus(level, after), low, high))
+            }
+            Self::Thresholds(thresholds) => {
+                let reached = thresholds.iter().map(|at| x.greater_equal(at).cast(DType::F32));
+                let codes = reached.reduce(|count, one| count + one).expect("there is one");
+                // A line through the middle of the first and the last step.
+                let (first, last) = (&thresholds[0], &thresholds[thresholds.len() - 1]);
+                let span = last - first;
+                let slope = span.greater(0.0).select(1.0 / &span * (high - 1.0), 0.5);
+                (codes, clipped(&((wide(x) - first) * slope + 0.5), low, high))
+            }
+        }
+    }
+}
+
+impl Quantizer for FixedQuantizer {
+    fn bits(&self) -> u32 {
+        match (&self.encoder, self.encoder.limits()) {
+            (Encoder::Sign, _) => 1,
+            (_, [low, high]) => (high - low + 1.0).log2().ceil().max(1.0) as u32,
+        }
+    }
+
+    fn quantize(&self, _: &Cx, x: &Tensor, _: &[Tensor]) -> Quantized {
+        let ((codes, surrogate), [low, high]) = (self.encoder.encode(x), self.encoder.limits());
+        let (quantized, zero_point) = match self.encoder {
+            Encoder::Sign => (Quantized::signs(&codes, &surrogate), self.zero_point),
+            // Two levels lie half a step to either side of their middle.
+            _ if high - low == 1.0 => {
+                let middle = low + 0.5;
+                let signs = Quantized::signs(&(codes - middle), &((surrogate - middle) * 2.0));
+                (signs.scaled(0.5), (self.zero_point - middle) * 2.0)
+            }
+            _ => (Quantized::integers(self.bits(), &codes, &surrogate), self.zero_point),
+        };
+        let quantized = quantized.with_offset(-zero_point as f32);
+        match &self.scale {
+            Scale::Number(scale) => quantized.scaled(*scale),
+            Scale::Tensor(scale) => quantized.scaled(scale),
+        }
+    }
+
+    fn is_per_output_channel(&self) -> bool {
+        true
+    }
+
+    /// Only the latent weights of signs may be clipped without changing a code.
+    fn constraint(&self) -> Option<bitgrad_autograd::Constraint> {
+        matches!(self.encoder, Encoder::Sign).then(|| bitgrad_autograd::Constraint::clip(1.0))
+    }
+}
+
+impl Rounding {
+    pub fn of(self, x: &Tensor) -> Tensor {
+        let signed = |magnitude: Tensor| x.less(0.0).select(-&magnitude, &magnitude);
+        // Adding a half first would itself round, just below a tie.
+        let is_tie = || (x - x.round()).abs().equal(0.5);
+        match self {
+            Self::TiesToEven => x.round(),
+            Self::TiesAway => is_tie().select(Self::AwayFromZero.of(x), x.round()),
+            Self::TiesToZero => is_tie().select(Self::ToZero.of(x), x.round()),
+            Self::Floor => x.floor(),
+            Self::Ceil => x.ceil(),
+            Self::AwayFromZero => signed(x.abs().ceil()),
+            Self::ToZero => signed(x.abs().floor()),
+        }
+    }
+}
+
+/// `x` clamped, keeping one bit of each element for the backward pass.
+fn clipped(x: &Tensor, low: f64, high: f64) -> Tensor {
+    let fixed = x.detach();
+    let clamped = fixed.clamp(low, high);
+    clamped.equal(&fixed).select(x, &clamped)
+}
+
+/// Half precision has too few digits for a level.
+fn wide(x: &Tensor) -> Tensor {
+    if x.dtype() == DType::F64 { x.clone() } else { x.cast(DType::F32) }
+}
