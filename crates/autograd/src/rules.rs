@@ -210,6 +210,8 @@ fn rule(op: &Op, position: usize, operands: &[&Tensor], results: &[Tensor]) -> O
             dx.reshape([dx.size()]).gather(0, &flat_positions(taps, window, dx.ty.shape))
         }),
         Op::Conv { epilogue: Some(_), .. } | Op::Pool(Pooling::Max, _) => missing(op.name()),
+        // Its rule needs the tape of its body, so whoever traced that records it.
+        Op::Scan(_) => missing(op.name()),
     }
 }
 

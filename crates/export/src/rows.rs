@@ -77,7 +77,7 @@ pub(crate) fn follow(node: &LoweredNode, values: &[LoweredValue]) -> Option<Samp
                 || lies_along(node.operands[1], last - usize::from(!transposed[1]))
         }
         Op::Map { .. } | Op::Reduce { .. } | Op::Moments | Op::Permute(_) | Op::Assert(_) => false,
-        Op::ConvWeightGrad(_) | Op::Random { .. } | Op::AllReduce(_) => true,
+        Op::ConvWeightGrad(_) | Op::Random { .. } | Op::AllReduce(_) | Op::Scan(_) => true,
     };
     (!mixes && carriers().all(|id| values[id].samples.laps == laps))
         .then_some(Samples { axis, laps })

@@ -5,8 +5,8 @@ use alloc::vec;
 use alloc::vec::Vec;
 
 use crate::{
-    Conv, DType, Fill, MAX_OPERANDS, Op, Pooling, Product, Reduction, Shape, Type, TypeError,
-    Window,
+    Conv, DType, Fill, MAX_OPERANDS, MAX_SCAN_OPERANDS, Op, Pooling, Product, Reduction, Shape,
+    Type, TypeError, Window,
 };
 
 type Result<T> = core::result::Result<T, TypeError>;
@@ -14,7 +14,8 @@ type Result<T> = core::result::Result<T, TypeError>;
 impl Op {
     /// The types of the results, or why the op does not accept these operands.
     pub fn infer(&self, operands: &[Type]) -> Result<Vec<Type>> {
-        require!(Shape: operands.len() <= MAX_OPERANDS, "more than {MAX_OPERANDS} operands");
+        let most = if let Self::Scan(_) = self { MAX_SCAN_OPERANDS } else { MAX_OPERANDS };
+        require!(Shape: operands.len() <= most, "more than {most} operands");
         let results = match *self {
             Self::Map { shape, ref program } => program.infer(shape, operands)?,
             Self::Reduce { kind, start, end } => {
@@ -74,6 +75,7 @@ impl Op {
             }
             Self::Pool(kind, ref window) => pool(kind, window, exactly(operands)?)?,
             Self::PoolGrad { ref window, input } => vec![pool_grad(window, input, operands)?],
+            Self::Scan(ref scan) => scan.infer(operands)?,
             Self::AllReduce(_) => {
                 let [x] = exactly(operands)?;
                 require!(DType: x.dtype == DType::F32, "ranks add up f32, not {x}");
@@ -92,7 +94,7 @@ impl Op {
             }
         };
         let count = results.len();
-        require!(Shape: (1..=MAX_OPERANDS).contains(&count), "an op cannot have {count} results");
+        require!(Shape: (1..=most).contains(&count), "an op cannot have {count} results");
         Ok(results)
     }
 }

@@ -1,9 +1,11 @@
+use alloc::sync::Arc;
+
 use crate::{
-    Conv, DType, Enumeration, Peers, Program, Repr, Shape, Type, Window, enumeration,
+    Conv, DType, Enumeration, Peers, Program, Repr, Scan, Shape, Type, Window, enumeration,
     narrow_integers,
 };
 
-/// The most operands, and the most results, that one op may have.
+/// The most operands, and the most results, that one op other than a scan may have.
 pub const MAX_OPERANDS: usize = 32;
 
 /// The most terms that a pool, its gradient or a scatter adds up in `F32`, whose error grows with
@@ -187,6 +189,8 @@ pub enum Op {
     /// `(violations: Bool)`: a fault at run time if any is true. The result is the operand, and no
     /// pass may drop the op because nothing reads it.
     Assert(Requirement),
+    /// `(states.., sequences.., shared..)`: a loop over time, whose length the sequences give.
+    Scan(Arc<Scan>),
 }
 
 impl Op {
@@ -215,6 +219,7 @@ impl Op {
             Self::Random { .. } => "random",
             Self::AllReduce(_) => "all_reduce",
             Self::Assert(_) => "assert",
+            Self::Scan(_) => "scan",
         }
     }
 
@@ -225,6 +230,10 @@ impl Op {
             Gather { .. } | ScatterAdd { .. } | Assert(_) => Effect::MayFail,
             Random { .. } => Effect::Random,
             AllReduce(_) => Effect::Collective,
+            Scan(scan) => {
+                let mut effects = scan.body().nodes().iter().map(|node| node.op.effect());
+                effects.find(|&effect| effect != Effect::Pure).unwrap_or(Effect::Pure)
+            }
             Map { .. } | Reduce { .. } | ArgSort { .. } | Moments | Pool(..) | PoolGrad { .. } => {
                 Effect::Pure
             }
@@ -243,6 +252,7 @@ impl Op {
             }
             Reshape(_) | Permute(_) | Slice { .. } | Pad { .. } | Concat(_) => false,
             Gather { .. } | ScatterAdd { .. } | Random { .. } | AllReduce(_) | Assert(_) => false,
+            Scan(_) => false,
         }
     }
 
@@ -257,6 +267,7 @@ impl Op {
             }
             ScatterAdd { batch, .. } => operands[1].shape[*batch..].iter().product(),
             Pool(Pooling::Max | Pooling::MaxWithTap, _) | Map { .. } | Reduce { .. } => 0,
+            Scan(_) => 0,
             Reshape(_) | Permute(_) | Slice { .. } | Pad { .. } | Concat(_) => 0,
             Matmul { .. } | Conv { .. } | ConvInputGrad { .. } | ConvWeightGrad(_) => 0,
             ArgSort { .. } | Moments | Gather { .. } | Random { .. } | AllReduce(_) | Assert(_) => {

@@ -7,7 +7,7 @@ use core::panic::Location;
 use crate::{Error, Printable};
 
 /// The layer and line behind an op.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Origin {
     /// The path of the innermost layer, or the name of a loss.
     pub layer: Option<Arc<str>>,

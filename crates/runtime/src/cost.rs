@@ -18,6 +18,9 @@ pub(crate) fn check(graph: &Graph, limits: &Limits, samples: usize) -> Result<()
     limits.memory(samples).spend(bytes(graph, graph.outputs()))?;
     for node in graph.nodes() {
         limits.memory(samples).spend(bytes(graph, &node.results))?;
+        if let Op::Scan(scan) = &node.op {
+            check(scan.body(), limits, samples)?;
+        }
         work.spend(positions(graph, node))?;
         work.spend(terms(graph, node))?;
     }
@@ -39,6 +42,9 @@ pub(crate) fn of_preparing(cpu: Cpu, graph: &Graph, node: &Node) -> u64 {
     };
     match &node.op {
         _ if Encoded::suits(cpu, graph, node) => 0,
+        Op::Scan(scan) => {
+            sum(scan.body().nodes().iter().map(|node| of_preparing(cpu, scan.body(), node)))
+        }
         Op::Pool(_, window) => tables(window, &ty(0).shape, &result),
         Op::PoolGrad { window, input } => tables(window, input, &ty(0).shape),
         Op::Matmul { .. } | Op::Conv { .. } | Op::ConvInputGrad { .. } | Op::ConvWeightGrad(_) => {
@@ -86,6 +92,12 @@ fn terms(graph: &Graph, node: &Node) -> u64 {
     let shape = |operand: usize| graph.type_of(node.operands[operand]).shape;
     let result = graph.type_of(node.results[0]).shape;
     match &node.op {
+        Op::Scan(scan) => {
+            let (body, length) = (scan.body(), scan.length(&graph.types_of(&node.operands)));
+            let nodes = body.nodes().iter().flat_map(|it| [positions(body, it), terms(body, it)]);
+            let copies = body.outputs().iter().map(|&output| span(&body.type_of(output).shape));
+            sum(nodes.chain(copies)).saturating_mul(length as u64)
+        }
         Op::Pool(_, window) => span(&result).saturating_mul(window.taps() as u64),
         Op::PoolGrad { window, .. } => span(&shape(0)).saturating_mul(window.taps() as u64),
         Op::Matmul { .. } | Op::Conv { .. } | Op::ConvInputGrad { .. } | Op::ConvWeightGrad(_) => {

@@ -88,10 +88,9 @@ impl NanGuard {
                 found.error(format_args!("input {:?}", ports[port].name()))
             }
             Culprit::Input(_) => found.error("a constant of the model"),
-            Culprit::Node(node) => {
-                let node = &plain.nodes()[node];
-                let layer = &description.layers[node.tag as usize].name;
-                found.error(format_args!("`{}` in {layer:?}", node.op.name()))
+            Culprit::Node(site) => {
+                let layer = &description.layers[plain.nodes()[site.node].tag as usize].name;
+                found.error(format_args!("`{}` in {layer:?}", site.op(&plain).0.name()))
             }
         })
     }

@@ -2,9 +2,12 @@
 
 use alloc::vec;
 use alloc::vec::Vec;
+use core::ops::DerefMut;
 use core::{fmt, slice};
 
-use bitgrad_ir::{ALIGNMENT, Graph, MAX_OPERANDS, Node, Op, Place, Plan, Type, Value};
+use bitgrad_ir::{
+    ALIGNMENT, Graph, MAX_OPERANDS, MAX_SCAN_OPERANDS, Node, Op, Place, Plan, Type, Value,
+};
 
 use crate::{Buffer, Cpu, Encoded, Fault, Kernel, pipeline};
 
@@ -120,19 +123,23 @@ impl Executable {
                 return Err(Fault::BadBuffer.into());
             }
             let signature = Signature { op, operands: graph.types_of(operands), encoded, in_place };
-            let known = holders.iter().copied().find(|&kernel| wanted[kernel].0 == signature);
-            let kernel = known.unwrap_or(wanted.len());
-            if known.is_none() {
+            let alike = holders.iter().copied().find(|&kernel| wanted[kernel].0 == signature);
+            let kernel = alike.unwrap_or(wanted.len());
+            if alike.is_none() {
                 admit(graph, node)?;
                 holders.push(kernel);
-                wanted.push((signature, weights));
+                let constants = match op {
+                    Op::Scan(_) => operands.iter().map(|operand| known[operand.index()]).collect(),
+                    _ => vec![None, weights],
+                };
+                wanted.push((signature, constants));
             }
             let results = results.iter().map(locate).collect();
             calls.push(Some(Call { kernel, operands: own, results }));
         }
         let mut kernels = Vec::with_capacity(wanted.len());
-        for (Signature { op, operands, encoded, in_place }, weights) in wanted {
-            let constants = &[None, weights];
+        for (Signature { op, operands, encoded, in_place }, constants) in wanted {
+            let constants = &constants;
             kernels.push(Kernel::with_in_place(cpu, op, &operands, constants, encoded, &in_place)?);
         }
         let name =
@@ -212,11 +219,12 @@ impl Executable {
         self.plan.arena_bytes().next_multiple_of(ALIGNMENT)
     }
 
-    fn run_calls(
+    /// The outputs are [`Buffer`]s or slices, and the workspace starts on a cache line.
+    pub(crate) fn run_calls(
         &self,
         input: Inputs,
-        outputs: &mut [Buffer],
-        workspace: &mut Buffer,
+        outputs: &mut [impl DerefMut<Target = [u8]>],
+        workspace: &mut [u8],
         finished: &mut dyn FnMut(usize),
     ) -> Result<(), NodeFault> {
         let graph = self.plan.graph();
@@ -229,8 +237,15 @@ impl Executable {
         let (arena, scratch) = workspace.split_at_mut(self.scratch_start());
         for (node, call) in self.calls.iter().enumerate() {
             let Some(call) = call else { continue };
+            let is_small = call.operands.len().max(call.results.len()) <= MAX_OPERANDS;
+            let run =
+                if is_small { Call::run::<MAX_OPERANDS> } else { Call::run::<MAX_SCAN_OPERANDS> };
+            let output = &mut |position: usize, writes| match writes {
+                true => outputs[position].as_mut_ptr(),
+                false => outputs[position].as_ptr().cast_mut(),
+            };
             // SAFETY: the call is this plan's, and the lengths were checked against the plan.
-            unsafe { call.run(&self.kernels[call.kernel], input, outputs, arena, scratch) }
+            unsafe { run(call, &self.kernels[call.kernel], input, output, arena, scratch) }
                 .map_err(|fault| NodeFault { node: Some(node), fault })?;
             finished(node);
         }
@@ -239,35 +254,38 @@ impl Executable {
 }
 
 impl Call {
+    /// It has at most `N` operands, and as many results.
+    ///
     /// # Safety
-    /// The outputs and the arena have the lengths that this call's plan gives them.
-    unsafe fn run(
+    /// `output` gives the start of each output, to be written or only read. They and the arena have the lengths that this call's
+    /// plan gives them.
+    unsafe fn run<const N: usize>(
         &self,
         kernel: &Kernel,
         input: Inputs,
-        outputs: &mut [Buffer],
+        output: &mut dyn FnMut(usize, bool) -> *mut u8,
         arena: &mut [u8],
         scratch: &mut [u8],
     ) -> Result<(), Fault> {
         let arena = arena.as_mut_ptr();
-        let mut operands: [&[u8]; MAX_OPERANDS] = [&[]; MAX_OPERANDS];
+        let mut operands: [&[u8]; N] = [&[]; N];
         for (operand, &located) in operands.iter_mut().zip(&self.operands) {
             let Some((place, len)) = located else { continue };
             *operand = match place {
                 Place::Input(position) => input(position),
                 // SAFETY: that is the whole buffer, and a plan puts no result of this node in it.
                 Place::Output(position) => unsafe {
-                    slice::from_raw_parts(outputs[position].as_ptr(), len)
+                    slice::from_raw_parts(output(position, false), len)
                 },
                 // SAFETY: a plan keeps values in the arena, and only in-place results on operands.
                 Place::Arena(offset) => unsafe { slice::from_raw_parts(arena.add(offset), len) },
             };
         }
-        let mut results: [&mut [u8]; MAX_OPERANDS] = Default::default();
+        let mut results: [&mut [u8]; N] = core::array::from_fn(|_| Default::default());
         for (result, &(place, len)) in results.iter_mut().zip(&self.results) {
             let start = match place {
                 Place::Input(_) => return Err(Fault::BadBuffer),
-                Place::Output(position) => outputs[position].as_mut_ptr(),
+                Place::Output(position) => output(position, true),
                 Place::Arena(offset) => arena.wrapping_add(offset),
             };
             // SAFETY: a plan keeps a result in bounds, and apart from all else that is borrowed.

@@ -1,7 +1,8 @@
+use alloc::boxed::Box;
 use alloc::string::String;
 use core::fmt;
 
-use bitgrad_ir::{Error, ErrorKind, Requirement, TypeError};
+use bitgrad_ir::{Error, ErrorKind, Origin, Requirement, TypeError};
 
 /// Why an op could not run.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,6 +24,17 @@ pub enum Fault {
     Peers(ErrorKind, String),
     /// The op's kernels are behind this cargo feature, which is off.
     MissingFeature(&'static str),
+    /// An op of a scan's body failed.
+    InScan {
+        /// The position in the sequence.
+        position: usize,
+        /// The op's name.
+        op: &'static str,
+        /// Where it came from.
+        origin: Option<Origin>,
+        /// What went wrong.
+        fault: Box<Fault>,
+    },
     /// The allocator refused.
     OutOfMemory {
         /// The size asked for.
@@ -49,6 +61,9 @@ impl fmt::Display for Fault {
             Self::MissingFeature(feature) => {
                 write!(f, "the model needs the `{feature}` feature of bitgrad-runtime")
             }
+            Self::InScan { position, op, fault, .. } => {
+                write!(f, "at position {position}: {op}: {fault}")
+            }
             Self::OutOfMemory { bytes } => write!(f, "could not allocate {bytes} bytes"),
         }
     }
@@ -67,6 +82,11 @@ impl From<Fault> for Error {
             }
             Fault::MissingFeature(_) => Self::new(ErrorKind::Unsupported, fault),
             Fault::Peers(kind, message) => Self::new(kind, message),
+            Fault::InScan { position, op, origin, fault } => {
+                let error =
+                    Self::from(*fault).context(format_args!("at position {position}: {op}"));
+                origin.iter().fold(error, |error, origin| origin.blame(error))
+            }
             Fault::OutOfMemory { .. } => Self::new(ErrorKind::OutOfMemory, fault),
         }
     }

@@ -189,6 +189,7 @@ fn choose(request: &Request) -> Result<Box<dyn Routine>, Fault> {
     match request.op {
         Op::AllReduce(peers) => return Ok(Box::new(peers.clone())),
         Op::Assert(requirement) => return Ok(Box::new(*requirement)),
+        Op::Scan(scan) => return crate::scan::prepare(scan, request),
         _ => {}
     }
     let has_empty = request.operands.iter().chain(request.results).any(|ty| ty.bytes() == 0);

@@ -38,6 +38,7 @@ mod reduce;
 mod reference;
 mod routine;
 mod scalar;
+mod scan;
 mod scratch;
 mod simd;
 #[cfg(feature = "std")]

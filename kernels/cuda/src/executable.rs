@@ -6,6 +6,7 @@ use std::sync::Mutex;
 
 use bitgrad_ir::{Error, Graph, Op, Place, Plan, Result, Type, Value};
 
+use crate::launch::{Repeat, split_preparation};
 use crate::peers::Exchange;
 use crate::replay::Replay;
 use crate::schedule::{Bindings, FAULT_BYTES, LoadedLaunch, Location, place};
@@ -51,7 +52,7 @@ impl Gpu {
         let sources: Vec<_> = routine.launches.iter().map(|launch| &launch.source).collect();
         let functions = self.functions(&sources)?;
         let mut bindings =
-            Bindings::new(self, sizes, operands, results, can_fault(routine).into())?;
+            Bindings::new(self, sizes, operands, results, routine.can_fault().into())?;
         let temporaries = routine.temporaries.iter().map(|&bytes| self.allocate(bytes));
         let temporaries = temporaries.collect::<Result<Vec<_>>>()?;
         bindings.bases.extend(temporaries.iter().map(Memory::address));
@@ -65,17 +66,16 @@ impl Gpu {
             };
             Location { base, offset: 0, bytes: sizes[base] }
         };
-        for (launch, function) in routine.launches.iter().zip(functions) {
-            let call = LoadedLaunch::new(launch, function, locate).call(&bindings.bases);
+        let call =
+            |(launch, function)| LoadedLaunch::new(launch, function, locate).call(&bindings.bases);
+        let calls: Vec<_> = routine.launches.iter().zip(functions).map(call).collect();
+        let Repeat { from, times } = routine.repeat.unwrap_or(Repeat { from: 0, times: 1 });
+        for call in calls[..from].iter().chain((0..times).flat_map(|_| &calls[from..])) {
             // SAFETY: the caller vouches for the kernels, and the buffers have been checked.
-            self.enqueue(|| unsafe { self.driver.launch(&call) })?;
+            self.enqueue(|| unsafe { self.driver.launch(call) })?;
         }
         bindings.finish(results)?.map_or(Ok(()), |(_, fault)| Err(fault))
     }
-}
-
-fn can_fault(routine: &Routine) -> bool {
-    routine.launches.iter().flat_map(|launch| launch.buffers()).any(|(slot, _)| slot == Slot::Fault)
 }
 
 /// An error, and where in a plan it arose.
@@ -93,7 +93,8 @@ impl From<Error> for NodeError {
     }
 }
 
-/// A [`Plan`] with its kernels loaded, which runs as one CUDA graph, and one more after each all-reduce.
+/// A [`Plan`] with its kernels loaded, which runs as one CUDA graph. An all-reduce cuts that in two,
+/// and a scan's step is a graph of its own.
 pub struct Executable {
     gpu: &'static Gpu,
     plan: Plan,
@@ -108,9 +109,22 @@ pub struct Executable {
     constants: Vec<Option<Memory>>,
     /// The temporaries that are made from constants alone.
     prepared: Memory,
-    exchanges: Vec<Exchange>,
-    /// For the launches before each exchange, and for those after the last.
-    replays: Vec<Mutex<Replay>>,
+    stages: Vec<Stage>,
+}
+
+/// The launches behind those of the stage before, as one CUDA graph.
+struct Stage {
+    end: usize,
+    replay: Mutex<Replay>,
+    times: usize,
+    /// What follows them.
+    exchange: Option<Exchange>,
+}
+
+impl Stage {
+    fn new(end: usize, times: usize, exchange: Option<Exchange>) -> Self {
+        Self { end, replay: Mutex::default(), times, exchange }
+    }
 }
 
 impl Executable {
@@ -155,14 +169,14 @@ impl Executable {
 
         let (mut launches, mut preparations, mut faults) = (Vec::new(), Vec::new(), Vec::new());
         let (mut workspace_bytes, mut prepared_bytes) = (memory_plan.arena_bytes(), 0);
-        let mut exchanges = Vec::new();
+        let mut stages = Vec::new();
         // Where each preparation's temporaries start, so that shared weights are packed once.
         let mut prepared_starts = HashMap::new();
         for (position, node, routine) in &routines {
             if let Op::AllReduce(peers) = &node.op {
                 let [own, total] = [node.operands[0], node.results[0]].map(locate_value);
-                let (node, after, peers) = (*position, launches.len(), peers.clone());
-                exchanges.push(Exchange { node, after, peers, own, total });
+                let exchange = Exchange { node: *position, peers: peers.clone(), own, total };
+                stages.push(Stage::new(launches.len(), 1, Some(exchange)));
             }
             let is_constant = |operand: usize| matches!(memory_plan.place(node.operands[operand]), Place::Input(input) if constant(input).is_some());
             let (is_preparation, is_prepared) = split_preparation(routine, is_constant);
@@ -198,16 +212,19 @@ impl Executable {
                     bytes: FAULT_BYTES,
                 },
             };
-            for ((launch, is_preparation), function) in
-                routine.launches.iter().zip(is_preparation).zip(&mut functions)
-            {
+            let own = routine.launches.iter().zip(is_preparation).zip(&mut functions);
+            for (index, ((launch, is_preparation), function)) in own.enumerate() {
+                if routine.repeat.is_some_and(|repeat| repeat.from == index) {
+                    stages.push(Stage::new(launches.len(), 1, None));
+                }
                 if !is_preparation {
                     launches.push(LoadedLaunch::new(launch, function, locate));
                 } else if is_new {
                     preparations.push(LoadedLaunch::new(launch, function, locate));
                 }
             }
-            if can_fault(routine) {
+            stages.extend(routine.repeat.map(|it| Stage::new(launches.len(), it.times, None)));
+            if routine.can_fault() {
                 faults.push(*position);
             }
         }
@@ -232,7 +249,7 @@ impl Executable {
             // SAFETY: it touches only constants and prepared temporaries, whose bases these are.
             gpu.enqueue(|| unsafe { gpu.driver.launch(&launch.call(&bases)) })?;
         }
-        let replays = (0..=exchanges.len()).map(|_| Mutex::default()).collect();
+        stages.push(Stage::new(launches.len(), 1, None));
         Ok(Self {
             gpu,
             plan: memory_plan,
@@ -242,8 +259,7 @@ impl Executable {
             workspace_bytes,
             constants,
             prepared,
-            exchanges,
-            replays,
+            stages,
         })
     }
 
@@ -285,16 +301,14 @@ impl Executable {
             Bindings::new(self.gpu, &self.sizes, &inputs, outputs, self.faults.len())?;
         bindings.bases.extend([workspace.address(), self.prepared.address()]);
         let mut start = 0;
-        for (index, replay) in self.replays.iter().enumerate() {
-            let exchange = self.exchanges.get(index);
-            let end = exchange.map_or(self.launches.len(), |exchange| exchange.after);
-            if start < end {
+        for &Stage { end, ref replay, times, ref exchange } in &self.stages {
+            for _ in (0..times).filter(|_| start < end) {
                 // SAFETY: the launches were planned for buffers of the sizes that have just been checked.
                 unsafe {
                     lock(replay).launch(self.gpu, &self.launches[start..end], &bindings.bases)?
                 };
             }
-            if let Some(Exchange { node, peers, own, total, .. }) = exchange {
+            if let Some(Exchange { node, peers, own, total }) = exchange {
                 let addresses = [own, total].map(|at| bindings.bases[at.base] + at.offset as u64);
                 // SAFETY: so was the exchange.
                 unsafe { self.gpu.all_reduce(peers, addresses, own.bytes) }
@@ -311,31 +325,6 @@ impl Executable {
 
 fn chosen<'a, T>(items: &'a [T], marks: &[bool]) -> Vec<&'a T> {
     items.iter().zip(marks).filter(|(_, marked)| **marked).map(|(item, _)| item).collect()
-}
-
-/// Which launches need to run only once, and which temporaries they fill.
-fn split_preparation(
-    routine: &Routine,
-    is_constant: impl Fn(usize) -> bool,
-) -> (Vec<bool>, Vec<bool>) {
-    let buffers = || routine.launches.iter().flat_map(|launch| launch.buffers());
-    let mut is_prepared = vec![false; routine.temporaries.len()];
-    let mut is_preparation = Vec::new();
-    for launch in &routine.launches {
-        let once = launch.buffers().all(|buffer| match buffer {
-            (Slot::Operand(operand), _) => is_constant(operand),
-            (Slot::Temporary(temporary), false) => is_prepared[temporary],
-            (Slot::Temporary(_), true) => buffers().filter(|&other| other == buffer).count() == 1,
-            (Slot::Result(_) | Slot::Fault, _) => false,
-        });
-        for (slot, _) in launch.buffers().filter(|_| once) {
-            if let Slot::Temporary(temporary) = slot {
-                is_prepared[temporary] = true;
-            }
-        }
-        is_preparation.push(once);
-    }
-    (is_preparation, is_prepared)
 }
 
 impl fmt::Debug for Executable {

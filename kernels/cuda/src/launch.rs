@@ -162,6 +162,16 @@ impl Launch {
         launch
     }
 
+    /// With other buffers.
+    pub(crate) fn renamed(mut self, name: impl Fn(Slot) -> Slot) -> Self {
+        for argument in &mut self.arguments {
+            if let Argument::Buffer { slot, .. } = argument {
+                *slot = name(*slot);
+            }
+        }
+        self
+    }
+
     /// Its buffers, and whether it writes them.
     pub(crate) fn buffers(&self) -> impl Iterator<Item = (Slot, bool)> {
         self.arguments.iter().filter_map(|argument| match *argument {
@@ -189,9 +199,21 @@ pub struct Routine {
     pub launches: Vec<Launch>,
     /// The size of each temporary.
     pub temporaries: Vec<usize>,
+    pub(crate) repeat: Option<Repeat>,
+}
+
+/// The launches from one on run several times over.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Repeat {
+    pub from: usize,
+    pub times: usize,
 }
 
 impl Routine {
+    pub(crate) fn can_fault(&self) -> bool {
+        self.launches.iter().flat_map(Launch::buffers).any(|(slot, _)| slot == Slot::Fault)
+    }
+
     pub(crate) fn push(&mut self, launch: Launch) {
         if !launch.grid.contains(&0) {
             self.launches.push(launch);
@@ -210,6 +232,31 @@ impl From<Launch> for Routine {
         routine.push(launch);
         routine
     }
+}
+
+/// Which launches need to run only once, and which temporaries they fill.
+pub(crate) fn split_preparation(
+    routine: &Routine,
+    is_constant: impl Fn(usize) -> bool,
+) -> (Vec<bool>, Vec<bool>) {
+    let buffers = || routine.launches.iter().flat_map(|launch| launch.buffers());
+    let mut is_prepared = vec![false; routine.temporaries.len()];
+    let mut is_preparation = Vec::new();
+    for launch in &routine.launches {
+        let once = launch.buffers().all(|buffer| match buffer {
+            (Slot::Operand(operand), _) => is_constant(operand),
+            (Slot::Temporary(temporary), false) => is_prepared[temporary],
+            (Slot::Temporary(_), true) => buffers().filter(|&other| other == buffer).count() == 1,
+            (Slot::Result(_) | Slot::Fault, _) => false,
+        });
+        for (slot, _) in launch.buffers().filter(|_| once) {
+            if let Slot::Temporary(temporary) = slot {
+                is_prepared[temporary] = true;
+            }
+        }
+        is_preparation.push(once);
+    }
+    (is_preparation, is_prepared)
 }
 
 #[cfg(test)]

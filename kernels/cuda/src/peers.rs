@@ -20,8 +20,6 @@ pub trait DeviceSum: Send + Sync {
 /// An all-reduce of a plan. It cuts the plan's CUDA graph in two.
 pub(crate) struct Exchange {
     pub node: usize,
-    /// How many of the plan's launches come before it.
-    pub after: usize,
     pub peers: Peers,
     pub own: Location,
     pub total: Location,

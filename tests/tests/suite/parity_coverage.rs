@@ -148,7 +148,7 @@ fn every_op_of_the_ir_is_reached() {
             Op::Assert(_),
         ],
         // A row is one process. `distributed` compares the modes on several ranks.
-        except Op::AllReduce(_)
+        except Op::AllReduce(_) | Op::Scan(_)
     );
     macro_rules! field {
         ($pattern:pat => $field:expr) => {

@@ -113,9 +113,10 @@ impl<Mode> Step<'_, Mode> {
         };
         Err(match found.culprit {
             Culprit::Node(_) if is_skipped => return Ok(()),
-            Culprit::Node(node) => {
-                let node = &graph.nodes()[node];
-                origins[node.tag as usize].blame(found.error(format_args!("`{}`", node.op.name())))
+            Culprit::Node(site) => {
+                let ((op, inner), tag) = (site.op(graph), graph.nodes()[site.node].tag);
+                let origin = inner.unwrap_or(&origins[tag as usize]);
+                origin.blame(found.error(format_args!("`{}`", op.name())))
             }
             Culprit::Input(input) => match &sources[input] {
                 Source::Batch(position) => found.error(self.input_name(*position)),

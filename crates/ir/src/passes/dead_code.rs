@@ -1,3 +1,4 @@
+use alloc::sync::Arc;
 use alloc::vec;
 
 use crate::{Effect, Graph, Op, Pooling};
@@ -16,6 +17,19 @@ pub fn remove_dead_code(graph: &mut Graph) {
         {
             *kind = Pooling::Max;
             node.results.pop();
+        }
+        if let Op::Scan(scan) = &mut node.op
+            && node.results.iter().any(|result| !needed[result.index()])
+        {
+            let scan = Arc::make_mut(scan);
+            for result in (scan.layout.carried..node.results.len()).rev() {
+                if !needed[node.results[result].index()] && node.results.len() > 1 {
+                    scan.layout.stacked.remove(result - scan.layout.carried);
+                    scan.body.outputs.remove(result);
+                    node.results.remove(result);
+                }
+            }
+            remove_dead_code(&mut scan.body);
         }
         let must_run = match node.op.effect() {
             Effect::MayFail | Effect::Collective => true,

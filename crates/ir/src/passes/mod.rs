@@ -15,12 +15,14 @@ mod probe_for_nan;
 mod rematerialize_after_sums;
 mod rematerialize_large;
 mod sink_max_pools;
+mod unroll_scans;
 
 pub use dead_code::remove_dead_code;
 pub use fold_constants::fold_constants;
 pub use lower_precision::lower_precision;
 pub use probe_for_nan::{cast_without_nan, probe_for_nan, reaches_cast_without_nan};
 pub use sink_max_pools::sink_max_pools;
+pub use unroll_scans::{Site, unroll_scans};
 
 use crate::Graph;
 

@@ -1,9 +1,13 @@
 //! Finds what could put a NaN into a sign or an integer, neither of which can hold one.
 
+use alloc::sync::Arc;
 use alloc::vec;
 use alloc::vec::Vec;
 
-use crate::{Binary, DType, Graph, Instruction, Node, Op, Output, Program, Type, Unary, Value};
+use super::unroll_scans::{concat, reshape};
+use crate::{
+    Binary, DType, Graph, Instruction, Node, Op, Output, Program, Scan, Shape, Type, Unary, Value,
+};
 
 /// The dtype to which an op casts floats, if that has numbers but no NaN.
 pub fn cast_without_nan(op: &Op, operand: DType) -> Option<DType> {
@@ -18,14 +22,44 @@ pub fn cast_without_nan(op: &Op, operand: DType) -> Option<DType> {
 /// For each value of an unfused graph, whether a [`cast_without_nan`] depends on it.
 pub fn reaches_cast_without_nan(graph: &Graph) -> Vec<bool> {
     let mut reaches = vec![false; graph.value_count()];
+    mark_reaching(graph, &mut reaches);
+    reaches
+}
+
+/// Marks the values on which a cast depends, or a value that is marked already.
+fn mark_reaching(graph: &Graph, reaches: &mut [bool]) {
     for node in graph.nodes.iter().rev() {
-        if cast_without_nan(&node.op, graph.type_of(node.operands[0]).dtype).is_some()
+        if let Op::Scan(scan) = &node.op {
+            let inside = reaching_in_body(scan, &node.results, reaches);
+            for (operand, input) in node.operands.iter().zip(&scan.body.inputs) {
+                reaches[operand.index()] |= inside[input.index()];
+            }
+        } else if cast_without_nan(&node.op, graph.type_of(node.operands[0]).dtype).is_some()
             || node.results.iter().any(|result| reaches[result.index()])
         {
             node.operands.iter().for_each(|operand| reaches[operand.index()] = true);
         }
     }
-    reaches
+}
+
+/// The same for a scan's body, whose casts also depend on the states that earlier steps made.
+fn reaching_in_body(scan: &Scan, results: &[Value], reaches: &[bool]) -> Vec<bool> {
+    let (body, mut inside) = (&scan.body, vec![false; scan.body.value_count()]);
+    for (output, result) in body.outputs.iter().zip(results) {
+        inside[output.index()] |= reaches[result.index()];
+    }
+    loop {
+        mark_reaching(body, &mut inside);
+        let mut is_settled = true;
+        for (state, next) in body.inputs.iter().zip(&body.outputs).take(scan.layout.carried) {
+            if inside[state.index()] {
+                is_settled &= core::mem::replace(&mut inside[next.index()], true);
+            }
+        }
+        if is_settled {
+            return inside;
+        }
+    }
 }
 
 /// Why a value may be infinite although the inputs are moderate, and every probe before it finite.
@@ -36,7 +70,7 @@ enum Risk {
     /// which run in epilogues, need no probe.
     Overflow,
     /// It follows from a product or quotient of two activations, or from a constant that holds an
-    /// infinity, as a mask does.
+    /// infinity, as a mask does, or from a scan's state, which may grow at each step.
     Infinity,
 }
 
@@ -55,6 +89,16 @@ pub fn probe_for_nan(graph: &mut Graph, known: &[Option<&[u8]>]) {
             risks[input.index()] = if has_infinity { Risk::Infinity } else { Risk::None };
         }
     }
+    add_probes(graph, &reaches, &mut is_safe_divisor, &mut risks);
+}
+
+/// The tables have an entry for each value, and those of the inputs are filled in.
+fn add_probes(
+    graph: &mut Graph,
+    reaches: &[bool],
+    is_safe_divisor: &mut [bool],
+    risks: &mut [Risk],
+) {
     // A divisor's probe finds all that one of the op before it would.
     let mut is_divisor = vec![false; graph.value_count()];
     for node in graph.nodes.iter().filter(|node| reaches[node.results[0].index()]) {
@@ -63,6 +107,10 @@ pub fn probe_for_nan(graph: &mut Graph, known: &[Option<&[u8]>]) {
         }
     }
     for node in core::mem::take(&mut graph.nodes) {
+        if let Op::Scan(_) = node.op {
+            add_scan(graph, node, reaches, is_safe_divisor, risks);
+            continue;
+        }
         let (result, tag) = (node.results[0], node.tag);
         let matters = reaches[result.index()] && graph.type_of(result).dtype.is_float();
         let is_cast = cast_without_nan(&node.op, graph.type_of(node.operands[0]).dtype).is_some();
@@ -98,6 +146,49 @@ pub fn probe_for_nan(graph: &mut Graph, known: &[Option<&[u8]>]) {
             add_probe(graph, function, value, tag);
         }
     }
+}
+
+/// Adds a scan to the graph, with the probes of its body joined and stacked as one more result.
+fn add_scan(
+    graph: &mut Graph,
+    mut node: Node,
+    reaches: &[bool],
+    is_safe_divisor: &[bool],
+    risks: &mut [Risk],
+) {
+    const FITS: &str = "probes are no larger than what they follow from";
+    let Op::Scan(scan) = &mut node.op else { unreachable!("the caller has looked") };
+    let inside = reaching_in_body(scan, &node.results, reaches);
+    let length = scan.length(&graph.types_of(&node.operands));
+    let Scan { body, layout, .. } = Arc::make_mut(scan);
+    let (mut is_safe, mut own_risks) = (vec![false; inside.len()], vec![Risk::None; inside.len()]);
+    for (position, (&input, operand)) in body.inputs.iter().zip(&node.operands).enumerate() {
+        (is_safe[input.index()], own_risks[input.index()]) = match position < layout.carried {
+            true if body.type_of(input).dtype.is_float() => (false, Risk::Infinity),
+            true => (false, Risk::None),
+            false => (is_safe_divisor[operand.index()], risks[operand.index()]),
+        };
+    }
+    add_probes(body, &inside, &mut is_safe, &mut own_risks);
+    let mut probes = body.outputs.split_off(node.results.len());
+    for (result, &output) in node.results.iter().zip(&body.outputs) {
+        // A probe in the body has cleared the risk of its input, but not that of the last step's result.
+        let is_float = body.type_of(output).dtype.is_float();
+        risks[result.index()] = if is_float { Risk::Infinity } else { Risk::None };
+    }
+    if !probes.is_empty() {
+        for probe in &mut probes {
+            let shape = Shape::new(&[body.type_of(*probe).shape.elements()]).expect(FITS);
+            *probe = reshape(body, *probe, shape, 0).expect(FITS);
+        }
+        let joined = concat(body, probes, 0, 0).expect(FITS);
+        let stack = graph.define(body.type_of(joined).stacked(0, length).expect(FITS));
+        body.outputs.push(joined);
+        layout.stacked.push(0);
+        node.results.push(stack);
+        graph.outputs.push(stack);
+    }
+    graph.nodes.push(node);
 }
 
 /// Whether a constant may hold either.
@@ -142,7 +233,7 @@ fn add_probe(graph: &mut Graph, function: Binary, value: Value, tag: u32) {
     // A single row needs no sum, which is a second launch on a GPU.
     let output = if shape.rank() > 1 { Output::ColumnSum(2) } else { Output::Store(2) };
     let op = Op::Map { shape, program: Program { inputs: 1, instructions, outputs: vec![output] } };
-    let shape = if shape.rank() > 1 { crate::Shape::new(&[shape.columns()]) } else { Ok(shape) };
+    let shape = if shape.rank() > 1 { Shape::new(&[shape.columns()]) } else { Ok(shape) };
     let result = graph.define(Type { dtype: DType::F32, shape: shape.expect("it is no larger") });
     graph.nodes.push(Node { op, operands: vec![value], results: vec![result], tag });
     graph.outputs.push(result);

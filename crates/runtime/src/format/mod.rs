@@ -7,6 +7,7 @@ mod checksum;
 mod constant;
 mod container;
 mod ops;
+mod scan;
 mod wire;
 
 use alloc::collections::BinaryHeap;

@@ -37,6 +37,7 @@ enumeration! {
         Assert = 19, "assert";
         ArgSort = 20, "argsort";
         Moments = 21, "moments";
+        Scan = 22, "scan";
     }
 }
 
@@ -81,6 +82,7 @@ pub fn encode(op: &Op) -> Option<(usize, Vec<usize>)> {
             (Tag::PoolGrad, [window_attributes(&window), input.to_vec()].concat())
         }
         Op::Assert(requirement) => (Tag::Assert, vec![requirement.code()]),
+        Op::Scan(ref scan) => (Tag::Scan, super::scan::encode(scan)?),
         Op::Conv { epilogue: Some(_), .. }
         | Op::ConvWeightGrad(_)
         | Op::Random { .. }
@@ -176,6 +178,7 @@ pub(crate) fn decode(tag: usize, attributes: &[usize], operands: &[Type]) -> Res
             let (window, input) = read_window(attributes)?;
             Op::PoolGrad { window, input: Shape::new(input)? }
         }
+        Tag::Scan => super::scan::decode(attributes, operands)?,
         Tag::Assert => {
             let [code] = exactly(attributes)?;
             Op::Assert(from_code(code, "requirement")?)
@@ -223,6 +226,6 @@ fn read_conv(attributes: &[usize]) -> Result<(Conv, &[usize]), Error> {
     Ok((Conv { window, groups, fill }, rest))
 }
 
-fn misfit() -> Error {
+pub(super) fn misfit() -> Error {
     damaged("an op's attributes do not fit it")
 }

@@ -76,6 +76,7 @@ fn rounding(applied: &Applied, devices: [Device; 2]) -> Result<Option<Vec<f64>>>
         | Op::Concat(_)
         | Op::Random { .. }
         | Op::AllReduce(_)
+        | Op::Scan(_)
         | Op::Assert(_) => return Ok(None),
     };
     let is_cut = op.is_product()

@@ -1,11 +1,11 @@
 //! Runs a graph's ops one by one, with signs and integers as floats that keep their NaNs, as in
 //! Larq. A model that masks its NaNs is followed as far as the mask.
 
-use alloc::vec;
 use alloc::vec::Vec;
+use alloc::{format, vec};
 use core::fmt;
 
-use bitgrad_ir::passes::{cast_without_nan, reaches_cast_without_nan};
+use bitgrad_ir::passes::{Site, cast_without_nan, reaches_cast_without_nan, unroll_scans};
 use bitgrad_ir::{
     Binary, DType, Error, ErrorKind, Fill, Graph, Instruction, Node, Op, Output, Program, Type,
     Value,
@@ -14,11 +14,14 @@ use bitgrad_ir::{
 use super::scan::{first_non_finite_sample, has_nan, is_finite, samples};
 use crate::{Buffer, Cpu, Kernel};
 
+/// About what the search keeps for each node of a scan that it has unrolled.
+const NODE_BYTES: usize = 1024;
+
 /// Where an infinity or NaN first appears.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Culprit {
-    /// The node at this position makes it from finite operands.
-    Node(usize),
+    /// The op at this site makes it from finite operands.
+    Node(Site),
     /// The graph's input at this position holds it.
     Input(usize),
 }
@@ -35,10 +38,15 @@ pub struct HiddenNan {
 impl HiddenNan {
     /// The error, given what the user calls the culprit.
     pub fn error(self, culprit: impl fmt::Display) -> Error {
-        let verb = if let Culprit::Node(_) = self.culprit { "gives" } else { "holds" };
+        let (verb, position) = match self.culprit {
+            Culprit::Node(site) => ("gives", site.inside),
+            Culprit::Input(_) => ("holds", None),
+        };
+        let when = position.map(|(position, _)| format!(" at position {position} of a scan"));
+        let when = when.unwrap_or_default();
         let advice = if self.sample.is_some() { ", or leave the sample out" } else { "" };
         let message = format_args!(
-            "{culprit} {verb} an infinity or NaN, which a quantized layer or a cast to integers \
+            "{culprit} {verb} an infinity or NaN{when}, which a quantized layer or a cast to integers \
              would hide; mask it in the model{advice}"
         );
         self.sample.into_iter().fold(Error::new(ErrorKind::NonFinite, message), Error::in_sample)
@@ -50,11 +58,19 @@ impl HiddenNan {
 /// size.
 pub fn find_hidden_nan<'a>(
     cpu: Cpu,
-    graph: &'a Graph,
-    batch: &'a [usize],
-    input: &'a dyn Fn(usize) -> Result<&'a [u8], Error>,
-    admit: &'a mut dyn FnMut(usize) -> Result<(), Error>,
+    graph: &Graph,
+    batch: &[usize],
+    input: &dyn Fn(usize) -> Result<&'a [u8], Error>,
+    admit: &mut dyn FnMut(usize) -> Result<(), Error>,
 ) -> Result<Option<HiddenNan>, Error> {
+    for node in graph.nodes() {
+        if let Op::Scan(scan) = &node.op {
+            let each = scan.body().nodes().len() + 2 * (node.operands.len() + node.results.len());
+            let length = scan.length(&graph.types_of(&node.operands));
+            admit(length.saturating_mul(each).saturating_mul(NODE_BYTES))?;
+        }
+    }
+    let (graph, sites) = &unroll_scans(graph)?;
     let reaches = reaches_cast_without_nan(graph);
     let mut slots: Vec<Slot> = (0..graph.value_count()).map(|_| Slot::default()).collect();
     for (position, &value) in graph.inputs().iter().enumerate() {
@@ -73,7 +89,7 @@ pub fn find_hidden_nan<'a>(
         }
     }
     let readers = graph.use_counts();
-    let mut search = Search { cpu, graph, input, admit, slots, readers, first_hidden: None };
+    let mut search = Search { cpu, graph, sites, input, admit, slots, readers, first_hidden: None };
     // Once a NaN is hidden, whatever keeps it from being followed cannot clear it.
     search.run(&reaches).or_else(|error| search.first_hidden.map(Some).ok_or(error))
 }
@@ -110,10 +126,11 @@ struct Slot {
     taint: Option<(Taint, Culprit)>,
 }
 
-struct Search<'a> {
+struct Search<'a, 'i> {
     cpu: Cpu,
     graph: &'a Graph,
-    input: &'a dyn Fn(usize) -> Result<&'a [u8], Error>,
+    sites: &'a [Site],
+    input: &'a dyn Fn(usize) -> Result<&'i [u8], Error>,
     admit: &'a mut dyn FnMut(usize) -> Result<(), Error>,
     slots: Vec<Slot>,
     /// How many uses of each value have not run.
@@ -121,7 +138,7 @@ struct Search<'a> {
     first_hidden: Option<HiddenNan>,
 }
 
-impl Search<'_> {
+impl Search<'_, '_> {
     fn run(&mut self, reaches: &[bool]) -> Result<Option<HiddenNan>, Error> {
         let graph = self.graph;
         let trains = graph.nodes().iter().any(|node| matches!(node.op, Op::ConvWeightGrad(_)));
@@ -194,7 +211,8 @@ impl Search<'_> {
                 op = Op::Map { shape, program: cast_that_keeps_nan(to) };
             }
         }
-        let (before, culprit) = worst.unwrap_or((Taint::Infinite, Culprit::Node(position)));
+        let (before, culprit) =
+            worst.unwrap_or((Taint::Infinite, Culprit::Node(self.sites[position])));
         for (&value, (ty, buffer)) in node.results.iter().zip(self.compute(op, &node.operands)?) {
             let taint = match before {
                 Taint::Infinite | Taint::Open => Taint::of_open(ty.dtype, &buffer),

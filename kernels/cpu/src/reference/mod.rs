@@ -92,7 +92,9 @@ fn compute(
             elementwise::reduce(kind, start..end, &operands[0], result)
         }
         Op::Moments => elementwise::moments(&operands[0], operands[1].values[0], result),
-        Op::AllReduce(_) | Op::Assert(_) => unreachable!("it has only one implementation"),
+        Op::AllReduce(_) | Op::Assert(_) | Op::Scan(_) => {
+            unreachable!("it has only one implementation")
+        }
         Op::Random { stream, .. } => elementwise::random(stream, &operands[0], result),
         Op::ArgSort { descending, .. } => sort::argsort(descending, &operands[0], result)?,
         Op::Gather { axis, batch } => {

@@ -7,6 +7,7 @@ mod pool;
 mod products;
 mod program;
 mod reduce;
+mod scan;
 mod sort;
 
 use bitgrad_ir::{Error, ErrorKind, Op, Result, Type, WORD_BITS};
@@ -55,6 +56,7 @@ pub fn plan(architecture: u32, op: &Op, operands: &[Type]) -> Result<Routine> {
         Op::Pool(kind, ref window) => pool::pool(kind, window, request),
         Op::PoolGrad { ref window, .. } => pool::pool_grad(window, request),
         Op::Assert(requirement) => movement::assert(requirement, request),
+        Op::Scan(ref own) => scan::scan(own, request)?,
         // It launches no kernel of ours.
         Op::AllReduce(_) => Routine::default(),
         Op::Random { shape, stream } => random(shape.elements(), stream),
