@@ -23,6 +23,7 @@ pub use crate::step::{Compiled, Executable, Memory};
 pub use crate::storage::Bytes;
 pub use crate::tensor::Bounds;
 use crate::tensor::Content;
+pub use crate::tensor::attention::weigh_values;
 pub use crate::vars::is_under;
 use crate::{
     ConfusionMatrix, ConvOptions, Cx, DType, Device, Metrics, Operand, Outcome, Ranks, Result,

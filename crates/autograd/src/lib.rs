@@ -39,7 +39,8 @@ pub use step::{
     ConfusionMatrix, Eval, LossScale, Metrics, Outcome, Precision, Step, TensorSpec, Train,
 };
 pub use tensor::{
-    Axes, Axis, ConvOptions, Element, Interpolation, Keep, Operand, Padding, PerAxis, Tensor,
+    AttentionOptions, Axes, Axis, ConvOptions, Element, Interpolation, Keep, Operand, Padding,
+    PerAxis, Tensor,
 };
 pub use vars::{
     Constraint, Distribution, Fan, Initializer, Regularizer, Role, Scope, Var, VarBuilder, Vars,

@@ -11,6 +11,7 @@ use crate::apply::{apply, fail};
 use crate::layer_norm::halves;
 use crate::session::Session;
 use crate::tape::Pullback;
+use crate::tensor::attention;
 use crate::{DType, Error, ErrorKind, Keep, Tensor};
 
 /// Puts an op's first result on the tape, if a gradient can flow through it.
@@ -36,6 +37,9 @@ pub(crate) fn record(
         } else if results[0].dtype() == DType::I32 && tape.step_dtype != Some(DType::F64) {
             tape.set_gradient_dtype(slot, DType::F32);
         }
+    }
+    if let Op::Attention { causal } = *op {
+        return session.add_pullback(slot, attention::pullback(causal, operands, results));
     }
     let mut reached = false;
     for (position, operand) in operands.iter().enumerate() {
@@ -199,6 +203,9 @@ fn rule(op: &Op, position: usize, operands: &[&Tensor], results: &[Tensor]) -> O
             };
             apply(op, &[&other.unless_codes(dw.dtype()), dw])
         }),
+        Op::Attention { .. } => unreachable!("one pullback serves all its operands"),
+        // Where a gradient is differentiated, its composed twin stands in.
+        Op::AttentionGrad { .. } => missing(op.name()),
         Op::Pool(Pooling::MaxWithTap, window) => {
             adjoint(Op::PoolGrad { window, input: shape }, [&results[1]])
         }

@@ -71,6 +71,7 @@ pub(crate) fn follow(node: &LoweredNode, values: &[LoweredValue]) -> Option<Samp
             axis != 0 || from != 0 || values[node.operands[1]].depends_on_input
         }
         Op::Pool(..) | Op::PoolGrad { .. } => axis != 0,
+        Op::Attention { .. } | Op::AttentionGrad { .. } => axis != 0,
         Op::Matmul { transposed } => {
             let last = result.shape.len() - 1;
             lies_along(node.operands[0], last - usize::from(transposed[0]))

@@ -73,6 +73,8 @@ impl Op {
                 require!(DType: dtype.is_float(), "the gradient {dy} must be cast to a float type first");
                 vec![Type { dtype, shape }]
             }
+            Self::Attention { causal } => crate::Attention::results(causal, operands)?,
+            Self::AttentionGrad { causal } => crate::Attention::gradients(causal, operands)?,
             Self::Pool(kind, ref window) => pool(kind, window, exactly(operands)?)?,
             Self::PoolGrad { ref window, input } => vec![pool_grad(window, input, operands)?],
             Self::Scan(ref scan) => scan.infer(operands)?,

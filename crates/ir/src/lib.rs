@@ -13,6 +13,7 @@ extern crate std;
 
 #[macro_use]
 mod type_error;
+mod attention;
 mod dtype;
 mod enumeration;
 mod error;
@@ -31,6 +32,7 @@ mod scan;
 mod shape;
 mod window;
 
+pub use attention::Attention;
 pub use dtype::{DType, Repr, WORD_BITS};
 pub use enumeration::Enumeration;
 pub use error::{Error, ErrorKind, Result};

@@ -174,6 +174,22 @@ pub enum Op {
         /// The shape of the forward input, and of this op's result.
         input: Shape,
     },
+    /// `(q, k, v)`, all `F32` or all `F64`: `softmax(q k) v` for each head, in the shapes of
+    /// [`Attention`](crate::Attention). A query that sees no key gives zeros. The second result has
+    /// two numbers for each query: its highest score or else 0, and the sum of `exp(score - that)`.
+    ///
+    /// Either a `Bool` mask may follow, `[batch, heads, queries, keys]` with 1 for any but the last
+    /// size, or a cache: `(keys, values, length: I32)`, whose first `length` positions every query
+    /// sees too. A length past its capacity is a fault at run time.
+    Attention {
+        /// Whether query `t` sees only the keys up to `t`.
+        causal: bool,
+    },
+    /// `(q, k, v, dy, statistics, sum(dy * y))` and perhaps the mask: the gradients of `q`, `k` and `v`.
+    AttentionGrad {
+        /// As in `Attention`.
+        causal: bool,
+    },
     /// `(key: I32[4])`: `F32` values in `[0, 1)`. Element `i` is the top 24 bits of word `i % 4`
     /// of Philox4x32-10, with the key `key[..2]` and the counter
     /// `[i / 4, stream, key[2], key[3]]`.
@@ -216,6 +232,8 @@ impl Op {
             Self::Pool(Pooling::Max | Pooling::MaxWithTap, _) => "max_pool",
             Self::Pool(Pooling::Average, _) => "average_pool",
             Self::PoolGrad { .. } => "pool_grad",
+            Self::Attention { .. } => "attention",
+            Self::AttentionGrad { .. } => "attention_grad",
             Self::Random { .. } => "random",
             Self::AllReduce(_) => "all_reduce",
             Self::Assert(_) => "assert",
@@ -228,6 +246,8 @@ impl Op {
         use Op::*;
         match self {
             Gather { .. } | ScatterAdd { .. } | Assert(_) => Effect::MayFail,
+            Attention { .. } => Effect::MayFail,
+            AttentionGrad { .. } => Effect::Pure,
             Random { .. } => Effect::Random,
             AllReduce(_) => Effect::Collective,
             Scan(scan) => {
@@ -247,6 +267,7 @@ impl Op {
         use Op::*;
         match self {
             Matmul { .. } | Conv { .. } | ConvInputGrad { .. } | ConvWeightGrad(_) => true,
+            Attention { .. } | AttentionGrad { .. } => false,
             Map { .. } | Reduce { .. } | ArgSort { .. } | Moments | Pool(..) | PoolGrad { .. } => {
                 false
             }
@@ -266,6 +287,7 @@ impl Op {
                 window.axes().iter().map(|axis| axis.size.div_ceil(axis.stride)).product()
             }
             ScatterAdd { batch, .. } => operands[1].shape[*batch..].iter().product(),
+            Attention { .. } | AttentionGrad { .. } => 0,
             Pool(Pooling::Max | Pooling::MaxWithTap, _) | Map { .. } | Reduce { .. } => 0,
             Scan(_) => 0,
             Reshape(_) | Permute(_) | Slice { .. } | Pad { .. } | Concat(_) => 0,

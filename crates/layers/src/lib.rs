@@ -25,7 +25,9 @@ pub use network::Network;
 pub mod internal {
     pub use crate::final_activation::{final_activation, mark_probabilities};
     pub use crate::floats::floats;
+    pub use crate::layers::attention::heads::Heads;
     pub use crate::layers::checks::check_spatial_rank;
+    pub use crate::layers::embedding::{look_up, products_with_rows};
     pub use crate::layers::product::settings::ProductSettings;
     pub use crate::layers::product::shape::{LayerKind, LayerShape};
     pub use crate::layers::product::traced::Factors;

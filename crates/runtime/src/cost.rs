@@ -1,7 +1,7 @@
 //! The time and memory that a graph will take, worked out before they are taken.
 
 use bitgrad_cpu::{Cpu, Encoded, Executable, Kernel};
-use bitgrad_ir::{Graph, Node, Op, Product, ProductKind, Value, Window};
+use bitgrad_ir::{Attention, Graph, Node, Op, Product, ProductKind, Value, Window};
 
 use crate::{Error, Limits};
 
@@ -45,6 +45,7 @@ pub(crate) fn of_preparing(cpu: Cpu, graph: &Graph, node: &Node) -> u64 {
         Op::Scan(scan) => {
             sum(scan.body().nodes().iter().map(|node| of_preparing(cpu, scan.body(), node)))
         }
+        Op::Attention { .. } | Op::AttentionGrad { .. } => 0,
         Op::Pool(_, window) => tables(window, &ty(0).shape, &result),
         Op::PoolGrad { window, input } => tables(window, input, &ty(0).shape),
         Op::Matmul { .. } | Op::Conv { .. } | Op::ConvInputGrad { .. } | Op::ConvWeightGrad(_) => {
@@ -104,6 +105,13 @@ fn terms(graph: &Graph, node: &Node) -> u64 {
             Product::of_node(graph, node).as_ref().map_or(0, terms_of_product)
         }
         Op::ArgSort { count, .. } => span(&shape(0)).saturating_mul((*count).max(1).ilog2().into()),
+        Op::Attention { .. } | Op::AttentionGrad { .. } => {
+            let dims = Attention::new(&node.op, &graph.types_of(&node.operands));
+            dims.map_or(0, |Attention { batch, queries, heads, keys, capacity, .. }| {
+                let (keys, width) = (keys + capacity.unwrap_or(0), shape(0)[3] + result[3]);
+                span(&[batch, queries, heads, keys, width])
+            })
+        }
         // These touch each element once, which `positions` counts.
         Op::Map { .. } | Op::Reduce { .. } | Op::Gather { .. } | Op::ScatterAdd { .. } => 0,
         Op::Reshape(_) | Op::Permute(_) | Op::Slice { .. } | Op::Pad { .. } | Op::Concat(_) => 0,

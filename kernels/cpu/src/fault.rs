@@ -42,6 +42,14 @@ pub enum Fault {
     },
 }
 
+impl Fault {
+    /// How many positions of a cache are filled, if it can hold so many.
+    pub(crate) fn check_length(length: i32, capacity: usize) -> Result<usize, Self> {
+        let fitting = usize::try_from(length).ok().filter(|&length| length <= capacity);
+        fitting.ok_or(Self::IndexOutOfRange { index: length, size: capacity + 1 })
+    }
+}
+
 impl From<TypeError> for Fault {
     fn from(error: TypeError) -> Self {
         Self::Type(error)

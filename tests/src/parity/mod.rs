@@ -2,6 +2,7 @@
 //!
 //! To cover a new op, layer, quantizer, loss or optimizer, add one row to its table.
 
+mod attention;
 mod case;
 mod checks;
 pub mod graphs;
@@ -26,7 +27,9 @@ pub static TABLES: LazyLock<Vec<(&str, Vec<Case>)>> = LazyLock::new(|| {
         ("products and pools", ops::products()),
         ("products of codes", ops::products_of_codes()),
         ("ops beside PyTorch", ops::recorded()),
+        ("attention", attention::ops()),
         ("layers", layers::layers()),
+        ("layers of transformers", attention::layers()),
         ("activations", layers::activations()),
         ("quantizers", layers::quantizers()),
         ("losses and metrics", training::losses()),

@@ -65,6 +65,7 @@ fn every_tensor_op_has_a_row() {
         "shapes and indexing",
         "products and pools",
         "ops beside PyTorch",
+        "attention",
     ];
     assert_covered(&names, "greater_equal", &(row_names(&tables) + not_ops));
 }
@@ -79,7 +80,11 @@ fn every_layer_and_activation_has_a_row() {
     names.extend(capitalized("pub enum Merge", "}", &text));
     names.retain(|name| !name.ends_with("Builder") && *name != "Merge");
     assert!(["QuantDense", "MaxPool3d", "GlobalMaxPool1d"].iter().all(|name| names.contains(name)));
-    assert_covered(&names, "Gelu", &row_names(&["layers", "activations"]));
+    assert_covered(
+        &names,
+        "Gelu",
+        &row_names(&["layers", "layers of transformers", "activations"]),
+    );
 }
 
 #[test]
@@ -142,6 +147,8 @@ fn every_op_of_the_ir_is_reached() {
             Op::Conv { epilogue: Some(_), .. },
             Op::ConvInputGrad { .. },
             Op::ConvWeightGrad(_),
+            Op::Attention { .. },
+            Op::AttentionGrad { .. },
             Op::Pool(..),
             Op::PoolGrad { .. },
             Op::Random { .. },

@@ -13,6 +13,7 @@ macro_rules! or_fail {
 }
 
 mod arguments;
+pub(crate) mod attention;
 mod borders;
 mod bounds;
 mod einsum;
@@ -44,6 +45,7 @@ use std::sync::Arc;
 use bitgrad_ir::{Type, Value};
 
 pub use arguments::{Axes, Axis, Keep, Operand, PerAxis};
+pub use attention::AttentionOptions;
 pub use bounds::Bounds;
 pub use host::Element;
 pub use resize::Interpolation;

@@ -217,7 +217,8 @@ fn own_risk(graph: &Graph, node: &Node) -> Risk {
     let grows = match instruction_of(&node.op) {
         Some(Instruction::Binary(Binary::Mul, a, b)) => is_whole(a) && is_whole(b),
         Some(Instruction::Binary(Binary::Div, _, divisor)) => is_whole(divisor),
-        _ => false,
+        // Its scores are products of two activations.
+        _ => matches!(node.op, Op::Attention { .. }),
     };
     match result.dtype {
         _ if grows => Risk::Infinity,

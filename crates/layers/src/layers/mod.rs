@@ -1,10 +1,12 @@
 //! Keras's and Larq's layers. Channels are the last axis, and variables have Keras's names and layouts.
 
 mod activation;
+pub(crate) mod attention;
 mod batch_norm;
 pub(crate) mod checks;
 mod containers;
 mod dropout;
+pub(crate) mod embedding;
 mod group_norm;
 mod layer_norm;
 mod merge;
@@ -14,13 +16,17 @@ pub(crate) mod product;
 mod quantize;
 mod reshape;
 mod resize;
+mod rms_norm;
+mod rotary;
 pub(crate) mod weight;
 
 pub use activation::Activation;
+pub use attention::{MultiHeadAttention, MultiHeadAttentionBuilder};
 pub use batch_norm::{BatchNorm, BatchNormBuilder};
 use checks::{check_last_axes, check_spatial_rank};
 pub use containers::{Frozen, Lambda, Residual, Sequential, WithSoftmax};
 pub use dropout::Dropout;
+pub use embedding::{Embedding, EmbeddingBuilder};
 pub use group_norm::{GroupNorm, GroupNormBuilder};
 pub use layer_norm::{LayerNorm, LayerNormBuilder};
 pub use merge::{Branches, Merge};
@@ -36,3 +42,5 @@ pub use product::{
 pub use quantize::Quantize;
 pub use reshape::{Flatten, Permute, Reshape};
 pub use resize::{Cropping, Resizing, UpSampling, ZeroPadding};
+pub use rms_norm::{RmsNorm, RmsNormBuilder};
+pub use rotary::Rotary;

@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use bitgrad_autograd::internal::{self, Codes, Execution, Quantization};
 use bitgrad_autograd::{DType, Device, Step, Tensor, Vars};
+use bitgrad_ir::{Node, Op};
 
 use super::{Attached, Quantized, Quantizer};
 
@@ -43,4 +44,22 @@ impl Effect {
             Codes::Floats => Self::Unknown,
         }
     }
+}
+
+/// Whether what a quantizer makes of each row of a matrix follows from that row alone, and from no
+/// variable.
+pub(crate) fn works_row_by_row(quantizer: &Arc<dyn Quantizer>) -> bool {
+    let mut vars = Vars::new(Device::cpu(), 0);
+    let attached = Attached::new(vars.scope("quantizer"), quantizer.clone(), 2);
+    let step = Step::eval(|cx, [x]| [attached.quantize(cx, x).values()]);
+    let traced = internal::pass(&step, &vars, &[Tensor::zeros([3, 2])], Execution::Captured);
+    let keeps_rows = |node: &Node| match &node.op {
+        Op::Map { program, .. } => !program.has_sums(),
+        Op::Reduce { start, .. } => *start > 0,
+        Op::Reshape(shape) => shape.first() == Some(&3),
+        _ => false,
+    };
+    let trace = traced.ok().and_then(|finished| finished.trace);
+    vars.iter().all(|(var, _)| !var.is_under("quantizer"))
+        && trace.is_some_and(|trace| trace.graph.nodes().iter().all(keeps_rows))
 }

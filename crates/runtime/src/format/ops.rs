@@ -38,6 +38,7 @@ enumeration! {
         ArgSort = 20, "argsort";
         Moments = 21, "moments";
         Scan = 22, "scan";
+        Attention = 23, "attention";
     }
 }
 
@@ -63,6 +64,7 @@ pub fn encode(op: &Op) -> Option<(usize, Vec<usize>)> {
         Op::Reduce { kind, start, end } => (Tag::Reduce, vec![kind.code(), start, end]),
         Op::ArgSort { descending, count } => (Tag::ArgSort, vec![descending.into(), count]),
         Op::Moments => (Tag::Moments, vec![]),
+        Op::Attention { causal } => (Tag::Attention, vec![causal.into()]),
         Op::Gather { axis, batch } => (Tag::Gather, vec![axis, batch]),
         Op::ScatterAdd { axis, batch, size } => (Tag::ScatterAdd, vec![axis, batch, size]),
         Op::Reshape(shape) => (Tag::Reshape, shape.to_vec()),
@@ -85,6 +87,7 @@ pub fn encode(op: &Op) -> Option<(usize, Vec<usize>)> {
         Op::Scan(ref scan) => (Tag::Scan, super::scan::encode(scan)?),
         Op::Conv { epilogue: Some(_), .. }
         | Op::ConvWeightGrad(_)
+        | Op::AttentionGrad { .. }
         | Op::Random { .. }
         | Op::AllReduce(_) => {
             return None;
@@ -134,6 +137,10 @@ pub(crate) fn decode(tag: usize, attributes: &[usize], operands: &[Type]) -> Res
         Tag::Moments => {
             let [] = exactly(attributes)?;
             Op::Moments
+        }
+        Tag::Attention => {
+            let &[causal @ (0 | 1)] = attributes else { return Err(misfit()) };
+            Op::Attention { causal: causal == 1 }
         }
         Tag::Gather => {
             let [axis, batch] = exactly(attributes)?;

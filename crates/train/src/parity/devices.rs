@@ -36,6 +36,13 @@ fn compare(applied: &Applied, theirs: &[Tensor], devices: [Device; 2]) -> Result
     if pairs.clone().all(|(own, theirs)| difference::same_bytes(own, theirs)) {
         return Ok(None);
     }
+    let types: Vec<_> = applied.operands.iter().map(internal::type_of).collect();
+    if let Some(dims) = bitgrad_ir::Attention::new(&applied.op, &types) {
+        let limits = super::attention::rounding(&dims, &applied.operands, theirs.len());
+        return Ok(pairs.zip(limits).find_map(|((own, theirs), limit)| {
+            difference::beyond(own, theirs, &vec![limit; own.size()])
+        }));
+    }
     let limits = rounding(applied, devices)?;
     Ok(pairs.find_map(|(own, theirs)| match &limits {
         Some(limits) => difference::beyond(own, theirs, limits),
@@ -61,6 +68,7 @@ fn rounding(applied: &Applied, devices: [Device; 2]) -> Result<Option<Vec<f64>>>
         Op::Conv { .. } => weights().rows(),
         Op::ConvInputGrad { .. } => weights().elements() / y.dim(-1).max(1),
         Op::ConvWeightGrad(_) => weights().rows(),
+        Op::Attention { .. } | Op::AttentionGrad { .. } => unreachable!("it has limits of its own"),
         // These add in one order on every device, or not at all.
         Op::Reduce { kind: Reduction::Max | Reduction::ArgMax, .. }
         | Op::Map { .. }

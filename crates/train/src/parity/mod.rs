@@ -22,6 +22,7 @@
 //! # Ok::<(), Error>(())
 //! ```
 
+mod attention;
 mod devices;
 mod difference;
 mod first_op;

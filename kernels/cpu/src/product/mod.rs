@@ -18,8 +18,8 @@ mod tasks;
 use core::hash::{Hash, Hasher};
 
 use bitgrad_ir::DType::{BF16, Bit, F16, F32, F64};
-use bitgrad_ir::Product;
 use bitgrad_ir::ProductKind::{Forward, InputGrad, WeightGrad};
+use bitgrad_ir::{Op, Product};
 
 use crate::Cpu;
 use crate::routine::{Choice, Request};
@@ -52,6 +52,12 @@ impl Hash for Families {
 }
 
 pub(crate) fn choose(request: &Request) -> Choice {
+    if let Op::Attention { .. } | Op::AttentionGrad { .. } = request.op {
+        #[cfg(feature = "attention")]
+        return float::attention::choose(request);
+        #[cfg(not(feature = "attention"))]
+        return Err(crate::Fault::MissingFeature("attention"));
+    }
     let Some(product) = &Product::new(request.op, request.operands, request.results[0].shape)
     else {
         return Ok(None);

@@ -3,6 +3,7 @@
 //! It decodes the operands to `f64`, which holds every type exactly, computes, and encodes the
 //! results. Long sums are taken in `f64` and rounded once.
 
+mod attention;
 mod elementwise;
 mod movement;
 mod pool;
@@ -139,6 +140,9 @@ fn compute(
         }
         Op::ConvWeightGrad(ref conv) => {
             products::weight_grad(conv, &operands[0], &operands[1], result)
+        }
+        Op::Attention { .. } | Op::AttentionGrad { .. } => {
+            attention::compute(op, operands, results)?
         }
         Op::Pool(kind, ref window) => pool::pool(kind, window, accumulator, &operands[0], results),
         Op::PoolGrad { ref window, .. } => {

@@ -1,5 +1,6 @@
 //! Every kernel against the reference, and the reference against arithmetic.
 
+mod attention;
 mod binary;
 mod bit_planes;
 mod float;

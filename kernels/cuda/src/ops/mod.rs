@@ -1,5 +1,6 @@
 //! From an op and its types to launches.
 
+mod attention;
 mod map;
 mod movement;
 mod names;
@@ -53,6 +54,8 @@ pub fn plan(architecture: u32, op: &Op, operands: &[Type]) -> Result<Routine> {
         Op::Matmul { .. } | Op::Conv { .. } | Op::ConvInputGrad { .. } | Op::ConvWeightGrad(_) => {
             products::plan(request)
         }
+        Op::Attention { .. } => attention::attention(request),
+        Op::AttentionGrad { .. } => attention::attention_grad(request),
         Op::Pool(kind, ref window) => pool::pool(kind, window, request),
         Op::PoolGrad { ref window, .. } => pool::pool_grad(window, request),
         Op::Assert(requirement) => movement::assert(requirement, request),

@@ -199,6 +199,11 @@ pub(super) fn assert(requirement: Requirement, request: &Request) -> Routine {
     routine
 }
 
+/// Reports a scalar operand that is not below `size`.
+pub(super) fn check_index(operand: usize, size: usize) -> Launch {
+    check_words(operand, 1, size, BAD_INDEX)
+}
+
 /// Reports the fault `code` unless each of an operand's words is below `limit`.
 fn check_words(operand: usize, words: usize, limit: usize, code: usize) -> Launch {
     Launch::for_threads(Source::new("check_indices", &[MOVEMENT], "CheckIndices"), THREADS)

@@ -3,6 +3,8 @@
 //!
 //! `docs/kernels/float.md` describes the method.
 
+#[cfg(feature = "attention")]
+pub(super) mod attention;
 mod blocking;
 mod gemm_nn;
 mod gemm_tn;

@@ -1,6 +1,7 @@
 //! The op table. Each family of cases runs against the CPU's reference, and NVRTC compiles every
 //! kernel that it needs. New sizes are cheap, but each new kernel costs five compilations.
 
+mod attention;
 mod integers;
 mod maps;
 mod movement;
@@ -36,6 +37,7 @@ macro_rules! families {
 }
 
 families!(
+    attention::attention,
     maps::instructions,
     maps::casts,
     maps::broadcasts,
