@@ -106,9 +106,9 @@ pub mod runtime {
     pub use bitgrad_runtime::{Element, Limits, Model, Outputs, Port, Runner, Values};
 }
 
-/// Published networks, for any image size and number of classes.
+/// Published networks: classifiers for any image size and number of classes, and BitNet.
 pub mod zoo {
-    pub use bitgrad_zoo::{Architecture, Builder, Built};
+    pub use bitgrad_zoo::{Architecture, BitNet, BitNetBuilder, Builder, Built};
 }
 
 /// What most programs need: `use bitgrad::prelude::*`.

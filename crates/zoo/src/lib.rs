@@ -6,6 +6,7 @@
 
 mod alexnets;
 mod architecture;
+mod bitnet;
 mod builder;
 mod densenets;
 mod features;
@@ -20,4 +21,5 @@ mod weights;
 mod window;
 
 pub use architecture::{Architecture, Built};
+pub use bitnet::{BitNet, BitNetBuilder};
 pub use builder::Builder;
