@@ -43,6 +43,8 @@ pub struct Import {
     scope: String,
     input_shapes: Vec<Vec<usize>>,
     output_layers: Vec<String>,
+    latent_weights: Option<bool>,
+    cache_capacity: Option<usize>,
     limits: Limits,
 }
 
@@ -55,6 +57,8 @@ impl Import {
             scope,
             input_shapes,
             output_layers,
+            latent_weights: None,
+            cache_capacity: None,
             limits: Limits { max_bytes: 4 << 30, max_layers: 100_000 },
         }
     }
@@ -88,6 +92,19 @@ impl Import {
     pub fn output_layer(mut self, name: impl Into<String>) -> Self {
         self.output_layers.push(name.into());
         self
+    }
+
+    /// For a Hugging Face model: with true, its ternary weights and its tables become `f32`
+    /// parameters, so that it can be trained. With false they are constants, at the width that they
+    /// are stored or quantized to. The default is true unless the checkpoint is packed.
+    pub fn latent_weights(self, latent_weights: bool) -> Self {
+        Self { latent_weights: Some(latent_weights), ..self }
+    }
+
+    /// For a Hugging Face model that is exported for streaming: the most tokens that its key-value
+    /// cache holds. The default is its `max_position_embeddings`.
+    pub fn cache_capacity(self, tokens: usize) -> Self {
+        Self { cache_capacity: Some(tokens), ..self }
     }
 
     /// Refuses a file that takes more than this on disk, once unpacked, or for its weights. The
@@ -138,6 +155,11 @@ impl Import {
         match Format::of(&self.path)?.unwrap_or(Format::Keras) {
             #[cfg(feature = "keras")]
             Format::Keras => keras::read(&self.path, self.limits),
+            #[cfg(feature = "transformers")]
+            Format::Transformers => {
+                let Self { path, latent_weights, cache_capacity, limits, .. } = self;
+                crate::transformers::read(path, *latent_weights, *cache_capacity, *limits)
+            }
             #[allow(unreachable_patterns)]
             format => Err(format.is_turned_off()),
         }

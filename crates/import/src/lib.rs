@@ -22,6 +22,8 @@ mod imported;
 mod keras;
 mod limits;
 mod passes;
+#[cfg(feature = "transformers")]
+mod transformers;
 
 pub use format::Format;
 pub use import::{Import, import};

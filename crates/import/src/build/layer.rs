@@ -82,6 +82,7 @@ pub(super) fn build(mut scope: Scope<'_>, layer: &Layer, input_shape: &[usize]) 
             cx.add_penalty(&(regularizer.apply(x) / x.dim(0).max(1) as f64));
             x.clone()
         }),
+        Op::Transformer(op) => super::transformer::build(scope, op, layer),
         Op::Math(op) => {
             Arc::new(move |cx: &Cx, operands: &[Tensor]| math::apply(cx, &op, operands))
         }

@@ -8,6 +8,7 @@ mod movement;
 mod norm;
 mod program;
 mod resize;
+mod transformer;
 
 use std::collections::HashSet;
 use std::sync::Arc;

@@ -6,6 +6,7 @@ mod length;
 mod op;
 mod quantizer;
 mod resize;
+mod transformer;
 
 use std::rc::Rc;
 
@@ -16,6 +17,7 @@ pub(crate) use op::*;
 #[allow(unused_imports, reason = "each reader is behind a feature")]
 pub(crate) use quantizer::*;
 pub(crate) use resize::*;
+pub(crate) use transformer::*;
 
 /// Values are numbered: first the inputs, then one for each node.
 pub(crate) type Value = usize;

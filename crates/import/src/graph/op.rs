@@ -10,6 +10,7 @@ use bitgrad_layers::quantizers::Quantizer;
 
 use super::length::Length;
 use super::resize::Resize;
+use super::transformer::Transformer;
 
 /// The cells before and after each of some axes.
 pub(crate) type Borders = Vec<(usize, usize)>;
@@ -48,6 +49,7 @@ pub(crate) enum Op {
     Penalty(Regularizer),
     Math(Math),
     Movement(Movement),
+    Transformer(Transformer),
 }
 
 /// How one weight is trained.
@@ -343,6 +345,7 @@ impl Op {
             }
             Self::LayerNorm { affine, .. } => of_norm(affine),
             Self::Standardize { statistics: None, .. } => states(&["mean", "variance", "count"]),
+            Self::Transformer(op) => params(&op.params()),
             Self::PRelu(_) => params(&[Some("alpha")]),
             Self::Embedding { .. } => params(&[Some("embeddings")]),
             Self::Standardize { statistics: Some(_), .. }
@@ -369,6 +372,7 @@ impl Op {
                 2..=2
             }
             Self::Math(Math::Clamp | Math::Select) => 3..=3,
+            Self::Transformer(op) => op.arity()..=op.arity(),
             _ => 1..=1,
         }
     }
@@ -381,6 +385,12 @@ impl Op {
 impl From<Math> for Op {
     fn from(math: Math) -> Self {
         Self::Math(math)
+    }
+}
+
+impl From<Transformer> for Op {
+    fn from(op: Transformer) -> Self {
+        Self::Transformer(op)
     }
 }
 
