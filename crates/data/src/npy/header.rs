@@ -102,6 +102,16 @@ fn parse(python: &str) -> Result<Value> {
     }
     let mut json = String::new();
     for character in python.replace("True", "true").replace("False", "false").chars() {
+        // Python 2 writes a long integer as `10L`, and a Unicode string as `u'..'`.
+        if character == 'L' && json.ends_with(|last: char| last.is_ascii_digit()) {
+            json.push(' ');
+            continue;
+        }
+        if character == '\''
+            && json.strip_suffix('u').is_some_and(|rest| rest.ends_with([' ', '{']))
+        {
+            json.pop();
+        }
         if matches!(character, ')' | '}') {
             let trimmed = json.trim_end();
             json.truncate(trimmed.strip_suffix(',').unwrap_or(trimmed).len());

@@ -103,6 +103,18 @@ fn values_never_change_silently() {
 }
 
 #[test]
+fn headers_from_python_2_are_read() {
+    let folder = Scratch::new();
+    for (descr, shape, want) in [("'|u1'", "2L, 3L", &[2, 3][..]), ("u'|u1'", "6L,", &[6])] {
+        let file = open(&folder, &npy(descr, "False", shape, &[1, 2, 3, 4, 5, 6])).unwrap();
+        let tensor = file.read().unwrap();
+        assert_eq!((tensor.shape(), tensor.to_vec::<u8>()), (want, vec![1, 2, 3, 4, 5, 6]));
+    }
+    let unspaced = npy("'|u1'", "False", "1L2,", &[0; 12]);
+    assert_refused(open(&folder, &unspaced), ErrorKind::Format, &["a.npy", "header"]);
+}
+
+#[test]
 fn damage_is_refused() {
     let folder = Scratch::new();
     let good = npy("'|u1'", "False", "2, 2", &[1, 2, 3, 4]);
