@@ -71,6 +71,39 @@ impl BatchNorm {
         Self { settings: Settings { trainable: false, ..self.settings }, ..self.clone() }
     }
 
+    /// [`forward`](Layer::forward), with the batch's statistics taken only where `mask` is true, so
+    /// that padding does not count. The mask has the input's shape without the last axis. In a
+    /// data-parallel job, each rank takes its own statistics.
+    #[track_caller]
+    pub fn forward_masked(&self, cx: &Cx, x: &Tensor, mask: &Tensor) -> Tensor {
+        let observer = statistics_observer(cx);
+        if !self.settings.trainable || !cx.is_training() && observer.is_none() {
+            return self.forward(cx, x);
+        }
+        cx.named(&self.path, || {
+            if let Err(error) = check_last_axes(x.shape(), self.moving_mean.shape()) {
+                return cx.fail(error);
+            }
+            let x = wide(x);
+            let weights = mask.broadcast_to(&x.shape()[..x.rank() - 1]).cast(x.dtype());
+            let shares = (&weights / weights.sum(..).maximum(1.0)).unsqueeze(-1);
+            let mean = column_sums(&(&x * &shares));
+            let centered = &x - &mean;
+            let variance = column_sums(&(centered.square() * &shares));
+            let moving = [&self.moving_mean, &self.moving_variance];
+            match observer {
+                Some(observer) => observer(cx, moving, [&mean, &variance], rows(&x)),
+                None => {
+                    self.update(cx, moving[0], &mean);
+                    self.update(cx, moving[1], &variance);
+                }
+            }
+            let y = centered / (variance + self.settings.epsilon).sqrt();
+            let y = self.gamma.iter().fold(y, |y, gamma| y * cx.read(gamma));
+            self.beta.iter().fold(y, |y, beta| y + cx.read(beta)).cast(cx.dtype())
+        })
+    }
+
     fn update(&self, cx: &Cx, moving: &Var, batch: &Tensor) {
         let old = cx.read(moving);
         cx.write(moving, &(&old - (&old - batch) * (1.0 - f64::from(self.settings.momentum))));
