@@ -97,7 +97,9 @@ pub mod data {
 /// them the layer at which to cut a model for a new head. Nothing in a file is executed.
 #[cfg(feature = "keras")]
 pub mod keras {
-    pub use bitgrad_import::{Import, Imported, SavedLayer, Weight, import};
+    pub use bitgrad_import::{
+        Config, CustomLayer, Import, Imported, LayerCall, SavedLayer, Weight, import,
+    };
 }
 
 /// Runs packed models. A program that only predicts can depend on `bitgrad-runtime` alone.

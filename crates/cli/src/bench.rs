@@ -14,7 +14,7 @@ use serde_json::json;
 use crate::engine::Engine;
 use crate::limits::LimitFlags;
 use crate::model::{AnyModel, Keras};
-use crate::options::{Hardware, InputShapes};
+use crate::options::{Hardware, ImportFlags};
 
 const WARM_UP: Duration = Duration::from_millis(200);
 const MEASURE: Duration = Duration::from_secs(1);
@@ -34,7 +34,7 @@ pub struct Options {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    input_shapes: InputShapes,
+    import: ImportFlags,
     #[command(flatten)]
     hardware: Hardware,
     #[command(flatten)]
@@ -43,8 +43,7 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<()> {
     let device = options.hardware.start()?;
-    let model =
-        AnyModel::open(&options.model, options.input_shapes.get(), device, options.limits.get())?;
+    let model = AnyModel::open(&options.model, &options.import, device, options.limits.get())?;
     let fixed = if let AnyModel::Packed(model) = &model { model.fixed_batch_size() } else { None };
     let batch = options.batch.map(NonZero::get).or(fixed).unwrap_or(1);
     let times = match model {

@@ -12,7 +12,7 @@ use crate::options::misuse;
 
 /// Of the formats that the command reads or writes.
 const ENDINGS: &str =
-    "bmp bnn csv gif h5 hdf5 jpeg jpg keras npy npz png safetensors tif tiff tsv webp";
+    "bmp bnn csv gif h5 hdf5 jpeg jpg json keras npy npz png safetensors tif tiff tsv webp";
 
 /// Enough to tell a format by. Only a plain file is looked at, since a pipe can be read only once.
 pub fn first_bytes(path: &Path) -> Result<Vec<u8>> {

@@ -12,7 +12,7 @@ use bitgrad_data::save::FileFormat;
 use crate::files::check_output;
 use crate::loss::Head;
 use crate::model::{AnyModel, Keras};
-use crate::options::Hardware;
+use crate::options::{Hardware, ImportFlags};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -30,16 +30,21 @@ pub struct Options {
     #[arg(long)]
     eager: bool,
     #[command(flatten)]
+    import: ImportFlags,
+    #[command(flatten)]
     hardware: Hardware,
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    check_output(
-        &options.output,
-        FileFormat::Tensors,
-        [&options.model, &options.input, &options.labels].map(PathBuf::as_path),
+    let inputs = [&options.model, &options.input, &options.labels].into_iter();
+    let inputs = inputs.chain(&options.import.weights).map(PathBuf::as_path);
+    check_output(&options.output, FileFormat::Tensors, inputs)?;
+    let model = AnyModel::open(
+        &options.model,
+        &options.import,
+        options.hardware.start()?,
+        Limits::default(),
     )?;
-    let model = AnyModel::open(&options.model, &[], options.hardware.start()?, Limits::default())?;
     let keras = model.into_keras(&options.model, "grad")?;
     let ([spec], [_]) = (keras.network().inputs(), keras.network().outputs()) else {
         return Err(Error::new(

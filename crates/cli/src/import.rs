@@ -1,19 +1,20 @@
 //! `bitgrad import`.
 
-use std::fs;
+use std::fs::{self, Metadata};
 use std::io::{self, Write};
 use std::num::NonZero;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use bitgrad::runtime::Limits;
-use bitgrad::{Device, Error, ErrorKind, Int8Options, Result};
+use bitgrad::{Device, ErrorKind, Int8Options, Result};
 use bitgrad_data::save::FileFormat;
+use walkdir::WalkDir;
 
 use crate::batch::within_budget;
 use crate::files::check_output;
 use crate::inputs::{Format, Source};
 use crate::model::AnyModel;
-use crate::options::{InputShapes, misuse};
+use crate::options::{ImportFlags, misuse};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -23,7 +24,7 @@ pub struct Options {
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
     #[command(flatten)]
-    input_shapes: InputShapes,
+    import: ImportFlags,
     /// Packs for this batch size alone, as a model that mixes the samples of a batch needs.
     #[arg(long, value_name = "N")]
     batch: Option<NonZero<usize>>,
@@ -40,14 +41,13 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let Options { model, output, input_shapes, batch, int8, keep_float, format } = options;
+    let Options { model, output, import, batch, int8, keep_float, format } = options;
     let sources = Source::all(int8)?;
     format.check(&sources)?;
-    let inputs = sources.iter().flat_map(Source::files).chain([model]);
+    let inputs = sources.iter().flat_map(Source::files).chain([model]).chain(&import.weights);
     check_output(output, FileFormat::PackedModel, inputs.map(PathBuf::as_path))?;
-    let keras =
-        AnyModel::open_for(&sources, model, input_shapes.get(), Device::cpu(), Limits::default())?
-            .into_keras(model, "import")?;
+    let keras = AnyModel::open_for(&sources, model, import, Device::cpu(), Limits::default())?
+        .into_keras(model, "import")?;
     let exported = keras.export(batch.map(NonZero::get)).map_err(|error| match error.kind() {
         ErrorKind::Unsupported if batch.is_none() && keras.export(Some(1)).is_ok() => {
             let place = error.layer().map_or(String::new(), |layer| format!(", in `{layer}`"));
@@ -65,7 +65,7 @@ pub fn run(options: &Options) -> Result<()> {
         let options = keep_float.iter().fold(Int8Options::new(), Int8Options::keep_float);
         exported.to_int8(samples, &options).map(|(exported, report)| (exported, Some(report)))?
     };
-    let before = fs::metadata(model).map_err(|error| Error::io(model, error))?.len();
+    let before = size_on_disk(model) + import.weights.as_deref().map_or(0, size_of_weights);
     let after = exported.to_bytes().len();
     exported.save(output)?;
     let mut out = io::stdout();
@@ -77,4 +77,21 @@ pub fn run(options: &Options) -> Result<()> {
         output.display(),
         before as f64 / after as f64
     )?)
+}
+
+/// Of a file, or of all in a folder.
+fn size_on_disk(path: &Path) -> u64 {
+    let entries = WalkDir::new(path).into_iter().flatten();
+    let files =
+        entries.filter_map(|entry| fs::metadata(entry.path()).ok()).filter(Metadata::is_file);
+    files.map(|file| file.len()).sum()
+}
+
+/// A TensorFlow checkpoint is an index and the data files beside it.
+fn size_of_weights(path: &Path) -> u64 {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let data = format!("{}.data-", name.strip_suffix(".index").unwrap_or(&name));
+    let beside = fs::read_dir(path.with_file_name(".")).into_iter().flatten().flatten();
+    let shards = beside.filter(|entry| entry.file_name().to_string_lossy().starts_with(&data));
+    size_on_disk(path) + shards.map(|shard| size_on_disk(&shard.path())).sum::<u64>()
 }

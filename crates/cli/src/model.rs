@@ -5,13 +5,12 @@ use std::path::Path;
 use bitgrad::data::Npy;
 use bitgrad::runtime::{Limits, Model};
 use bitgrad::{
-    Device, Error, ErrorKind, Exported, Import, Imported, Network, Result, TensorSpec, Vars,
-    export_network,
+    Device, Error, ErrorKind, Exported, Imported, Network, Result, TensorSpec, Vars, export_network,
 };
 use bitgrad_import::Format;
 
 use crate::inputs::Source;
-use crate::options::{misuse, with_flags};
+use crate::options::{ImportFlags, misuse, with_flags};
 
 pub enum AnyModel {
     Packed(Model),
@@ -25,23 +24,20 @@ pub struct Keras {
 }
 
 impl AnyModel {
-    pub fn open(
-        path: &Path,
-        input_shapes: &[Box<[usize]>],
-        device: Device,
-        limits: Limits,
-    ) -> Result<Self> {
+    pub fn open(path: &Path, flags: &ImportFlags, device: Device, limits: Limits) -> Result<Self> {
         if Format::of(path).map_err(|error| Error::io(path, error))?.is_none() {
             let model = Model::load_within(path, limits)?;
-            if !input_shapes.is_empty() {
+            if flags.weights.is_some() {
+                return Err(misuse("a packed model has its weights; leave out --weights"));
+            }
+            if !flags.input_shape.is_empty() {
                 return Err(misuse("a packed model's shapes are fixed; leave out --input-shape"));
             }
             return Ok(Self::Packed(model));
         }
         let mut vars = Vars::new(device, 0);
-        let import = input_shapes.iter().fold(Import::new(path), Import::input_shape);
         Ok(Self::Keras(Box::new(Keras {
-            imported: import.read(&mut vars).map_err(with_flags)?,
+            imported: flags.import(path).read(&mut vars).map_err(with_flags)?,
             vars,
             limits,
         })))
@@ -51,23 +47,23 @@ impl AnyModel {
     pub fn open_for(
         sources: &[Source],
         path: &Path,
-        input_shapes: &[Box<[usize]>],
+        flags: &ImportFlags,
         device: Device,
         limits: Limits,
     ) -> Result<Self> {
-        let model = Self::open(path, input_shapes, device, limits)?;
-        let mut shapes = input_shapes.to_vec();
+        let model = Self::open(path, flags, device, limits)?;
+        let mut shapes = flags.input_shape.clone();
         if matches!(&model, Self::Keras(keras) if keras.open_input().is_some()) {
             for source in sources.iter().skip(shapes.len()) {
                 let Source::Npy(path) = source else { break };
                 shapes.push(Npy::open(path)?.shape().get(1..).unwrap_or_default().into());
             }
         }
-        if shapes.len() == input_shapes.len() {
+        if shapes.len() == flags.input_shape.len() {
             return Ok(model);
         }
         drop(model);
-        Self::open(path, &shapes, device, limits)
+        Self::open(path, &ImportFlags { input_shape: shapes, ..flags.clone() }, device, limits)
     }
 
     /// For a task that needs the latent weights.

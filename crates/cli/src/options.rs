@@ -2,8 +2,9 @@
 
 use std::fmt::Display;
 use std::num::NonZero;
+use std::path::{Path, PathBuf};
 
-use bitgrad::{Device, Error, ErrorKind, Result};
+use bitgrad::{Device, Error, ErrorKind, Import, Result};
 
 #[derive(clap::Args)]
 pub struct Hardware {
@@ -35,17 +36,21 @@ impl Hardware {
     }
 }
 
-#[derive(clap::Args)]
-pub struct InputShapes {
+#[derive(Clone, clap::Args)]
+pub struct ImportFlags {
+    /// The weights of a Keras model, from `save_weights`. MODEL may then be the JSON of `to_json`.
+    #[arg(long, value_name = "FILE")]
+    pub weights: Option<PathBuf>,
     /// The shape of one sample, such as 224,224,3, for a Keras model that leaves sizes open.
     /// Repeat it for each further input.
     #[arg(long, value_name = "SIZES", value_parser = sizes)]
-    input_shape: Vec<Box<[usize]>>,
+    pub input_shape: Vec<Box<[usize]>>,
 }
 
-impl InputShapes {
-    pub fn get(&self) -> &[Box<[usize]>] {
-        &self.input_shape
+impl ImportFlags {
+    pub fn import(&self, model: &Path) -> Import {
+        let import = self.weights.iter().fold(Import::new(model), Import::weights);
+        self.input_shape.iter().fold(import, Import::input_shape)
     }
 }
 
@@ -61,8 +66,15 @@ pub fn misuse(message: impl Display) -> Error {
 
 /// The library's advice names its settings. The same advice, naming flags.
 pub fn with_flags(error: Error) -> Error {
-    let settings =
-        ["decimal_comma", "decimal_point", "header", "headerless", "input_shape", "separator"];
+    let settings = [
+        "decimal_comma",
+        "decimal_point",
+        "header",
+        "headerless",
+        "input_shape",
+        "separator",
+        "weights",
+    ];
     // There is no flag for this one: predictions would no longer line up with the rows.
     Error::new(error.kind(), as_flags(&error, &settings).replace(" (`drop_incomplete`)", ""))
 }

@@ -15,7 +15,7 @@ use crate::files::check_output;
 use crate::inputs::{Format, Source};
 use crate::limits::LimitFlags;
 use crate::model::{AnyModel, Keras};
-use crate::options::{Hardware, InputShapes, misuse};
+use crate::options::{Hardware, ImportFlags, misuse};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -38,7 +38,7 @@ pub struct Options {
     #[arg(long, value_name = "N")]
     batch: Option<NonZero<usize>>,
     #[command(flatten)]
-    input_shapes: InputShapes,
+    import: ImportFlags,
     #[command(flatten)]
     hardware: Hardware,
     #[command(flatten)]
@@ -52,7 +52,11 @@ pub fn run(options: &Options) -> Result<()> {
     let sources = Source::all(&options.input)?;
     options.format.check(&sources)?;
     if let Some(output) = &options.output {
-        let inputs = sources.iter().flat_map(Source::files).chain([&options.model]);
+        let inputs = sources
+            .iter()
+            .flat_map(Source::files)
+            .chain([&options.model])
+            .chain(&options.import.weights);
         check_output(output, FileFormat::Npy, inputs.map(PathBuf::as_path))?;
     }
     let batch = options.batch.map_or(KERAS_BATCH, NonZero::get);
@@ -99,8 +103,8 @@ fn open(
     device: Device,
     batch: usize,
 ) -> Result<(Model, Option<Box<Keras>>)> {
-    let (shapes, limits) = (options.input_shapes.get(), options.limits.get());
-    let model = AnyModel::open_for(sources, &options.model, shapes, device, limits)?;
+    let (import, limits) = (&options.import, options.limits.get());
+    let model = AnyModel::open_for(sources, &options.model, import, device, limits)?;
     Ok(match model {
         AnyModel::Packed(model) => (model, None),
         AnyModel::Keras(keras) => {

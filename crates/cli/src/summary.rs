@@ -9,14 +9,14 @@ use serde_json::{Value, json};
 
 use crate::limits::LimitFlags;
 use crate::model::AnyModel;
-use crate::options::InputShapes;
+use crate::options::ImportFlags;
 
 #[derive(clap::Args)]
 pub struct Options {
     /// A .bnn, .h5 or .keras file.
     model: PathBuf,
     #[command(flatten)]
-    input_shapes: InputShapes,
+    import: ImportFlags,
     /// Prints JSON instead of a table.
     #[arg(long)]
     json: bool,
@@ -25,8 +25,8 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let (shapes, limits) = (options.input_shapes.get(), options.limits.get());
-    let model = match AnyModel::open(&options.model, shapes, Device::cpu(), limits)? {
+    let (import, limits) = (&options.import, options.limits.get());
+    let model = match AnyModel::open(&options.model, import, Device::cpu(), limits)? {
         AnyModel::Packed(model) => model,
         AnyModel::Keras(keras) => keras.pack(1)?,
     };

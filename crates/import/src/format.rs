@@ -55,7 +55,7 @@ impl Format {
 
     fn of_name(path: &Path) -> Option<Self> {
         match &*path.extension()?.to_string_lossy().to_lowercase() {
-            "h5" | "hdf5" | "keras" => Some(Self::Keras),
+            "h5" | "hdf5" | "json" | "keras" => Some(Self::Keras),
             "onnx" | "qonnx" => Some(Self::Onnx),
             "tflite" => Some(Self::Tflite),
             _ => None,

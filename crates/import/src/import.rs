@@ -46,6 +46,8 @@ pub struct Import {
     latent_weights: Option<bool>,
     cache_capacity: Option<usize>,
     limits: Limits,
+    #[cfg(feature = "keras")]
+    pub(crate) keras: keras::Settings,
 }
 
 impl Import {
@@ -60,6 +62,8 @@ impl Import {
             latent_weights: None,
             cache_capacity: None,
             limits: Limits { max_bytes: 4 << 30, max_layers: 100_000 },
+            #[cfg(feature = "keras")]
+            keras: keras::Settings::default(),
         }
     }
 
@@ -152,9 +156,12 @@ impl Import {
     /// The one place that chooses a reader.
     fn graph(&self) -> Result<Graph> {
         // Keras's reader can read a pipe, and says what else a file seems to be.
-        match Format::of(&self.path)?.unwrap_or(Format::Keras) {
+        let format = Format::of(&self.path)?.unwrap_or(Format::Keras);
+        #[cfg(feature = "keras")]
+        self.keras.check_fits(format)?;
+        match format {
             #[cfg(feature = "keras")]
-            Format::Keras => keras::read(&self.path, self.limits),
+            Format::Keras => keras::read(&self.path, &self.keras, self.limits),
             #[cfg(feature = "transformers")]
             Format::Transformers => {
                 let Self { path, latent_weights, cache_capacity, limits, .. } = self;

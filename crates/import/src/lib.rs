@@ -20,6 +20,8 @@ mod import;
 mod imported;
 #[cfg(feature = "keras")]
 mod keras;
+#[cfg(feature = "keras")]
+mod keras_settings;
 mod limits;
 mod passes;
 #[cfg(feature = "transformers")]
@@ -29,4 +31,7 @@ pub use format::Format;
 pub use import::{Import, import};
 pub use imported::{Imported, Weight};
 #[cfg(feature = "keras")]
-pub use keras::SavedLayer;
+pub use {
+    graph::LayerCall,
+    keras::{Config, CustomLayer, SavedLayer},
+};

@@ -8,7 +8,7 @@ use bitgrad_layers::internal::{LayerKind, ProductSettings};
 use bitgrad_layers::layers::{Dropout, PRelu};
 
 use super::program::Function;
-use super::{math, movement, norm};
+use super::{custom, math, movement, norm};
 use crate::graph::{Layer, Noise, Op, Rules};
 
 #[derive(Clone)]
@@ -40,7 +40,11 @@ pub(super) fn build(mut scope: Scope<'_>, layer: &Layer, input_shape: &[usize]) 
         }
         Op::BatchNorm { affine, axis, momentum } => {
             let trained = norm::batch_norm(scope, first().size(), affine, momentum, trainable);
-            let along_axis = |norm| unary(move |cx, x| norm::along(cx, &norm, x, axis));
+            let along_axis = |norm| -> Function {
+                Arc::new(move |cx, operands| {
+                    norm::along(cx, &norm, &operands[0], operands.get(1), axis)
+                })
+            };
             in_inference = trainable.then(|| along_axis(trained.in_inference()));
             along_axis(trained)
         }
@@ -83,6 +87,11 @@ pub(super) fn build(mut scope: Scope<'_>, layer: &Layer, input_shape: &[usize]) 
             x.clone()
         }),
         Op::Transformer(op) => super::transformer::build(scope, op, layer),
+        Op::Custom(op) => {
+            let [function, fixed] = custom::build(scope, &op, layer);
+            in_inference = Some(fixed);
+            function
+        }
         Op::Math(op) => {
             Arc::new(move |cx: &Cx, operands: &[Tensor]| math::apply(cx, &op, operands))
         }

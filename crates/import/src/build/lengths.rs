@@ -10,3 +10,12 @@ pub(super) fn length(length: Length, operands: &[Tensor]) -> i64 {
         Length::Operand(at) => operands[at].item::<i32>().into(),
     }
 }
+
+/// All the lengths in these operands.
+pub(super) fn joined(operands: &[Tensor]) -> Vec<i32> {
+    operands.iter().flat_map(Tensor::to_vec::<i32>).collect()
+}
+
+pub(super) fn vector(lengths: Vec<i32>) -> Tensor {
+    Tensor::new(&lengths, [lengths.len()]).expect("a vector has its own length")
+}

@@ -6,7 +6,7 @@ use bitgrad_layers::internal::{check_spatial_rank, floats};
 use bitgrad_layers::layers::{Activation, Merge, UpSampling};
 
 use super::movement::without_axes;
-use super::resize;
+use super::{lengths, resize};
 use crate::graph::{Binary, Math, Pooling, Reduction, Unary};
 
 pub(super) fn apply(cx: &Cx, op: &Math, operands: &[Tensor]) -> Tensor {
@@ -70,6 +70,10 @@ pub(super) fn apply(cx: &Cx, op: &Math, operands: &[Tensor]) -> Tensor {
         Math::ArgSort { axis, descending: true } => x.argsort_descending(axis),
         Math::CumSum(axis) => x.cumsum(axis),
         Math::Size(axis) => Tensor::from(i32::try_from(x.dim(axis)).unwrap_or(i32::MAX)),
+        Math::Shape => lengths::vector(
+            x.shape().iter().map(|&size| size.try_into().unwrap_or(i32::MAX)).collect(),
+        ),
+        Math::JoinSizes => lengths::vector(lengths::joined(operands)),
         Math::Iota => internal::constant(cx, &Tensor::arange(x.item::<i32>().max(0) as usize)),
     }
 }

@@ -1,5 +1,6 @@
 //! Makes the variables and the network of a graph.
 
+mod custom;
 mod inputs;
 mod layer;
 mod lengths;
@@ -36,7 +37,9 @@ pub(crate) fn build(
     let mut builder = Builder { graph, vars, scope, probes, built, program, weights };
     for node in &graph.nodes {
         let instruction = match node {
-            Node::Constant(value) => constant(value.clone(), graph.keeps_dtypes),
+            Node::Constant(value) => {
+                constant(value.clone(), graph.keeps_dtypes || !value.dtype().is_float())
+            }
             Node::Call(call) => builder.call(call)?,
         };
         builder.program.push(instruction);

@@ -5,7 +5,7 @@ use bitgrad_ir::resolve_axis;
 use bitgrad_layers::Layer;
 use bitgrad_layers::layers::{Cropping, Flatten, Permute, Reshape, UpSampling, ZeroPadding};
 
-use super::lengths::length;
+use super::lengths::{joined, length};
 use crate::graph::{Border, Extent, Index, Movement, Piece};
 
 pub(super) fn apply(cx: &Cx, op: &Movement, operands: &[Tensor]) -> Tensor {
@@ -53,6 +53,15 @@ pub(super) fn apply(cx: &Cx, op: &Movement, operands: &[Tensor]) -> Tensor {
             let sizes = lengths.iter().map(|&size| usize::try_from(length(size, operands)).ok());
             apply(cx, &Movement::Reshape(sizes.collect()), operands)
         }
+        Movement::ReshapeAs => {
+            let sizes = joined(&operands[1..]).into_iter().map(|size| size.try_into().ok());
+            apply(cx, &Movement::Reshape(sizes.collect()), operands)
+        }
+        &Movement::FitRank { rank, may_add } => match x.shape() {
+            [others @ .., 1] if others.len() == rank => x.squeeze(-1),
+            shape if may_add && shape.len() + 1 == rank => x.unsqueeze(-1),
+            _ => x.clone(),
+        },
         Movement::Expand(lengths) => {
             let size = |(&own, &wanted)| match length(wanted, operands) {
                 1 => own,

@@ -23,10 +23,25 @@ pub(super) fn batch_norm(
 }
 
 /// `norm`, with the channels on any axis.
-pub(super) fn along(cx: &Cx, norm: &BatchNorm, x: &Tensor, axis: i32) -> Tensor {
-    match resolve_axis(axis, x.rank()) {
-        Ok(axis) if axis + 1 == x.rank() => norm.forward(cx, x),
-        Ok(axis) => {
+pub(super) fn along(
+    cx: &Cx,
+    norm: &BatchNorm,
+    x: &Tensor,
+    mask: Option<&Tensor>,
+    axis: i32,
+) -> Tensor {
+    // Keras's kernel for images and volumes ignores a mask.
+    let mask = mask.filter(|_| cx.is_training() && !matches!(x.rank(), 4 | 5));
+    match (resolve_axis(axis, x.rank()), mask) {
+        (Ok(axis), None) if axis + 1 == x.rank() => norm.forward(cx, x),
+        (Ok(axis), Some(mask)) if axis + 1 == x.rank() => {
+            norm.forward_masked(cx, x, &mask.not_equal(0.0))
+        }
+        (Ok(_), Some(_)) => cx.fail(Error::new(
+            ErrorKind::Unsupported,
+            "with a mask, only a norm over the last axis can be trained",
+        )),
+        (Ok(axis), None) => {
             let moved = x.transpose(axis, -1);
             // The moving variance is unbiased only for the first and the last axis, as in Keras.
             let rows = if axis == 1 {
@@ -36,7 +51,7 @@ pub(super) fn along(cx: &Cx, norm: &BatchNorm, x: &Tensor, axis: i32) -> Tensor 
             };
             norm.forward(cx, &rows).reshape(moved.shape()).transpose(axis, -1)
         }
-        Err(error) => cx.fail(error),
+        (Err(error), _) => cx.fail(error),
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! Channels are the last axis, and weights have the layouts that bitgrad's layers take.
 
+mod custom;
 mod length;
 mod op;
 mod quantizer;
@@ -12,6 +13,8 @@ use std::rc::Rc;
 
 use bitgrad_autograd::{DType, Tensor};
 
+pub(crate) use custom::Custom;
+pub use custom::LayerCall;
 pub(crate) use length::Length;
 pub(crate) use op::*;
 #[allow(unused_imports, reason = "each reader is behind a feature")]

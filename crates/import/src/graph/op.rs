@@ -8,9 +8,13 @@ use bitgrad_layers::internal::ProductSettings;
 use bitgrad_layers::layers::{Activation, Merge};
 use bitgrad_layers::quantizers::Quantizer;
 
+use super::custom::Custom;
 use super::length::Length;
 use super::resize::Resize;
 use super::transformer::Transformer;
+
+/// What Keras adds to a score that a mask hides from a softmax.
+pub(crate) const HIDDEN_SCORE: f32 = -1e9;
 
 /// The cells before and after each of some axes.
 pub(crate) type Borders = Vec<(usize, usize)>;
@@ -20,6 +24,7 @@ pub(crate) enum Op {
     /// Its weights' values and `trainable` are its layer's. A locally connected one gets its
     /// channels and `input_size` from its operand.
     Product(Box<ProductSettings>),
+    /// A second operand masks the steps that the batch's statistics leave out.
     BatchNorm {
         affine: Affine,
         axis: i32,
@@ -47,6 +52,7 @@ pub(crate) enum Op {
     Noise(Noise),
     /// A penalty that joins the loss divided by the batch size. Its value is unused.
     Penalty(Regularizer),
+    Custom(Custom),
     Math(Math),
     Movement(Movement),
     Transformer(Transformer),
@@ -155,6 +161,10 @@ pub(crate) enum Math {
     CumSum(i32),
     /// The size of an axis, as a length.
     Size(usize),
+    /// The sizes of all axes, as a vector of lengths.
+    Shape,
+    /// One vector of all the lengths in its operands.
+    JoinSizes,
     /// The `i32` values from 0 up to its operand, which is a length.
     Iota,
 }
@@ -267,6 +277,13 @@ pub(crate) enum Movement {
     Arrange(Vec<Option<usize>>),
     /// A length of -1 takes up what the others leave.
     ReshapeTo(Vec<Length>),
+    /// To the lengths in its further operands, which are single ones or vectors.
+    ReshapeAs,
+    /// Drops a last axis of size 1, or may add one, where that gives it this rank.
+    FitRank {
+        rank: usize,
+        may_add: bool,
+    },
     /// Broadcasts it against a shape of its own rank.
     Expand(Vec<Length>),
     /// By Python's rules.
@@ -348,6 +365,7 @@ impl Op {
             Self::Transformer(op) => params(&op.params()),
             Self::PRelu(_) => params(&[Some("alpha")]),
             Self::Embedding { .. } => params(&[Some("embeddings")]),
+            Self::Custom(custom) => custom.weights.clone(),
             Self::Standardize { statistics: Some(_), .. }
             | Self::Quantize(_)
             | Self::Noise(_)
@@ -360,7 +378,7 @@ impl Op {
     /// How many operands it takes.
     pub fn arity(&self) -> RangeInclusive<usize> {
         match self {
-            Self::Math(Math::Merge(_) | Math::Resize(_))
+            Self::Math(Math::Merge(_) | Math::Resize(_) | Math::JoinSizes)
             | Self::Movement(
                 Movement::Stack(_)
                 | Movement::ReshapeTo(_)
@@ -373,6 +391,8 @@ impl Op {
             }
             Self::Math(Math::Clamp | Math::Select) => 3..=3,
             Self::Transformer(op) => op.arity()..=op.arity(),
+            Self::BatchNorm { .. } => 1..=2,
+            Self::Custom(_) | Self::Movement(Movement::ReshapeAs) => 2..=usize::MAX,
             _ => 1..=1,
         }
     }

@@ -8,6 +8,8 @@ use std::vec;
 use bitgrad_autograd::DType;
 use serde_json::Value;
 
+use super::file::{Location, Rank};
+use super::layers::why_unknown;
 use super::options::Options;
 use super::tree::{Part, Place};
 use crate::graph::Input;
@@ -26,6 +28,8 @@ pub(super) struct Entries {
     objects: Enumerate<vec::IntoIter<Value>>,
     /// For each class: how many layers may have weights of their own, and how many so far do.
     counts: HashMap<String, (usize, usize)>,
+    /// How many entries at the start are not in `model.layers`.
+    unlisted: usize,
 }
 
 fn class_of(object: &Value) -> String {
@@ -37,7 +41,9 @@ impl Entries {
         let objects: Vec<Value> = model.require("layers");
         let mut counts = HashMap::<_, (usize, usize)>::new();
         objects.iter().for_each(|object| counts.entry(class_of(object)).or_default().0 += 1);
-        Self { objects: objects.into_iter().enumerate(), counts }
+        let has_input = objects.first().is_some_and(|first| class_of(first) == "InputLayer");
+        let unlisted = usize::from(has_input && !model.has("input_layers"));
+        Self { objects: objects.into_iter().enumerate(), counts, unlisted }
     }
 
     pub fn next(&mut self, model: &Options) -> Option<Entry> {
@@ -48,18 +54,25 @@ impl Entries {
             .filter(|name| !name.is_empty())
             .map_or_else(|| format!("layer_{position}"), String::from);
         let (count, ordinal) = self.counts.get_mut(&class)?;
-        // A `.keras` file saves a shared layer once, and an `.h5` file marks it.
-        let is_shared = |_: &&Rc<Part>| match model.parser.archive {
-            Some(archive) => !archive.has(&outer.location.layer(&class, *count - 1)),
+        let location = outer.location.layer(Rank {
+            position: position.saturating_sub(self.unlisted),
+            class: class.clone(),
+            ordinal: *ordinal,
+            count: *count,
+        });
+        // An `.h5` file marks a shared layer.
+        let is_shared = |(_, earlier): &&(Rc<Part>, Location)| match model.parser.objects {
+            Some(objects) => objects.is_shared(earlier, &location),
             None => object.get("shared_object_id").is_some(),
         };
-        let shared =
-            model.parser.seen.get(&(class.clone(), name.clone())).filter(is_shared).cloned();
+        let seen = model.parser.seen.get(&(class.clone(), name.clone()));
+        let shared = seen.filter(is_shared).map(|(part, _)| part.clone());
         let joint = if outer.path.is_empty() { "" } else { "/" };
         let place = Place {
             path: format!("{}{joint}{}", outer.path, name.replace(char::is_control, "\u{fffd}")),
             name,
-            location: outer.location.layer(&class, *ordinal),
+            name_scope: None,
+            location,
             trainable: true,
             in_frozen_model: outer.in_frozen_model || !outer.trainable,
         };
@@ -85,13 +98,14 @@ impl Entry {
             return shared;
         }
         let key = (self.class.clone(), self.place.name.clone());
+        let location = self.place.location.clone();
         let part = self.read(model, |options| {
             options.layer().unwrap_or_else(|| {
-                options.refuse_whole("this kind of layer is unknown");
+                options.refuse_whole(why_unknown(&options.class));
                 options.chain([])
             })
         });
-        model.parser.seen.insert(key, part.clone());
+        model.parser.seen.insert(key, (part.clone(), location));
         part
     }
 }
@@ -100,6 +114,8 @@ impl Entry {
 pub(super) fn input(options: &mut Options) -> Input {
     options.only("sparse", false);
     options.only("ragged", false);
+    // Keras lets a caller pass `None` for such an input. Here it is needed like any other.
+    options.take("optional");
     let mut input = Input {
         name: options.place.name.clone(),
         dtype: DType::F32,
@@ -108,7 +124,7 @@ pub(super) fn input(options: &mut Options) -> Input {
     let floats = ["float32", "float16", "bfloat16", "float64"].map(|name| (name, DType::F32));
     let integers =
         ["int32", "int64", "int16", "int8", "uint16", "uint32"].map(|name| (name, DType::I32));
-    input.dtype =
-        options.choice("dtype", &[&floats[..], &integers, &[("uint8", DType::U8)]].concat());
+    let bytes = ["uint8", "bool"].map(|name| (name, DType::U8));
+    input.dtype = options.choice("dtype", &[&floats[..], &integers, &bytes].concat());
     input
 }

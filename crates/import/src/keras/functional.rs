@@ -1,7 +1,8 @@
 //! Functional models: which results each call of a layer takes.
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashMap};
+use std::collections::{BinaryHeap, HashMap, HashSet};
+use std::convert::Infallible;
 use std::rc::Rc;
 
 use serde_json::{Map, Value};
@@ -10,7 +11,7 @@ use super::entries::{Entries, input};
 use super::operands::{Node, reference, source};
 use super::ops;
 use super::options::Options;
-use super::tree::{ChildCall, Functional, Interface, Part, Source, Wiring};
+use super::tree::{ChildCall, Functional, Interface, Keywords, Part, Source, Wiring};
 use crate::graph::Input;
 
 struct Unsorted {
@@ -19,12 +20,12 @@ struct Unsorted {
     ordinal: u64,
     child: usize,
     arguments: Vec<Source<Node>>,
-    training: Option<bool>,
+    keywords: Keywords<Source<Node>>,
 }
 
 pub(super) fn functional(options: &mut Options) -> Rc<Part> {
     let (mut children, mut calls, mut declared) = (Vec::new(), Vec::new(), HashMap::new());
-    let mut entries = Entries::of(options);
+    let (mut entries, mut sizes) = (Entries::of(options), HashSet::new());
     while let Some(mut entry) = entries.next(options) {
         let layer = entry.place.name.clone();
         let nodes = entry.object.get_mut("inbound_nodes").map_or(Value::Null, Value::take);
@@ -38,26 +39,26 @@ pub(super) fn functional(options: &mut Options) -> Rc<Part> {
                 let mut op =
                     Options::new(options.parser, entry.place.clone(), entry.object.clone());
                 op.keys.extend(keywords);
-                let (part, arguments) = ops::op(&mut op, first);
+                let (part, arguments) = ops::op(&mut op, first, &mut sizes);
                 op.finish();
                 calls.push(Unsorted {
                     layer: layer.clone(),
                     ordinal,
                     child: children.len(),
                     arguments,
-                    training: None,
+                    keywords: Keywords::default(),
                 });
                 children.push(part);
             }
         } else {
             for (ordinal, node) in (0..).zip(nodes) {
-                let (arguments, training) = layer_call(options, &layer, node);
+                let (arguments, keywords) = layer_call(options, &layer, node);
                 calls.push(Unsorted {
                     layer: layer.clone(),
                     ordinal,
                     child: children.len(),
                     arguments,
-                    training,
+                    keywords,
                 });
             }
             children.push(entry.layer(options));
@@ -76,9 +77,13 @@ pub(super) fn functional(options: &mut Options) -> Rc<Part> {
         .into_iter()
         .map(|(name, node, tensor)| (name, Source::Result(node, tensor)))
         .unzip();
+    let shapes = inputs.iter().map(|input| input.shape.clone()).collect();
     options.parser.interface = Some(Interface { inputs, outputs });
     match sorted(&input_layers, calls, sources) {
-        Ok(graph) => options.part(Wiring::Functional(graph), children),
+        Ok(graph) => {
+            let model = options.part(Wiring::Functional(graph), children);
+            options.part(Wiring::Fitted(shapes), [model])
+        }
         Err(cause) => {
             options.refuse(cause);
             options.chain([])
@@ -131,10 +136,22 @@ fn arguments(node: &Value) -> (Vec<Value>, Map<String, Value>) {
     (first.cloned().collect(), keywords.unwrap_or_default())
 }
 
-fn layer_call(model: &mut Options, layer: &str, node: &Value) -> (Vec<Source<Node>>, Option<bool>) {
-    let (first, mut keywords) = arguments(node);
-    let training = keywords.remove("training").filter(|training| !training.is_null());
-    for (key, _) in keywords.iter().filter(|(_, value)| !value.is_null()) {
+fn layer_call(
+    model: &mut Options,
+    layer: &str,
+    node: &Value,
+) -> (Vec<Source<Node>>, Keywords<Source<Node>>) {
+    let (first, mut named) = arguments(node);
+    named.retain(|_, value| !value.is_null());
+    let mut flag = |key| named.remove(key).map(|flag| flag != false && flag != 0);
+    let training = flag("training");
+    let mut tensor = |key| {
+        let tensor = named.get(key).and_then(source)?;
+        named.remove(key);
+        Some(tensor)
+    };
+    let keywords = Keywords { training, mask: tensor("mask") };
+    for key in named.keys() {
         model
             .refuse(format_args!("the argument {key:?} of the call of {layer:?} is not supported"));
     }
@@ -142,7 +159,7 @@ fn layer_call(model: &mut Options, layer: &str, node: &Value) -> (Vec<Source<Nod
     if sources.is_none() {
         model.refuse(format_args!("the inputs of {layer:?} are neither tensors nor numbers"));
     }
-    (sources.unwrap_or_default(), training.map(|training| training != false && training != 0))
+    (sources.unwrap_or_default(), keywords)
 }
 
 /// Puts each call behind those whose results it takes, and otherwise keeps the file's order.
@@ -154,7 +171,9 @@ fn sorted(
     // A nested model's own inputs may or may not count as its call 0, so the lowest number in use
     // is taken for its first call here.
     let mut first = HashMap::<&str, u64>::new();
-    for source in calls.iter().flat_map(|call| &call.arguments).chain(&outputs) {
+    let sources =
+        calls.iter().flat_map(|call| call.arguments.iter().chain(call.keywords.tensors()));
+    for source in sources.chain(&outputs) {
         if let Source::Result((layer, number), _) = source {
             let lowest = first.entry(layer).or_insert(1);
             *lowest = (*lowest).min(*number);
@@ -174,20 +193,22 @@ fn sorted(
             }
         }
     };
-    let identified =
+    let all_identified =
         |sources: &[Source<Node>]| sources.iter().map(identified).collect::<Result<Vec<_>, _>>();
 
     let total = inputs.len() + calls.len();
-    let (mut arguments, mut waiting, mut users) =
-        (vec![Vec::new(); total], vec![0; total], vec![Vec::new(); total]);
+    let (mut linked, mut waiting, mut users) =
+        (Vec::new(), vec![0; total], vec![Vec::new(); total]);
     for (id, call) in (inputs.len()..).zip(&calls) {
-        arguments[id] = identified(&call.arguments)?;
-        for source in &arguments[id] {
+        let (arguments, keywords) =
+            (all_identified(&call.arguments)?, call.keywords.try_map(identified)?);
+        for source in arguments.iter().chain(keywords.tensors()) {
             if let &Source::Result(used, _) = source {
                 users[used].push(id);
                 waiting[id] += 1;
             }
         }
+        linked.push(ChildCall { child: call.child, arguments, keywords });
     }
     let mut ready: BinaryHeap<_> = (0..total).filter(|&id| waiting[id] == 0).map(Reverse).collect();
     let (mut order, mut positions) = (Vec::new(), vec![0; total]);
@@ -205,18 +226,16 @@ fn sorted(
             calls[stuck - inputs.len()].layer
         ));
     }
-    let placed = |sources: &[Source]| -> Vec<Source> {
-        let place = |source: &Source| match *source {
-            Source::Result(id, tensor) => Source::Result(positions[id], tensor),
-            ref constant => constant.clone(),
-        };
-        sources.iter().map(place).collect()
+    let placed = |source: &Source| match *source {
+        Source::Result(id, tensor) => Source::Result(positions[id], tensor),
+        ref constant => constant.clone(),
     };
     let call = |&id: &usize| {
-        let Unsorted { child, training, .. } = calls[id - inputs.len()];
-        ChildCall { child, arguments: placed(&arguments[id]), training }
+        let ChildCall { child, ref arguments, ref keywords } = linked[id - inputs.len()];
+        let Ok(keywords) = keywords.try_map(|source| Ok::<_, Infallible>(placed(source)));
+        ChildCall { child, arguments: arguments.iter().map(placed).collect(), keywords }
     };
-    let outputs = placed(&identified(&outputs)?);
+    let outputs = all_identified(&outputs)?.iter().map(placed).collect();
     Ok(Functional {
         inputs: inputs.len(),
         calls: order[inputs.len()..].iter().map(call).collect(),

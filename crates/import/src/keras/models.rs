@@ -4,22 +4,37 @@ use std::mem;
 use std::rc::Rc;
 
 use bitgrad_autograd::{DType, Error, ErrorKind, Result};
+use serde::Deserialize;
 use serde_json::Value;
 
+use super::custom::CustomObjects;
 use super::entries::{Entries, input};
-use super::file::Archive;
+use super::file::Objects;
 use super::options::{Options, Parser};
-use super::tree::{Interface, Model, Part, Place};
+use super::tree::{Interface, Model, Part, Place, Wiring};
 use super::{functional, layers};
 use crate::graph::Input;
 
-pub(super) fn parse(config: Value, archive: Option<&Archive>) -> Result<Model> {
+const WAY_ROUND: &str = "Convert the model to ONNX, with tf2onnx, or supply what is missing in Rust, \
+                         with `Import::custom_layer`, `lambda` or `custom_quantizer`";
+
+pub(super) fn parse(
+    config: Value,
+    objects: Option<&dyn Objects>,
+    custom: &CustomObjects,
+) -> Result<Model> {
     let (leaves, seen, refusals) = Default::default();
-    let read_layer = |options: &mut Options| model(options).or_else(|| layers::layer(options));
-    let mut parser = Parser { archive, read_layer, leaves, seen, interface: None, refusals };
+    let read_layer = |options: &mut Options| {
+        layers::supplied(options).or_else(|| model(options)).or_else(|| layers::layer(options))
+    };
+    let mut parser =
+        Parser { objects, custom, read_layer, leaves, seen, interface: None, refusals };
+    // A Sequential model that was given no input shape has learned it from its first call.
+    let learned = [&config["build_input_shape"], &config["build_config"]["input_shape"]];
+    let learned = learned.into_iter().find_map(|shape| Vec::deserialize(shape).ok());
     let mut options = Options::new(&mut parser, Place::default(), config);
     let root = model(&mut options).unwrap_or_else(|| {
-        options.refuse(
+        options.refuse_whole(
             "it is neither Sequential nor functional, so the file has no record of what it \
              computes",
         );
@@ -28,9 +43,15 @@ pub(super) fn parse(config: Value, archive: Option<&Archive>) -> Result<Model> {
     options.finish();
     let Parser { leaves, interface, refusals, .. } = parser;
     match interface {
-        Some(interface) if refusals.is_empty() => Ok(Model { root, leaves, interface }),
+        Some(mut interface) if refusals.is_empty() => {
+            if let [Input { shape: shape @ None, .. }] = &mut interface.inputs[..] {
+                *shape = learned;
+            }
+            Ok(Model { root, leaves, interface })
+        }
         _ => {
-            let message = format!("cannot import this model:\n  {}", refusals.join("\n  "));
+            let message =
+                format!("cannot import this model:\n  {}\n{WAY_ROUND}", refusals.join("\n  "));
             Err(Error::new(ErrorKind::Unsupported, message))
         }
     }
@@ -71,6 +92,10 @@ fn sequential(options: &mut Options) -> Rc<Part> {
             _ => {}
         }
     }
+    let shapes: Vec<_> = inputs.iter().map(|input| input.shape.clone()).collect();
     options.parser.interface = Some(Interface { inputs, outputs: vec![output] });
-    options.chain(children)
+    match &shapes[..] {
+        [Some(_)] => options.part(Wiring::Fitted(shapes), [options.chain(children)]),
+        _ => options.chain(children),
+    }
 }

@@ -7,8 +7,9 @@ use std::rc::Rc;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use super::file::Archive;
-use super::tree::{Interface, Part, Place, Wiring};
+use super::custom::{Config, CustomObjects, Makers};
+use super::file::{Location, Objects};
+use super::tree::{Interface, Masks, Part, Place, Wiring};
 use crate::graph::Op;
 
 /// They say how a layer began or how TensorFlow runs it, not what it computes.
@@ -17,12 +18,13 @@ const IGNORED: [&str; 8] =
 
 /// What has been read of a model so far.
 pub(super) struct Parser<'a> {
-    pub archive: Option<&'a Archive>,
+    pub objects: Option<&'a dyn Objects>,
+    pub custom: &'a CustomObjects,
     /// Reads any layer or model: some layers hold others, or whole models.
     pub read_layer: fn(&mut Options) -> Option<Rc<Part>>,
     pub leaves: Vec<(Place, Op)>,
     /// By class and name, for layers that several models share.
-    pub seen: HashMap<(String, String), Rc<Part>>,
+    pub seen: HashMap<(String, String), (Rc<Part>, Location)>,
     /// Of the model that was read last, which in the end is the outermost.
     pub interface: Option<Interface>,
     pub refusals: Vec<String>,
@@ -60,12 +62,23 @@ impl<'p, 'a> Options<'p, 'a> {
         read: impl FnOnce(&mut Options) -> Option<T>,
     ) -> Option<T> {
         let object = self.take(key)?;
-        let is_layer = object["config"].is_object();
         let place = Place {
             name: object["config"]["name"].as_str().unwrap_or(&self.place.name).into(),
             location: self.place.location.attribute(key),
             ..self.place.clone()
         };
+        self.object_at(place, key, object, read)
+    }
+
+    /// Reads the object that was under `key`, and is at this place.
+    pub fn object_at<T>(
+        &mut self,
+        place: Place,
+        key: &str,
+        object: Value,
+        read: impl FnOnce(&mut Options) -> Option<T>,
+    ) -> Option<T> {
+        let is_layer = object["config"].is_object();
         let mut inner = Options::new(self.parser, place, object);
         inner.place.trainable = self.place.trainable && (inner.place.trainable || !is_layer);
         inner.label = format!("{}: {key} `{}`", self.label, inner.class.escape_debug());
@@ -75,6 +88,43 @@ impl<'p, 'a> Options<'p, 'a> {
         }
         inner.finish();
         result
+    }
+
+    /// Like [`object`](Self::object), for one that matters only to training. If it cannot be read,
+    /// `stand_in` is told why.
+    pub fn for_training<T>(
+        &mut self,
+        key: &str,
+        read: impl FnOnce(&mut Options) -> Option<T>,
+        stand_in: impl FnOnce(String) -> T,
+    ) -> Option<T> {
+        let earlier = self.parser.refusals.len();
+        let object = self.object(key, read);
+        let causes = self.parser.refusals.split_off(earlier);
+        if causes.is_empty() { object } else { Some(stand_in(causes.join("; "))) }
+    }
+
+    /// What the user supplies for its class, or for a `Lambda`'s path, name or function. The inner
+    /// `None` is a maker that has failed.
+    pub fn supplied<T>(&mut self, kind: fn(&CustomObjects) -> &Makers<T>) -> Option<Option<T>> {
+        // `register_keras_serializable` puts a package in front.
+        let mut names = vec![&*self.class, self.class.rsplit('>').next().unwrap_or_default()];
+        if self.class == "Lambda" {
+            let function = self.keys.get("function").and_then(Value::as_str).unwrap_or_default();
+            names.splice(..0, [&*self.place.path, &self.place.name, function]);
+        }
+        let make = names.into_iter().find_map(|name| kind(self.parser.custom).0.get(name))?;
+        let mut keys = std::mem::take(&mut self.keys);
+        keys.insert("name".into(), self.place.name.clone().into());
+        Some(make(&Config(keys)).inspect_err(|error| self.refuse(error)).ok())
+    }
+
+    /// Refuses it if the file has variables for it, which would go unused.
+    pub fn refuse_saved_variables(&mut self, advice: &str) {
+        let count = self.parser.objects.map_or(0, |objects| objects.count(&self.place.location));
+        if count > 0 {
+            self.refuse(format_args!("the file has {count} weights for it; {advice}"));
+        }
     }
 
     pub fn refuse(&mut self, cause: impl Display) {
@@ -211,9 +261,19 @@ impl<'p, 'a> Options<'p, 'a> {
         self.part(Wiring::Chain, children)
     }
 
+    pub fn masked(&self, masks: Masks, layer: Rc<Part>) -> Rc<Part> {
+        self.part(Wiring::Masked(masks), [layer])
+    }
+
     pub fn part(&self, wiring: Wiring, children: impl IntoIterator<Item = Rc<Part>>) -> Rc<Part> {
-        let (name, trainable) = (self.place.name.as_str().into(), self.place.trainable);
-        Rc::new(Part { name, trainable, children: children.into_iter().collect(), wiring })
+        let Place { name, path, trainable, .. } = &self.place;
+        Rc::new(Part {
+            name: name.as_str().into(),
+            path: path.as_str().into(),
+            trainable: *trainable,
+            children: children.into_iter().collect(),
+            wiring,
+        })
     }
 }
 

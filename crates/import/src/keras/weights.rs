@@ -1,12 +1,13 @@
 //! Finding each leaf's tensors in the file.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::rc::Rc;
 
 use bitgrad_autograd::{Error, ErrorKind, Result, Role, Tensor};
 
-use super::file::{Archive, SavedLayer, Store};
-use super::tree::{Model, Part, Wiring};
+use super::file::{Objects, SavedLayer, Store};
+use super::tree::{Model, Part, Place, Wiring};
+use crate::graph::Op;
 
 /// For each leaf, one name and value for each of its weights.
 pub(crate) type Weights = Vec<Vec<(String, Tensor)>>;
@@ -16,34 +17,62 @@ type Slot = (usize, usize);
 
 pub(crate) fn find(model: &Model, store: Store) -> Result<Weights> {
     match store {
-        Store::Archive(archive) => in_archive(model, &archive),
+        Store::Objects(objects) => in_objects(model, &*objects),
         Store::Layers(layers) => in_layers(model, layers),
     }
 }
 
-fn in_archive(model: &Model, archive: &Archive) -> Result<Weights> {
-    let mut weights = vec![Vec::new(); model.leaves.len()];
-    for (id, (place, op)) in
-        model.leaves.iter().enumerate().filter(|(_, (_, op))| !op.weights().is_empty())
-    {
-        let values = archive
-            .weights(&place.location)
-            .map_err(|error| error.context(format_args!("layer `{}`", place.path)))?;
-        let names: Vec<_> =
-            (0..op.weights().len()).map(|weight| usual_name(model, (id, weight))).collect();
-        if values.len() != names.len() {
-            return Err(miscounted(&place.path, &names, values.len()));
+fn in_objects(model: &Model, objects: &dyn Objects) -> Result<Weights> {
+    let of_leaf = |(id, (place, op)): (usize, &(Place, Op))| {
+        // A weight's name starts with the path to the inner layer that holds it, if one does.
+        let mut by_holder = BTreeMap::<_, (Vec<_>, Vec<_>)>::new();
+        for (weight, (path, role)) in op.weights().into_iter().enumerate() {
+            let (holder, name) = path.rsplit_once('/').unwrap_or(("", path));
+            let (weights, variables) = by_holder.entry(holder).or_default();
+            weights.push(weight);
+            variables.push((name, role));
         }
-        weights[id] = names.into_iter().zip(values).collect();
-    }
-    Ok(weights)
+        let mut found = BTreeMap::new();
+        for (holder, (weights, variables)) in by_holder {
+            let values = objects.variables(&place.location.attribute(holder), &variables);
+            let values =
+                values.map_err(|error| error.context(format_args!("layer `{}`", place.path)));
+            found.extend(weights.into_iter().zip(values?));
+        }
+        Ok(found
+            .into_iter()
+            .map(|(weight, value)| (usual_name(model, (id, weight)), value))
+            .collect())
+    };
+    model.leaves.iter().enumerate().map(of_leaf).collect()
 }
 
-fn in_layers(model: &Model, layers: Vec<SavedLayer>) -> Result<Weights> {
+/// The outermost model's layers.
+fn top_layers(part: &Part) -> &[Rc<Part>] {
+    match part.wiring {
+        Wiring::Fitted(_) => &part.children[0].children,
+        _ => &part.children,
+    }
+}
+
+/// Weights that were saved apart may come from another instance of the model, where Keras numbered
+/// the names on. Like `load_weights`, this pairs the layers in order, unless all names are there.
+fn rename_in_order(model: &Model, saved: &mut [SavedLayer]) {
+    let has_weights = |layer: &&Rc<Part>| slots(model, layer, &mut HashSet::new()) != [[], []];
+    let own: Vec<_> = top_layers(&model.root).iter().filter(has_weights).collect();
+    let names: HashSet<_> = saved.iter().map(|layer| &*layer.name).collect();
+    if own.len() == saved.len() && !own.iter().all(|layer| names.contains(&*layer.name)) {
+        saved.iter_mut().zip(own).for_each(|(saved, own)| saved.name = own.name.to_string());
+    }
+}
+
+fn in_layers(model: &Model, mut layers: Vec<SavedLayer>) -> Result<Weights> {
+    layers.retain(|layer| !layer.weights.is_empty());
+    rename_in_order(model, &mut layers);
     let mut saved: HashMap<_, _> =
         layers.into_iter().map(|layer| (layer.name, layer.weights)).collect();
     let mut found = HashMap::new();
-    for layer in &model.root.children {
+    for layer in top_layers(&model.root) {
         let [trained, fixed] = slots(model, layer, &mut HashSet::new());
         let slots = [trained, fixed].concat();
         let names: Vec<_> = slots.iter().map(|&slot| usual_name(model, slot)).collect();
@@ -58,9 +87,7 @@ fn in_layers(model: &Model, layers: Vec<SavedLayer>) -> Result<Weights> {
             found.entry(slot).or_insert_with(|| tensors[at].clone());
         }
     }
-    if let Some(stray) =
-        saved.iter().filter(|(_, weights)| !weights.is_empty()).map(|(name, _)| name).min()
-    {
+    if let Some(stray) = saved.keys().min() {
         let message =
             format!("there are weights for a layer {stray:?}, which the model does not have");
         return Err(Error::new(ErrorKind::Mismatch, message));
@@ -105,7 +132,7 @@ fn by_name(names: &[String], tensors: &[(String, Tensor)]) -> Option<Vec<usize>>
 
 fn usual_name(model: &Model, (id, weight): Slot) -> String {
     let (place, op) = &model.leaves[id];
-    format!("{}/{}:0", place.name, op.weights()[weight].0)
+    format!("{}/{}:0", place.name_scope.as_ref().unwrap_or(&place.name), op.weights()[weight].0)
 }
 
 fn miscounted(layer: &str, names: &[String], count: usize) -> Error {

@@ -26,11 +26,13 @@ pub(super) fn quantized_values(graph: &Graph) -> Vec<Option<Requantize>> {
 
 /// Whether its further operands are only lengths or positions.
 fn has_one_source(op: &Op) -> bool {
-    use Movement::{Expand, Gather, ReshapeTo, Slice, TakeAlong};
+    use Movement::{Expand, Gather, ReshapeAs, ReshapeTo, Slice, TakeAlong};
     matches!(
         op,
         Op::Math(Math::Resize(_))
-            | Op::Movement(ReshapeTo(_) | Expand(_) | Slice { .. } | Gather(_) | TakeAlong(_))
+            | Op::Movement(
+                ReshapeAs | ReshapeTo(_) | Expand(_) | Slice { .. } | Gather(_) | TakeAlong(_)
+            )
     )
 }
 

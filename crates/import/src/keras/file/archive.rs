@@ -1,21 +1,22 @@
-//! The `.keras` layout.
+//! The `.keras` layout, and the `.weights.h5` file inside it.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::fmt;
 use std::io::{Cursor, Read};
 
-use bitgrad_autograd::{Result, Tensor};
+use bitgrad_autograd::{Error, ErrorKind, Result, Role, Tensor};
 use hdf5_pure::Group;
 use serde_json::Value;
 use zip::ZipArchive;
 use zip::result::ZipError;
 
+use super::bytes::JSON_WEIGHT;
 use super::hdf5::{Hdf5, broken};
 use super::json;
+use super::objects::{Attribute, Location, Objects, miscounted};
 use super::version::check_version;
 use crate::limits::{Budget, damaged};
-
-/// Parsed, JSON takes many times its size. A model of a thousand layers has about one MiB.
-const CONFIG_WEIGHT: u64 = 32;
 
 /// The model's configuration, and its weights.
 pub(super) fn open(bytes: Vec<u8>, max_bytes: u64) -> Result<(Value, Archive)> {
@@ -44,48 +45,124 @@ pub(super) fn open(bytes: Vec<u8>, max_bytes: u64) -> Result<(Value, Archive)> {
         }
     };
     let mut document =
-        |name| json::parse(str::from_utf8(&member(name, CONFIG_WEIGHT)?).map_err(damaged)?);
+        |name| json::parse(str::from_utf8(&member(name, JSON_WEIGHT)?).map_err(damaged)?);
     let config = document("config.json")?;
     check_version(document("metadata.json")?["keras_version"].as_str())?;
-    let file = Hdf5::open(member("model.weights.h5", 1)?, max_bytes)?;
-
-    let groups = file.root().groups().map_err(broken)?;
-    let is_old = groups.iter().any(|group| group.starts_with(OLD_LAYERS));
-    let from_windows = groups.iter().any(|group| group.contains('\\'));
-    let archive = Archive {
-        file,
-        layers: if is_old { OLD_LAYERS } else { "layers" },
-        joint: if from_windows { "\\" } else { "/" },
-    };
-    Ok((config, archive))
+    Ok((config, Archive::new(Hdf5::open(member("model.weights.h5", 1)?, max_bytes)?)?))
 }
 
 /// Where Keras 2.12 and 2.13 put a model's layers.
 const OLD_LAYERS: &str = "_layer_checkpoint_dependencies";
 
-/// The Python attributes that lead from the model to a layer.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Location(Vec<Attribute>);
+/// For each class, the numbers that its layers' groups have, in order.
+type Numbers = HashMap<String, Vec<u64>>;
 
-#[derive(Clone, Debug)]
-enum Attribute {
-    Layers,
-    Named(String),
+pub(super) struct Archive {
+    file: Hdf5,
+    layers: &'static str,
+    /// Saved on Windows, each layer is a group at the root, with its whole path for a name.
+    flat: Option<Vec<String>>,
+    /// By the path of a model's list of layers.
+    listed: RefCell<HashMap<String, Numbers>>,
 }
 
-impl Location {
-    /// The layer that is number `ordinal` of its class in the model at this location.
-    pub fn layer(&self, class: &str, ordinal: usize) -> Self {
-        let suffix = if ordinal == 0 { String::new() } else { format!("_{ordinal}") };
-        Self(
-            [&self.0[..], &[Attribute::Layers, Attribute::Named(snake_case(class) + &suffix)]]
-                .concat(),
-        )
+impl Archive {
+    pub fn new(file: Hdf5) -> Result<Self> {
+        let groups = file.root().groups().map_err(broken)?;
+        let is_old = groups.iter().any(|group| group.starts_with(OLD_LAYERS));
+        let from_windows = groups.iter().any(|group| group.contains('\\'));
+        Ok(Self {
+            file,
+            layers: if is_old { OLD_LAYERS } else { "layers" },
+            flat: from_windows.then_some(groups),
+            listed: RefCell::default(),
+        })
     }
 
-    /// A layer that the one at this location holds.
-    pub fn attribute(&self, name: &str) -> Self {
-        Self([&self.0[..], &[Attribute::Named(name.into())]].concat())
+    fn joined(&self, path: &str, name: &str) -> String {
+        match (path, &self.flat) {
+            ("", _) => name.into(),
+            (_, None) => format!("{path}/{name}"),
+            (_, Some(_)) => format!("{path}\\{name}"),
+        }
+    }
+
+    /// The path of a layer of the model at `model`. Versions number a class's groups differently:
+    /// 2.12 and 2.13 count each layer with weights twice. So only their order is relied on.
+    fn layer(&self, model: &str, class: &str, ordinal: usize) -> Option<String> {
+        let (list, class) = (self.joined(model, self.layers), snake_case(class));
+        let mut listed = self.listed.borrow_mut();
+        let numbers = listed.entry(list.clone()).or_insert_with(|| self.numbers(&list));
+        Some(match numbers.get(&class)?.get(ordinal)? {
+            0 => self.joined(&list, &class),
+            number => self.joined(&list, &format!("{class}_{number}")),
+        })
+    }
+
+    fn numbers(&self, list: &str) -> Numbers {
+        let names = match &self.flat {
+            None => self.file.root().group(list).and_then(|list| list.groups()).unwrap_or_default(),
+            Some(paths) => {
+                let inside =
+                    |path: &String| Some(path.strip_prefix(list)?.strip_prefix('\\')?.into());
+                paths.iter().filter_map(inside).collect()
+            }
+        };
+        let mut numbers = Numbers::new();
+        for name in &names {
+            // A class's own name may end like a number.
+            numbers.entry(name.clone()).or_default().push(0);
+            if let Some((class, number)) = name.rsplit_once('_')
+                && let Ok(number @ 1..) = number.parse()
+            {
+                numbers.entry(class.into()).or_default().push(number);
+            }
+        }
+        numbers.values_mut().for_each(|numbers| numbers.sort());
+        numbers
+    }
+
+    fn path(&self, attributes: &[Attribute]) -> Option<String> {
+        attributes.iter().try_fold(String::new(), |path, attribute| match attribute {
+            Attribute::Layer(rank) => self.layer(&path, &rank.class, rank.ordinal),
+            Attribute::Named(name) => Some(self.joined(&path, name)),
+        })
+    }
+
+    /// The group of a layer's own variables, and their number.
+    fn vars(&self, location: &Location) -> Result<(Group, usize)> {
+        let absent = || Error::new(ErrorKind::Mismatch, "the file has no weights for it");
+        let path = self.path(&location.0).ok_or_else(absent)?;
+        let group = self.file.root().group(&format!("{path}/vars")).map_err(broken)?;
+        let count = group.datasets().map_err(broken)?.len();
+        Ok((group, count))
+    }
+}
+
+impl Objects for Archive {
+    /// A shared layer is saved once, so its class has too few groups in each later model.
+    fn is_shared(&self, _: &Location, location: &Location) -> bool {
+        let [model @ .., Attribute::Layer(rank)] = &location.0[..] else { return false };
+        self.path(model).and_then(|model| self.layer(&model, &rank.class, rank.count - 1)).is_none()
+    }
+
+    fn count(&self, location: &Location) -> usize {
+        self.vars(location).map_or(0, |(_, count)| count)
+    }
+
+    fn variables(&self, location: &Location, which: &[(&str, Role)]) -> Result<Vec<Tensor>> {
+        let (group, count) = self.vars(location)?;
+        if count != which.len() {
+            return Err(miscounted(which, count));
+        }
+        // They are numbered, the parameters first.
+        let (mut params, mut states) =
+            (0.., which.iter().filter(|it| it.1 == Role::Param).count()..);
+        let numbers = which.iter().filter_map(|&(_, role)| match role {
+            Role::Param => params.next(),
+            _ => states.next(),
+        });
+        numbers.map(|number| self.file.tensor(&group, &number.to_string())).collect()
     }
 }
 
@@ -101,32 +178,4 @@ fn snake_case(class: &str) -> String {
         name.push(letter.to_ascii_lowercase());
     }
     name
-}
-
-pub(crate) struct Archive {
-    file: Hdf5,
-    layers: &'static str,
-    joint: &'static str,
-}
-
-impl Archive {
-    pub fn has(&self, location: &Location) -> bool {
-        self.variables(location).is_ok()
-    }
-
-    /// The layer's own weights, in the order in which it made them.
-    pub fn weights(&self, location: &Location) -> Result<Vec<Tensor>> {
-        let group = self.variables(location)?;
-        let count = group.datasets().map_err(broken)?.len();
-        (0..count).map(|number| self.file.tensor(&group, &number.to_string())).collect()
-    }
-
-    fn variables(&self, location: &Location) -> Result<Group> {
-        let names = location.0.iter().map(|attribute| match attribute {
-            Attribute::Layers => self.layers,
-            Attribute::Named(name) => name,
-        });
-        let path = names.collect::<Vec<_>>().join(self.joint);
-        self.file.root().group(&format!("{path}/vars")).map_err(broken)
-    }
 }

@@ -27,6 +27,13 @@ impl SavedLayer {
     }
 }
 
+/// Whether the file has this layout, and not that of a `.weights.h5` file.
+pub(super) fn has_names(file: &Hdf5) -> Result<bool> {
+    let (root, is_vars) = (file.root(), |group: &String| group == "vars");
+    Ok(!root.groups().map_err(broken)?.iter().any(is_vars)
+        || Attributes::of(&root)?.list("layer_names").is_some())
+}
+
 /// The model's configuration, if there is one, and the weights.
 pub(super) fn open(file: &Hdf5) -> Result<(Option<Value>, Vec<SavedLayer>)> {
     let root = file.root();
@@ -34,17 +41,10 @@ pub(super) fn open(file: &Hdf5) -> Result<(Option<Value>, Vec<SavedLayer>)> {
     check_version(attributes.text("keras_version"))?;
     let config = attributes.text("model_config").map(json::parse).transpose()?;
     let groups = root.groups().map_err(broken)?;
-    let has = |name: &str| groups.iter().any(|group| group == name);
-    let top =
-        if has("model_weights") { root.group("model_weights").map_err(broken)? } else { root };
-    let Some(names) = Attributes::of(&top)?.list("layer_names") else {
-        return Err(damaged(if has("vars") {
-            "this file holds weights only, without their names (`.weights.h5`); save the model \
-             with `model.save`"
-        } else {
-            "this HDF5 file holds no Keras layers"
-        }));
-    };
+    let is_whole = groups.iter().any(|group| group == "model_weights");
+    let top = if is_whole { root.group("model_weights").map_err(broken)? } else { root };
+    let names = Attributes::of(&top)?.list("layer_names");
+    let names = names.ok_or_else(|| damaged("this HDF5 file holds no Keras layers"))?;
     let layer = |name: String| {
         let read = || {
             let group = top.group(&name).map_err(broken)?;

@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 
-use bitgrad_autograd::{Error, ErrorKind, Result, Tensor};
+use bitgrad_autograd::{Error, Result, Tensor};
 use bitgrad_ir::FileKind;
 use bitgrad_ir::Shape;
 use half::f16;
 use hdf5_pure::{AttrValue, Dataset, Datatype, DatatypeByteOrder, File, Group};
 
+use super::values;
 use crate::limits::{Budget, damaged};
 
 const SIGNATURE: &[u8] = b"\x89HDF\r\n\x1a\n";
@@ -56,11 +57,7 @@ impl Hdf5 {
                 }
                 _ => dataset.read_f32().map_err(broken)?,
             };
-            // A sign would take it for +1, and the model would run as if nothing were wrong.
-            if values.iter().any(|value| value.is_nan()) {
-                return Err(Error::new(ErrorKind::NonFinite, "it holds NaN"));
-            }
-            Tensor::new(&values, &*shape).map_err(damaged)
+            values::tensor(&values, &shape)
         };
         read().map_err(|error| error.context(format_args!("the weight {name:?}")))
     }

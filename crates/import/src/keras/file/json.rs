@@ -3,13 +3,40 @@
 use bitgrad_autograd::Result;
 use serde_json::{Value, json};
 
+use super::version::check_version;
 use crate::limits::damaged;
+
+const BYTE_ORDER_MARK: &str = "\u{feff}";
 
 /// `serde_json` refuses more than 128 levels, which bounds every recursion over a configuration.
 pub(super) fn parse(text: &str) -> Result<Value> {
     let value = serde_json::from_str(&standard(text))
         .map_err(|error| damaged(format!("the model's configuration is damaged: {error}")))?;
     Ok(unwrapped(value))
+}
+
+/// Whether a file starts as [`document`] expects.
+pub(super) fn is_document(start: &[u8]) -> bool {
+    let text = start.strip_prefix(BYTE_ORDER_MARK.as_bytes()).unwrap_or(start);
+    matches!(text.trim_ascii_start(), [b'{', ..] | [b'"', b'{', ..])
+}
+
+/// A file with the result of `to_json`, which `json.dump` may have put in quotes once more.
+pub(super) fn document(bytes: &[u8]) -> Result<Value> {
+    let text = str::from_utf8(bytes).map_err(damaged)?.trim_start_matches(BYTE_ORDER_MARK);
+    let model = match parse(text)? {
+        Value::String(quoted) => parse(&quoted)?,
+        model => model,
+    };
+    if !model["class_name"].is_string() {
+        return Err(damaged("this JSON is not a model from Keras's `to_json`"));
+    }
+    // Keras 3 writes no version, but has its own names for these.
+    let config = &model["config"];
+    let is_newer = config["dtype"]["class_name"] == "DTypePolicy"
+        || config["layers"][0]["config"]["batch_shape"].is_array();
+    check_version(model["keras_version"].as_str().or(is_newer.then_some("3.x")))?;
+    Ok(model)
 }
 
 /// Replaces Python's words for the numbers that JSON lacks. 1e39 is an infinite `f32`.

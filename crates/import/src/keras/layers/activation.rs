@@ -8,13 +8,13 @@ use super::quantizer;
 use super::rules::rules;
 use crate::graph::{Math, Op};
 use crate::keras::options::Options;
-use crate::keras::tree::Part;
+use crate::keras::tree::{Masks, Part};
 
 /// A layer's `activation`, which may be a function or a whole layer.
 pub(super) fn under_key(options: &mut Options) -> Rc<Part> {
     let part = options.object("activation", |inner| match inner.class.as_str() {
         "linear" => Some(inner.chain([])),
-        name => function(name).map(|math| inner.leaf(math)).or_else(|| inner.layer()),
+        _ => inner.layer().or_else(|| function(&inner.class).map(|math| inner.leaf(math))),
     });
     options.chain(part)
 }
@@ -71,5 +71,7 @@ pub(super) fn layer(options: &mut Options) -> Option<Op> {
 /// A quantizer that stands alone.
 pub(super) fn quantizer(options: &mut Options) -> Option<Rc<Part>> {
     let quantizer = quantizer::of_activations(options)?;
-    Some(options.leaf(Op::Quantize(quantizer)))
+    let leaf = options.leaf(Op::Quantize(quantizer));
+    // `NoOp` returns the very tensor, with the mask that is on it.
+    Some(if options.class.starts_with("NoOp") { options.masked(Masks::Keeps, leaf) } else { leaf })
 }

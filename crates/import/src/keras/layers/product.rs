@@ -6,11 +6,11 @@ use std::rc::Rc;
 use bitgrad_autograd::{Error, ErrorKind, Padding, Result};
 use bitgrad_layers::internal::{LayerKind, LayerShape, ProductSettings, WeightSettings};
 
-use super::rules::{regularizer, rules};
+use super::rules::{activity_penalty, rules};
 use super::{activation, quantizer};
 use crate::graph::{Op, Rules};
 use crate::keras::options::Options;
-use crate::keras::tree::Part;
+use crate::keras::tree::{Masks, Part};
 
 /// Only the kernel's shape tells the input's channels, so it has one until [`fit_channels`].
 pub(super) fn layer(options: &mut Options, family: &str, rank: usize) -> Option<Rc<Part>> {
@@ -18,7 +18,7 @@ pub(super) fn layer(options: &mut Options, family: &str, rank: usize) -> Option<
         ("Dense", 0) => (LayerKind::Dense, false),
         ("Conv", 1..) => (LayerKind::Conv, false),
         ("ConvTranspose", 2..) => (LayerKind::Transposed, false),
-        ("DepthwiseConv", 2) => (LayerKind::Depthwise, false),
+        ("DepthwiseConv", 1 | 2) => (LayerKind::Depthwise, false),
         ("SeparableConv", 1 | 2) => (LayerKind::Depthwise, true),
         ("LocallyConnected", 1 | 2) => (LayerKind::Local, false),
         _ => return None,
@@ -45,10 +45,9 @@ pub(super) fn layer(options: &mut Options, family: &str, rank: usize) -> Option<
 
     let mut parts =
         vec![options.leaf(Op::Product(settings.into())), activation::under_key(options)];
-    if let Some(regularizer) = options.object("activity_regularizer", regularizer) {
-        parts.push(options.leaf(Op::Penalty(regularizer)));
-    }
-    Some(options.chain(parts))
+    parts.extend(activity_penalty(options));
+    let layer = options.chain(parts);
+    Some(if kind == LayerKind::Dense { options.masked(Masks::Keeps, layer) } else { layer })
 }
 
 fn read_kernel(options: &mut Options, name: &str, kernel: &mut WeightSettings) {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use bitgrad_autograd::{Cx, DType, Keep, Tensor};
+use bitgrad_autograd::{Cx, DType, Device, Keep, Tensor, Vars};
 use bitgrad_layers::quantizers::*;
 
 use crate::keras::options::Options;
@@ -39,6 +39,11 @@ impl Quantizer for DoReFaSign {
 }
 
 fn quantizer(options: &mut Options, of_activations: bool) -> Option<Arc<dyn Quantizer>> {
+    if let Some(supplied) = options.supplied(|custom| &custom.quantizers) {
+        return Some(
+            supplied.map_or(Arc::new(NoOp::new(1)), |own| without_variables(options, own)),
+        );
+    }
     let clip = |options: &mut Options| options.nullable("clip_value", 1.0);
     Some(match options.class.as_str() {
         "SteSign" | "ste_sign" => Arc::new(SteSign::new(clip(options))),
@@ -67,6 +72,17 @@ fn quantizer(options: &mut Options, of_activations: bool) -> Option<Arc<dyn Quan
         }
         _ => return None,
     })
+}
+
+/// Refuses a quantizer that has variables, here or in the file.
+fn without_variables(options: &mut Options, quantizer: Arc<dyn Quantizer>) -> Arc<dyn Quantizer> {
+    const ADVICE: &str = "supply the whole layer with `Import::custom_layer`";
+    if quantizer.variables(Vars::new(Device::cpu(), 0).scope("quantizer"), 1).is_empty() {
+        options.refuse_saved_variables(ADVICE);
+    } else {
+        options.refuse(format_args!("a quantizer's variables are not read; {ADVICE}"));
+    }
+    quantizer
 }
 
 fn bits(options: &mut Options, key: &str, default: u32) -> u32 {

@@ -86,10 +86,5 @@ pub(super) fn time_distributed(options: &mut Options) -> Rc<Part> {
         options.refuse("`layer` is missing");
     }
     let inner = options.object("layer", |inner| inner.layer());
-    let parts = [
-        options.leaf(Movement::FoldTime),
-        options.chain(inner),
-        options.leaf(Movement::UnfoldTime),
-    ];
-    options.part(Wiring::Wrap, parts)
+    options.part(Wiring::EachStep, [options.chain(inner)])
 }

@@ -24,7 +24,7 @@ impl<'o, 'p, 'a> Arguments<'o, 'p, 'a> {
         self.push(key, &value);
     }
 
-    fn push(&mut self, key: &str, value: &Value) {
+    pub fn push(&mut self, key: &str, value: &Value) {
         match source(value) {
             Some(source) => self.tensors.push(source),
             None => self.options.refuse_value(key, value),

@@ -4,9 +4,12 @@
 mod arguments;
 mod arithmetic;
 mod graph_def;
+mod logic;
 mod shape;
+mod sizes;
 mod slicing;
 
+use std::collections::HashSet;
 use std::rc::Rc;
 
 use serde_json::Value;
@@ -18,8 +21,13 @@ use arguments::Arguments;
 
 pub(crate) const CLASSES: [&str; 3] = ["TFOpLambda", "SlicingOpLambda", "TensorFlowOpLayer"];
 
-/// The part, and what to call it with. `first` is what its first argument holds.
-pub(crate) fn op(options: &mut Options, mut first: Vec<Value>) -> (Rc<Part>, Vec<Source<Node>>) {
+/// The part, and what to call it with. `first` is what its first argument holds. `sizes` has the
+/// names of the model's layers so far that give sizes, and gains this one if it does.
+pub(crate) fn op(
+    options: &mut Options,
+    mut first: Vec<Value>,
+    sizes: &mut HashSet<String>,
+) -> (Rc<Part>, Vec<Source<Node>>) {
     let function: String = match options.class.as_str() {
         "TensorFlowOpLayer" => graph_def::as_function(options, &mut first),
         _ => options.require("function"),
@@ -29,12 +37,11 @@ pub(crate) fn op(options: &mut Options, mut first: Vec<Value>) -> (Rc<Part>, Vec
     let prefixes = ["compat.v1.", "__operators__.", "math.", "nn.", "linalg."];
     let name =
         prefixes.iter().fold(&*function, |name, prefix| name.strip_prefix(prefix).unwrap_or(name));
-    let math = arithmetic::op(&mut arguments, name);
+    let part = sizes::part(&mut arguments, name, sizes)
+        .or_else(|| logic::part(&mut arguments, name))
+        .or_else(|| arithmetic::op(&mut arguments, name).map(|math| arguments.options.leaf(math)));
     let Arguments { options, tensors } = arguments;
-    let part = match math {
-        Some(math) => Some(options.leaf(math)),
-        None => shape::op(options, name).map(|movement| options.leaf(movement)),
-    };
+    let part = part.or_else(|| shape::op(options, name).map(|movement| options.leaf(movement)));
     let part = part.or_else(|| slicing::part(options, name)).unwrap_or_else(|| {
         options.refuse_whole(format_args!("the op `{}` is unknown", function.escape_debug()));
         options.chain([])
