@@ -27,7 +27,7 @@ pub use crate::tensor::attention::weigh_values;
 pub use crate::vars::is_under;
 use crate::{
     ConfusionMatrix, ConvOptions, Cx, DType, Device, Metrics, Operand, Outcome, Ranks, Result,
-    Step, Tensor, TensorSpec, Var, Vars,
+    Scope, Step, Tensor, TensorSpec, Var, Vars,
 };
 
 /// Runs a step's closure once, and commits nothing.
@@ -219,6 +219,17 @@ pub fn with_sums_in(mut options: ConvOptions, dtype: Option<DType>) -> ConvOptio
 #[track_caller]
 pub fn matmul_in(a: &Tensor, b: &Tensor, dtype: Option<DType>) -> Tensor {
     a.matmul_in(b, dtype)
+}
+
+/// The scope, in which parameters are made as state unless it is `trainable`.
+pub fn with_trainable(mut scope: Scope<'_>, trainable: bool) -> Scope<'_> {
+    scope.trainable = trainable;
+    scope
+}
+
+/// What [`with_trainable`] has set.
+pub fn is_trainable(scope: &Scope<'_>) -> bool {
+    scope.trainable
 }
 
 /// Says of variables that the step has read that they are not trained on purpose.

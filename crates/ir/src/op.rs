@@ -23,6 +23,8 @@ enumeration! {
         Probability = 2, "targets are probabilities";
         /// No weight in a loss is negative or NaN.
         Weight = 3, "weights are at least 0";
+        /// A quantizer that learns its step has one.
+        KnownStep = 4, "steps are known";
     }
 }
 
@@ -34,6 +36,7 @@ impl Requirement {
             Self::NonZeroDivisor => "an integer is divided by 0",
             Self::Probability => "a target is out of the range 0 to 1, so it is no probability",
             Self::Weight => "a sample's weight is negative or NaN",
+            Self::KnownStep => "`Lsq` has no step yet; train it, or give it an `initial_step`",
         }
     }
 }

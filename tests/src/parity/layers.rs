@@ -53,6 +53,10 @@ pub fn layers() -> Vec<Case> {
             let dense = Dense::builder(s, 5, 4).kernel_regularizer(Regularizer::l1_l2(0.1, 0.2));
             dense.activity_regularizer(Regularizer::l2(0.1)).build()
         }),
+        row("QuantDense that is not trainable", &[3, 5], |s| {
+            let input = Lsq::activations(4).initial_step(0.25);
+            QuantDense::builder(s, 5, 4).input_quantizer(input).trainable(false).build()
+        }),
         row("QuantConv2d with symmetric padding", IMAGE, |s| {
             QuantConv2d::builder(s, 3, 2, 3).strides(2).symmetric_padding([1, 2]).build()
         }),

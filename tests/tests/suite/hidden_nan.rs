@@ -222,8 +222,8 @@ fn no_quantizer_hides_a_nan() {
         dense(&mut vars, "ternary", SteTern::default()),
         dense(&mut vars, "two_bits", DoReFa::activations(2)),
         dense(&mut vars, "three_bits", DoReFa::activations(3)),
-        dense(&mut vars, "learned", bitgrad::quantizers::Lsq::activations(8)),
-        dense(&mut vars, "learned_bit", bitgrad::quantizers::Lsq::activations(1)),
+        dense(&mut vars, "learned", bitgrad::quantizers::Lsq::activations(8).initial_step(0.1)),
+        dense(&mut vars, "learned_bit", bitgrad::quantizers::Lsq::activations(1).initial_step(1.0)),
         dense(&mut vars, "tokens", bitgrad::quantizers::AbsMax),
     ];
     for net in [step].into_iter().chain(others) {

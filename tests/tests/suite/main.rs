@@ -16,6 +16,7 @@ mod exchange;
 mod export;
 mod failed_steps;
 mod fit;
+mod fixed_quantizers;
 mod format_page;
 mod functions;
 mod good_guest;

@@ -16,16 +16,18 @@ use crate::{
 pub struct Scope<'v> {
     vars: &'v mut Vars,
     path: String,
+    /// If not, what would be a parameter at or below it is state.
+    pub(crate) trainable: bool,
 }
 
 impl<'v> Scope<'v> {
     pub(super) fn new(vars: &'v mut Vars, path: String) -> Self {
-        Self { vars, path }
+        Self { vars, path, trainable: true }
     }
 
     /// The scope one level down.
     pub fn scope(&mut self, name: impl fmt::Display) -> Scope<'_> {
-        Scope { path: self.join(name), vars: self.vars }
+        Scope { path: self.join(name), vars: self.vars, trainable: self.trainable }
     }
 
     /// Its path, which errors use as the layer's name.
@@ -43,6 +45,7 @@ impl<'v> Scope<'v> {
             constraint: None,
             regularizer: None,
             quantized: None,
+            trainable: self.trainable,
         }
     }
 
@@ -80,6 +83,7 @@ pub struct VarBuilder<'v> {
     constraint: Option<Constraint>,
     regularizer: Option<Regularizer>,
     quantized: Option<(u32, Codes)>,
+    trainable: bool,
 }
 
 impl VarBuilder<'_> {
@@ -113,10 +117,11 @@ impl VarBuilder<'_> {
         Self { quantized: Some((bits, Arc::new(codes))), ..self }
     }
 
-    /// Makes a [`Role::Param`].
+    /// Makes a [`Role::Param`], or a [`Role::State`] for a quantizer whose layer is not trainable.
     #[track_caller]
     pub fn param(self) -> Var {
-        self.build(Role::Param)
+        let role = if self.trainable { Role::Param } else { Role::State };
+        self.build(role)
     }
 
     /// Makes a [`Role::State`].

@@ -1,5 +1,6 @@
 use std::sync::Arc;
 
+use bitgrad_autograd::internal::is_trainable;
 use bitgrad_autograd::{Cx, Error, ErrorKind, Scope, Tensor, Var};
 
 use super::{Quantized, Quantizer};
@@ -11,6 +12,8 @@ pub(crate) struct Attached {
     quantizer: Arc<dyn Quantizer>,
     variables: Vec<Var>,
     channels: Channels,
+    /// It has variables that must not change, so it runs in eval mode, as a fixed BatchNorm does.
+    is_frozen: bool,
 }
 
 /// The axes that the quantizer sees as its last.
@@ -38,11 +41,9 @@ impl Attached {
             let message = format!("{quantizer:?} keeps {bits} bits; choose from 1 to 32");
             scope.fail(Error::new(ErrorKind::Usage, message));
         }
-        Self {
-            variables: quantizer.variables(scope, channels),
-            quantizer,
-            channels: Channels::Last,
-        }
+        let (trainable, variables) = (is_trainable(&scope), quantizer.variables(scope, channels));
+        let is_frozen = !trainable && !variables.is_empty();
+        Self { quantizer, variables, channels: Channels::Last, is_frozen }
     }
 
     /// For a kernel of this shape, whose output channels lie along `outputs`.
@@ -65,7 +66,7 @@ impl Attached {
 
     /// Quantizes for a forward pass, from which the quantizer may learn.
     pub fn quantize(&self, cx: &Cx, x: &Tensor) -> Quantized {
-        self.apply(cx, x, cx.is_training())
+        self.apply(cx, x, true)
     }
 
     /// Quantizes, and changes no variable.
@@ -73,14 +74,17 @@ impl Attached {
         self.apply(cx, x, false)
     }
 
-    fn apply(&self, cx: &Cx, given: &Tensor, observes: bool) -> Quantized {
+    fn apply(&self, cx: &Cx, given: &Tensor, may_observe: bool) -> Quantized {
+        if self.is_frozen && cx.is_training() {
+            return cx.frozen(|cx| self.apply(cx, given, false));
+        }
         let x = floats(cx, given);
         let x = match self.channels {
             Channels::Last => x,
             Channels::LastTwo => x.flatten(x.rank() - 2),
             Channels::SecondLast => x.transpose(-2, -1),
         };
-        if observes {
+        if may_observe && cx.is_training() {
             self.quantizer.observe(cx, &x.detach(), &self.variables);
         }
         let variables: Vec<Tensor> = self.variables.iter().map(|var| cx.read(var)).collect();

@@ -1,5 +1,6 @@
 //! Learned step size quantization (Esser et al., 2020).
 
+use bitgrad_autograd::internal::{Requirement, refuse};
 use bitgrad_autograd::{Constraint, Cx, Error, ErrorKind, Initializer, Scope, Tensor, Var};
 
 use super::{Quantized, Quantizer};
@@ -16,8 +17,9 @@ const LEAST_STEP: f64 = 1e-12;
 ///
 /// The parameter `step` counts by its magnitude. Its gradient is scaled by `1 / sqrt(n * high)`, for
 /// the `n` weights, or features of a sample, that share it. While it is 0, it stands for
-/// `2 mean|x| / sqrt(high)`, which the first training step stores. Until then, activations are taken
-/// to have a mean magnitude of 1.
+/// `2 mean|x| / sqrt(high)`, which the first training step stores. Activations have no step before
+/// that, so to evaluate, freeze or export them is an error, unless they have an
+/// [`initial_step`](Self::initial_step).
 ///
 /// ```
 /// # use {bitgrad_autograd::*, bitgrad_layers::{layers::*, quantizers::*}};
@@ -81,12 +83,19 @@ impl Lsq {
     fn step_or_first(&self, step: &Tensor, x: &Tensor) -> Tensor {
         let shared = 0..x.rank().saturating_sub(self.per_channel.into());
         let magnitude = wide(x).abs().mean(shared.collect::<Vec<_>>());
-        step.equal(0.0).select(magnitude * self.step_per_magnitude(), step)
+        step.equal(0.0).select(magnitude * (2.0 / self.limits()[1].sqrt()), step)
     }
+}
 
-    fn step_per_magnitude(&self) -> f64 {
-        2.0 / self.limits()[1].sqrt()
+/// A sample's result must not depend on the rest of its batch, so activations take no step from `x`.
+/// Where training has seen only zeros, they have the largest step of any channel.
+fn step_or_largest(cx: &Cx, step: &Tensor) -> Tensor {
+    let largest = step.detach().abs().max(..);
+    let is_unknown = largest.equal(0.0);
+    if !cx.is_training() {
+        refuse(step, is_unknown.clone(), Requirement::KnownStep);
     }
+    step.equal(0.0).select(is_unknown.select(1.0, largest), step)
 }
 
 impl Quantizer for Lsq {
@@ -118,8 +127,7 @@ impl Quantizer for Lsq {
         let (x, [low, high]) = (wide(x), self.limits());
         let learned = match self.for_weights {
             true if !cx.is_training() => self.step_or_first(step, &x),
-            // What a sample gives must not depend on the others in its batch.
-            _ => step.equal(0.0).select(self.step_per_magnitude(), step),
+            _ => step_or_largest(cx, step),
         };
         let learned = learned.abs().maximum(LEAST_STEP);
         let step = learned.detach();

@@ -71,8 +71,8 @@ pub trait Quantizer: fmt::Debug + Send + Sync + 'static {
         Vec::new()
     }
 
-    /// Sets its variables from the data, with [`Cx::write`]. A layer calls it in training, just
-    /// before [`quantize`](Self::quantize). By default it does nothing.
+    /// Sets its variables from the data, with [`Cx::write`]. A trainable layer calls it in
+    /// training, just before [`quantize`](Self::quantize). By default it does nothing.
     fn observe(&self, cx: &Cx, x: &Tensor, variables: &[Var]) {
         let _ = (cx, x, variables);
     }

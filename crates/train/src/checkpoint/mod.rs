@@ -1,6 +1,7 @@
 //! Saving and loading variables, as one `safetensors` file.
 
 mod file;
+mod fixed;
 mod header;
 
 use std::collections::BTreeMap;
@@ -126,7 +127,7 @@ impl Checkpoint {
         Ok(self)
     }
 
-    /// Sets every variable.
+    /// Sets every variable. An optimizer's state for a weight that is no longer trainable is left out.
     ///
     /// # Errors
     /// Names the first tensor that only one side has, or that differs in shape or dtype. `vars` is
@@ -152,10 +153,10 @@ impl Checkpoint {
     pub fn restore_matching(&self, vars: &mut Vars, chosen: impl Fn(&str) -> bool) -> Result<()> {
         vars.check()?;
         let mut restored = vars.clone();
-        let mut problems = Vec::new();
+        let (tensors, mut problems) = (fixed::without_their_slots(&self.tensors, vars), Vec::new());
         for (var, value) in vars.iter().filter(|(var, _)| chosen(var.path())) {
             let (path, wanted) = (var.path(), type_of(value));
-            match self.get(path) {
+            match tensors.get(path) {
                 Some(saved) if type_of(saved) == wanted => restored.set(var, saved)?,
                 Some(saved) => problems.push(format!(
                     "`{path}` is {} in the checkpoint, but {wanted} here",
@@ -164,7 +165,7 @@ impl Checkpoint {
                 None => problems.push(format!("the checkpoint has no `{path}`")),
             }
         }
-        let mut saved = self.tensors.keys().filter(|path| chosen(path)).peekable();
+        let mut saved = tensors.keys().filter(|path| chosen(path)).peekable();
         if saved.peek().is_none() && problems.is_empty() {
             return Err(self.mismatch("no variable has such a path".into()));
         }

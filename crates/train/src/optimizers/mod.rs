@@ -30,6 +30,7 @@ pub use clipped::Clipped;
 pub use rms_prop::RmsProp;
 pub use sgd::Sgd;
 pub use state::OptimizerState;
+pub(crate) use state::SlotPath;
 
 /// Updates a fixed set of parameters. Call [`update`](Self::update) inside a step.
 ///

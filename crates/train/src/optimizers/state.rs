@@ -5,6 +5,8 @@ use bitgrad_autograd::{Cx, Error, ErrorKind, Role, Tensor, Var, Vars};
 
 use crate::schedules::Schedule;
 
+const COUNT: &str = "iterations";
+
 /// What every [`Optimizer`](super::Optimizer) has: parameters, a count of updates, and a place in
 /// the `Vars` for its slots.
 ///
@@ -27,7 +29,7 @@ impl OptimizerState {
         if let Err(error) = check(vars, params) {
             vars.scope(&path).fail(error);
         }
-        let iterations = vars.scope(&path).scope(first_path(params)).counter("iterations");
+        let iterations = vars.scope(&path).scope(first_path(params)).counter(COUNT);
         Self { path: path.into(), params: params.into(), iterations }
     }
 
@@ -67,6 +69,27 @@ impl OptimizerState {
     pub(super) fn single(&self, vars: &mut Vars, name: &str, first: impl Into<Tensor>) -> Var {
         let path = format!("{}/{}", self.path, first_path(&self.params));
         vars.scope(path).var(name, []).value(&first.into()).slot()
+    }
+}
+
+/// The parts of `optimizer/OPTIMIZER/PARAM/NAME`.
+#[derive(Clone, Copy)]
+pub(crate) struct SlotPath<'a> {
+    pub optimizer: &'a str,
+    pub param: &'a str,
+    pub name: &'a str,
+}
+
+impl<'a> SlotPath<'a> {
+    pub fn of(path: &'a str) -> Option<Self> {
+        let (optimizer, rest) = path.strip_prefix("optimizer/")?.split_once('/')?;
+        let (param, name) = rest.rsplit_once('/')?;
+        Some(Self { optimizer, param, name })
+    }
+
+    /// The path of the count of updates, if this parameter is the optimizer's first.
+    pub fn of_count(self) -> String {
+        format!("optimizer/{}/{}/{COUNT}", self.optimizer, self.param)
     }
 }
 

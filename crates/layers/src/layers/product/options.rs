@@ -47,7 +47,8 @@ impl<L> LayerBuilder<'_, L> {
         self
     }
 
-    /// With false, the kernels and the bias are fixed, and are not among the parameters.
+    /// With false, the kernels, the bias and the quantizers' variables are fixed, and are not among
+    /// the parameters.
     pub fn trainable(mut self, trainable: bool) -> Self {
         self.settings.trainable = trainable;
         self

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use bitgrad_autograd::internal::with_trainable;
 use bitgrad_autograd::{Initializer, Regularizer, Scope};
 
 use super::ProductLayer;
@@ -33,7 +34,7 @@ pub struct ProductSettings {
     pub activation: Activation,
     /// A penalty on the result.
     pub activity_regularizer: Option<Regularizer>,
-    /// Whether the kernels and the bias are parameters.
+    /// Whether the kernels, the bias and what the quantizers learn are parameters.
     pub trainable: bool,
 }
 
@@ -81,8 +82,8 @@ impl ProductSettings {
     pub fn build(self, mut scope: Scope<'_>) -> ProductLayer {
         let [kernel_name, pointwise_name, bias_name] = self.weight_names();
         let Self { shape, trainable, .. } = self;
-        let input_quantizer =
-            Attached::optional(scope.scope("input_quantizer"), self.input_quantizer, shape.inputs);
+        let own_scope = with_trainable(scope.scope("input_quantizer"), trainable);
+        let input_quantizer = Attached::optional(own_scope, self.input_quantizer, shape.inputs);
         let name = kernel_name.expect("each layer has a kernel");
         let first = stage(&mut scope, name, shape, &self.kernel, trainable);
         let mut pointwise = None;
@@ -126,6 +127,7 @@ fn stage(
     };
     let sizes = shape.kernel_shape();
     let own_scope = scope.scope(format_args!("{}_quantizer", name.trim_end_matches("_kernel")));
+    let own_scope = with_trainable(own_scope, trainable);
     let quantizer = weight.quantizer.clone().map(|quantizer| {
         Attached::to_kernel(own_scope, quantizer, &sizes, shape.output_channels())
     });
