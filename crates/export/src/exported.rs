@@ -101,7 +101,7 @@ impl Exported {
     /// The same model with its float layers in int8, and the error that this adds to each.
     ///
     /// Weights get a scale for each output channel. A layer's input gets one scale and zero point,
-    /// from the range that it has on `samples`, so those should be like the real data. Each item is a
+    /// which minimize its error on `samples`, so those should be like the real data. Each item is a
     /// batch of any size, with a tensor for each of the model's inputs; labels behind them are
     /// ignored. They are read once, in a fixed amount of memory.
     ///

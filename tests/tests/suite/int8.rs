@@ -154,10 +154,43 @@ fn a_layer_that_is_called_many_times_has_one_row_and_one_copy_of_its_weights() -
 }
 
 #[test]
+fn outliers_saturate_and_ruin_no_other_sample() -> Result<()> {
+    let float = two_layers()?;
+    let spike = |size: f32| Tensor::full([1, 1], size).pad(1, 2, 3, 0.0);
+    for (count, outliers) in [
+        (20, vec![Tensor::full([1, 6], -9999.0)]),
+        (5, vec![spike(1e30)]),
+        (300, vec![spike(100.0)]),
+        (300, vec![spike(1e4), spike(-1e6), Tensor::random_normal([1, 6], 2) * 255.0]),
+    ] {
+        let ordinary = Tensor::random_normal([count, 6], 1);
+        let samples = Tensor::concat(&[&outliers[..], from_ref(&ordinary)].concat(), 0);
+        let (packed, report) = convert(&float, &samples)?;
+        let error = relative_error(&run(&packed, &ordinary)?, &run(&float, &ordinary)?);
+        assert!(error < 0.03, "{error}\n{report}");
+        assert_eq!(report.layers()[0].outliers(), outliers.len(), "{report}");
+        assert!(report.to_string().contains("saturate"), "{report}");
+    }
+    Ok(())
+}
+
+#[test]
+fn nothing_is_clipped_from_pixels_or_from_loud_samples_among_quiet_ones() -> Result<()> {
+    let float = dense(&Tensor::from([[127.0]]))?;
+    let dim = (Tensor::random_uniform([2000, 1], 1) * 200.0).round().pad(0, 0, 1, 255.0);
+    let quiet = Tensor::full([90, 1], 1e-4).pad(0, 0, 10, 255.0);
+    for samples in [dim, quiet] {
+        let (packed, x) = (convert(&float, &samples)?.0, Tensor::from([[1.0], [255.0]]));
+        assert_close(&run(&packed, &x)?, &[127.0, 127.0 * 255.0], 0.0);
+    }
+    Ok(())
+}
+
+#[test]
 fn large_values_do_not_hide_what_they_cost_the_small_ones() -> Result<()> {
-    // The steps are near 40, so that every ordinary value becomes 0: an error of 100%.
+    // These are too many for outliers. The steps are near 40, so that every ordinary value becomes 0.
     let ordinary = Tensor::random_normal([20, 6], 1);
-    let samples = Tensor::concat(&[ordinary.clone(), Tensor::full([1, 6], -9999.0)], 0);
+    let samples = Tensor::concat(&[ordinary.clone(), Tensor::full([5, 6], -9999.0)], 0);
     let (_, report) = convert(&two_layers()?, &samples)?;
     assert_eq!(report.layers()[0].error(), Some(1.0), "{report}");
     assert_eq!(report.outputs().next().unwrap().1, 1.0, "{report}");
@@ -226,8 +259,19 @@ fn a_fixed_batch_is_gathered_from_batches_of_any_size() -> Result<()> {
     let batches =
         (0..3).map(|seed| Ok(vec![Tensor::random_normal([3, 6], seed), Tensor::ones([3])]));
     let (packed, report) = float.to_int8(batches, &Int8Options::new())?;
-    assert_eq!((report.samples(), packed.to_model()?.fixed_batch_size()), (8, Some(4)));
-    assert_error(convert(&float, &Tensor::ones([3, 6])), &["whole batch of 4"]);
+    assert_eq!((report.samples(), packed.to_model()?.fixed_batch_size()), (9, Some(4)));
+
+    // Only the last sample shows the range, however few share its batch.
+    let free = export(&layer, &vars, [6])?;
+    for count in [1, 3, 6] {
+        let x = Tensor::concat(&[Tensor::ones([count - 1, 6]), Tensor::full([1, 6], -1.5)], 0);
+        let ((got, report), (wanted, its_report)) = (convert(&float, &x)?, convert(&free, &x)?);
+        assert_eq!(report.to_string(), its_report.to_string());
+        let x = Tensor::random_normal([4, 6], 1);
+        assert_eq!(values(&run(&got, &x)?), values(&run(&wanted, &x)?));
+    }
+    let last_is_nan = Tensor::ones([5, 6]).pad(0, 0, 1, f32::NAN);
+    assert_eq!(convert(&float, &last_is_nan).unwrap_err().sample(), Some(5));
     Ok(())
 }
 

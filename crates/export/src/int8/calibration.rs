@@ -3,6 +3,7 @@
 use bitgrad_autograd::{DType, Error, ErrorKind, Result, Tensor};
 use bitgrad_runtime::internal::run_on_bytes;
 
+use super::histogram::Histogram;
 use super::layers::{FloatLayer, Layers};
 use super::probe::{Probe, Source};
 use super::rewrite::cast;
@@ -30,20 +31,20 @@ pub(super) fn calibrate(
     }
     let (mut probe, mut runner) =
         (Probe::new(source, graph, &[])?, source.model.runner(source.batch)?);
-    let mut ranges = vec![None; layers.len()];
+    let mut histograms: Vec<Option<Histogram>> = layers.iter().map(|_| None).collect();
     let mut observe = |batch: &Batch| {
         // A NaN that a sign hides leaves no trace in a range, but a runner refuses it.
-        run_on_bytes(&mut runner, &batch.iter().map(|input| &**input).collect::<Vec<_>>())?;
-        for (values, &owner) in probe.run(batch)?.into_iter().zip(&owners) {
-            if let Some(odd) = values.iter().position(|value| !value.is_finite()) {
-                let name = &layers[owner].name;
-                let message = format!("{} reaches the layer {name:?}", values[odd]);
-                let error = Error::new(ErrorKind::NonFinite, message);
-                return Err(if source.batch == 1 { error.in_sample(0) } else { error });
+        run_on_bytes(&mut runner, &batch.inputs.iter().map(|input| &**input).collect::<Vec<_>>())?;
+        for (samples, &owner) in probe.run(batch)?.into_iter().zip(&owners) {
+            let has_each_sample = samples.len() == batch.samples;
+            for (row, values) in samples.enumerate() {
+                if let Some(odd) = values.iter().find(|value| !value.is_finite()) {
+                    let message = format!("{odd} reaches the layer {:?}", layers[owner].name);
+                    let error = Error::new(ErrorKind::NonFinite, message);
+                    return Err(if has_each_sample { error.in_sample(row) } else { error });
+                }
+                histograms[owner].get_or_insert_default().add(values);
             }
-            // Zero must have a code, for padding and for what a ReLU gives.
-            let [low, high] = ranges[owner].get_or_insert([0.0f32; 2]);
-            values.iter().for_each(|&value| (*low, *high) = (low.min(value), high.max(value)));
         }
         Ok(())
     };
@@ -53,5 +54,6 @@ pub(super) fn calibrate(
             error.sample().into_iter().fold(error, |error, row| error.in_sample(first + row))
         })
     })?;
-    layers.iter().zip(ranges).map(|(layer, range)| Quantized::new(source, layer, range)).collect()
+    let seen = layers.iter().zip(histograms);
+    seen.map(|(layer, input)| Quantized::new(source, layer, input.as_ref())).collect()
 }

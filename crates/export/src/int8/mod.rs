@@ -1,10 +1,11 @@
 //! Post-training quantization of a packed model's float layers to int8.
 //!
-//! One pass over the samples finds the range of each layer's input. The layers are then rewritten
-//! as products of codes, and a few samples that were kept measure what that costs.
+//! One pass over the samples makes a histogram of each layer's input. The layers are then
+//! rewritten as products of codes, and a few samples that were kept measure what that costs.
 
 mod calibration;
 mod file;
+mod histogram;
 mod layers;
 mod probe;
 mod report;

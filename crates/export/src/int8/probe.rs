@@ -1,10 +1,14 @@
 //! Runs a graph whose outputs may be any of a model's values.
 
+use std::slice::Chunks;
+
 use bitgrad_autograd::{Error, Result, Tensor, internal};
 use bitgrad_cpu::{Buffer, Cpu, Executable};
-use bitgrad_ir::{Graph, Node, passes};
+use bitgrad_ir::{Graph, Node, Type, passes};
 use bitgrad_runtime::Model;
 use bitgrad_runtime::internal::{Constants, description};
+
+use super::samples::Batch;
 
 /// The float model, at the batch size that it is calibrated at.
 pub(super) struct Source<'a> {
@@ -28,6 +32,9 @@ pub(super) struct Probe<'a> {
     constants: Vec<Option<&'a [u8]>>,
     outputs: Vec<Buffer>,
     workspace: Buffer,
+    batch: usize,
+    /// For each output, whether its first axis can be cut into the samples.
+    has_samples: Vec<bool>,
 }
 
 impl<'a> Probe<'a> {
@@ -39,20 +46,24 @@ impl<'a> Probe<'a> {
         let types = graph.types_of(graph.outputs());
         let outputs =
             types.iter().map(|ty| Buffer::zeroed(ty.bytes())).collect::<Result<_, _>>()?;
+        let has_samples = |ty: &Type| ty.shape.first().is_some_and(|len| len % source.batch == 0);
+        let has_samples = types.iter().map(has_samples).collect();
         let executable = Executable::new(Cpu::best(), graph, &constants)?;
         let workspace = Buffer::zeroed(executable.workspace_bytes())?;
-        Ok(Self { executable, constants, outputs, workspace })
+        Ok(Self { executable, constants, outputs, workspace, batch: source.batch, has_samples })
     }
 
-    /// The outputs, which must all be `f32`, for these inputs of the model.
-    pub fn run(&mut self, inputs: &[Buffer]) -> Result<Vec<&[f32]>> {
-        let input = |position: usize| self.constants[position].unwrap_or_else(|| &inputs[position]);
+    /// The outputs, which must all be `f32`. Each is cut into the batch's own samples, if it can be.
+    pub fn run(&mut self, batch: &Batch) -> Result<Vec<Chunks<'_, f32>>> {
+        let input = |at: usize| self.constants[at].unwrap_or_else(|| &batch.inputs[at]);
         let run = self.executable.run(&input, &mut self.outputs, &mut self.workspace);
         run.map_err(|failure| Error::from(failure.fault))?;
-        Ok(self
-            .outputs
-            .iter()
-            .map(|output| bytemuck::try_cast_slice(output).unwrap_or(&[]))
-            .collect())
+        let cut = self.outputs.iter().zip(&self.has_samples).map(|(output, &has_samples)| {
+            let values: &[f32] = bytemuck::try_cast_slice(output).unwrap_or(&[]);
+            let [all, own] = if has_samples { [self.batch, batch.samples] } else { [1, 1] };
+            let len = values.len() / all;
+            values[..own * len].chunks(len.max(1))
+        });
+        Ok(cut.collect())
     }
 }

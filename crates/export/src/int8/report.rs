@@ -1,6 +1,7 @@
 //! The error that int8 adds to each layer, and to the model's outputs.
 
 use std::fmt;
+use std::slice::Chunks;
 
 use bitgrad_autograd::{DType, Result};
 use bitgrad_ir::{Graph, Printable};
@@ -30,6 +31,7 @@ pub struct Int8Report {
 pub struct Int8Layer {
     name: String,
     outcome: Result<f64, &'static str>,
+    outliers: usize,
 }
 
 impl Int8Report {
@@ -61,6 +63,12 @@ impl Int8Layer {
         self.outcome.ok()
     }
 
+    /// How many samples lie so far above the rest that its range leaves them out. They saturate, and
+    /// count in its error.
+    pub fn outliers(&self) -> usize {
+        self.outliers
+    }
+
     /// Why it stays in float, if it does.
     pub fn why_float(&self) -> Option<&str> {
         self.outcome.err()
@@ -71,8 +79,15 @@ impl fmt::Display for Int8Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let percent = |error: f64| format!("{:.2}%", 100.0 * error);
         let mut rows = vec![["Float layer".to_string(), "Error in int8".to_string()]];
-        rows.extend(self.layers.iter().map(|Int8Layer { name, outcome }| {
-            let outcome = outcome.map_or_else(|why| format!("stays in float: {why}"), percent);
+        rows.extend(self.layers.iter().map(|Int8Layer { name, outcome, outliers }| {
+            let outcome = match (outcome, outliers) {
+                (Err(why), _) => format!("stays in float: {why}"),
+                (Ok(error), 0) => percent(*error),
+                (Ok(error), 1) => format!("{}, with 1 outlier that saturates", percent(*error)),
+                (Ok(error), _) => {
+                    format!("{}, with {outliers} outliers that saturate", percent(*error))
+                }
+            };
             [Printable(name).to_string(), outcome]
         }));
         let mut table = Builder::from_iter(rows).build();
@@ -95,9 +110,8 @@ impl fmt::Display for Int8Report {
 struct Deviation(Vec<(f64, f64)>);
 
 impl Deviation {
-    fn add(&mut self, samples: usize, wanted: &[f32], got: &[f32]) {
-        let len = wanted.len().div_ceil(samples).max(1);
-        for (wanted, got) in wanted.chunks(len).zip(got.chunks(len)) {
+    fn add(&mut self, wanted: Chunks<f32>, got: Chunks<f32>) {
+        for (wanted, got) in wanted.zip(got) {
             let (mut signal, mut noise) = (0.0, 0.0);
             // An output may hold infinities by design, as masked logits do.
             for (&wanted, &got) in wanted.iter().zip(got).filter(|(wanted, _)| wanted.is_finite()) {
@@ -108,7 +122,7 @@ impl Deviation {
         }
     }
 
-    /// An outlier that ruins the other samples also outweighs them in a sum, but not in a median.
+    /// Large samples that ruin the others also outweigh them in a sum, but not in a median.
     fn error(&self) -> f64 {
         let share =
             |(signal, noise): (f64, f64)| if noise == 0.0 { 0.0 } else { (noise / signal).sqrt() };
@@ -135,17 +149,20 @@ pub(super) fn measure(
     for batch in samples.kept() {
         let results = probe.run(batch)?;
         for (call, pair) in calls.iter_mut().flatten().zip(results.chunks(2)) {
-            call.add(source.batch, pair[0], pair[1]);
+            call.add(pair[0].clone(), pair[1].clone());
         }
     }
     drop(probe);
-    let mut errors =
-        calls.iter().map(|calls| calls.iter().map(Deviation::error).max_by(f64::total_cmp));
-    let layers = layers.0.iter().map(|layer| Int8Layer {
-        name: layer.name.clone(),
-        outcome: layer
-            .why_float
-            .map_or_else(|| Ok(errors.next().flatten().unwrap_or_default()), Err),
+    let worst = |calls: &[Deviation]| calls.iter().map(Deviation::error).max_by(f64::total_cmp);
+    let mut chosen = calls.iter().zip(quantized);
+    let layers = layers.0.iter().map(|layer| {
+        let own = layer.why_float.is_none().then(|| chosen.next()).flatten();
+        let error = own.and_then(|(calls, _)| worst(calls)).unwrap_or_default();
+        Int8Layer {
+            name: layer.name.clone(),
+            outcome: layer.why_float.map_or(Ok(error), Err),
+            outliers: own.map_or(0, |(_, quantized)| quantized.outliers),
+        }
     });
 
     let mut float = Probe::new(source, with_float_outputs(&source.graph), &[])?;
@@ -154,15 +171,12 @@ pub(super) fn measure(
     let mut outputs: Vec<_> = ports.map(|port| (port.name(), Deviation::default())).collect();
     for batch in samples.kept() {
         let pairs = float.run(batch)?.into_iter().zip(int8.run(batch)?);
-        outputs
-            .iter_mut()
-            .zip(pairs)
-            .for_each(|((_, sum), (wanted, got))| sum.add(source.batch, wanted, got));
+        outputs.iter_mut().zip(pairs).for_each(|((_, sum), (wanted, got))| sum.add(wanted, got));
     }
     Ok(Int8Report {
         layers: layers.collect(),
         outputs: outputs.into_iter().map(|(name, sum)| (name.into(), sum.error())).collect(),
-        samples: samples.count() * source.batch,
+        samples: samples.count(),
     })
 }
 

@@ -11,15 +11,20 @@ const KEPT_BYTES: usize = 4 << 20;
 /// The fewest and the most batches that there is room for.
 const KEPT: (usize, usize) = (8, 256);
 
-/// One of the model's batches: a buffer for each input.
-pub(super) type Batch = Vec<Buffer>;
+/// One of the model's batches.
+pub(super) struct Batch {
+    pub inputs: Vec<Buffer>,
+    /// Those of its own. In the last batch, repeats of them may follow.
+    pub samples: usize,
+}
 
 pub(super) struct Samples {
     /// Every `stride`th batch so far.
     kept: Vec<Batch>,
     capacity: usize,
     stride: usize,
-    /// The batches so far.
+    /// The batches so far, and their samples.
+    batches: usize,
     count: usize,
 }
 
@@ -27,10 +32,10 @@ impl Samples {
     pub fn new(source: &Source) -> Self {
         let bytes: usize = lengths(source).sum();
         let capacity = (KEPT_BYTES / bytes.max(1)).clamp(KEPT.0, KEPT.1) / 2 * 2;
-        Self { kept: Vec::new(), capacity, stride: 1, count: 0 }
+        Self { kept: Vec::new(), capacity, stride: 1, batches: 0, count: 0 }
     }
 
-    /// Calls `visit` on each whole batch of the model's size, with the number of its first sample.
+    /// Calls `visit` on each batch of the model's size, with the number of its first sample.
     pub fn read(
         &mut self,
         source: &Source,
@@ -38,8 +43,8 @@ impl Samples {
         visit: &mut dyn FnMut(&Batch, usize) -> Result<()>,
     ) -> Result<()> {
         let signature = signature(source.model, None);
-        let mut own = lengths(source).map(Buffer::zeroed).collect::<Result<Batch, _>>()?;
-        let mut filled = 0;
+        let inputs = lengths(source).map(Buffer::zeroed).collect::<Result<_, _>>()?;
+        let mut own = Batch { inputs, samples: 0 };
         for batch in batches {
             let mut batch = batch?;
             // Labels may follow the inputs.
@@ -56,25 +61,34 @@ impl Samples {
                 Error::new(ErrorKind::Usage, "a tensor of a compiled step has no values to run on")
             })?;
             for row in 0..rows {
-                for (own, input) in own.iter_mut().zip(&inputs) {
-                    let len = own.len() / source.batch;
-                    own[filled * len..][..len].copy_from_slice(&input[row * len..][..len]);
+                for (to, input) in own.inputs.iter_mut().zip(&inputs) {
+                    let len = to.len() / source.batch;
+                    to[own.samples * len..][..len].copy_from_slice(&input[row * len..][..len]);
                 }
-                filled = (filled + 1) % source.batch;
-                if filled == 0 {
-                    visit(&own, self.count * source.batch)?;
+                own.samples += 1;
+                if own.samples == source.batch {
+                    visit(&own, self.count)?;
                     self.offer(&own)?;
+                    own.samples = 0;
                 }
             }
         }
-        if self.count == 0 {
-            let message = match source.batch {
-                1 => "there are no samples to calibrate on".into(),
-                batch => {
-                    format!("calibrating needs a whole batch of {batch} samples, not {filled}")
+        if own.samples > 0 {
+            // Zeros might give NaN, or skew a model that mixes the samples of its batch.
+            for input in &mut own.inputs {
+                let len = input.len() / source.batch;
+                for row in own.samples..source.batch {
+                    input.copy_within(
+                        (row - own.samples) * len..(row - own.samples + 1) * len,
+                        row * len,
+                    );
                 }
-            };
-            return Err(Error::new(ErrorKind::Usage, message));
+            }
+            visit(&own, self.count)?;
+            self.offer(&own)?;
+        }
+        if self.count == 0 {
+            return Err(Error::new(ErrorKind::Usage, "there are no samples to calibrate on"));
         }
         Ok(())
     }
@@ -83,21 +97,21 @@ impl Samples {
         &self.kept
     }
 
-    /// The batches that were read.
+    /// The samples that were read.
     pub fn count(&self) -> usize {
         self.count
     }
 
     fn offer(&mut self, batch: &Batch) -> Result<()> {
-        if self.count.is_multiple_of(self.stride) {
+        if self.batches.is_multiple_of(self.stride) {
             if self.kept.len() == self.capacity {
                 self.kept = std::mem::take(&mut self.kept).into_iter().step_by(2).collect();
                 self.stride *= 2;
             }
-            let copies = batch.iter().map(|input| Buffer::copy_of(input));
-            self.kept.push(copies.collect::<Result<_, _>>()?);
+            let copies = batch.inputs.iter().map(|input| Buffer::copy_of(input));
+            self.kept.push(Batch { inputs: copies.collect::<Result<_, _>>()?, ..*batch });
         }
-        self.count += 1;
+        (self.batches, self.count) = (self.batches + 1, self.count + batch.samples);
         Ok(())
     }
 }

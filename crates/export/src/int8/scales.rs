@@ -4,6 +4,7 @@ use bitgrad_autograd::{DType, Error, ErrorKind, Result, Tensor, internal};
 use bitgrad_cpu::Buffer;
 use bitgrad_ir::{ProductKind, Type};
 
+use super::histogram::Histogram;
 use super::layers::{FloatLayer, product};
 use super::probe::Source;
 
@@ -37,6 +38,8 @@ impl InputScale {
 pub(super) struct Quantized {
     /// `None` if all its inputs are codes already.
     pub input: Option<InputScale>,
+    /// The samples that its range leaves out.
+    pub outliers: usize,
     pub weights: Tensor,
     /// For each channel of the result, the step of its weights.
     steps: Vec<f64>,
@@ -45,20 +48,25 @@ pub(super) struct Quantized {
 }
 
 impl Quantized {
-    pub fn new(source: &Source, layer: &FloatLayer, range: Option<[f32; 2]>) -> Result<Self> {
+    pub fn new(source: &Source, layer: &FloatLayer, seen: Option<&Histogram>) -> Result<Self> {
         let name = &layer.name;
-        if range == Some([0.0; 2]) {
-            let message = format!(
-                "the layer {name:?} saw only zeros, which say nothing of its range; \
-                 calibrate on samples that reach it, or keep it in float"
-            );
-            return Err(Error::new(ErrorKind::Usage, message));
-        }
         let product = product(&source.graph, &source.graph.nodes()[layer.nodes[0]]);
         let (ty, is_transposed) = (product.factors[1], product.kind == ProductKind::InputGrad);
         // The positions of a transposed convolution meet different taps, so that no one vector
         // could make up for a zero point.
-        let input = range.map(|range| InputScale::new(range, !is_transposed));
+        let scale = |range| InputScale::new(range, !is_transposed);
+        let (mut input, mut outliers) = (None, 0);
+        if let Some(seen) = seen {
+            let step = |range| f64::from(scale(range).inverse_scale).recip();
+            let range = seen.best_range(step).ok_or_else(|| {
+                let message = format!(
+                    "the layer {name:?} saw only zeros, which say nothing of its range; \
+                     calibrate on samples that reach it, or keep it in float"
+                );
+                Error::new(ErrorKind::Usage, message)
+            })?;
+            (input, outliers) = (Some(scale(range)), seen.outliers(range));
+        }
 
         let bytes = source.constants.get(source.model, layer.weights).unwrap_or(&[]);
         let floats = internal::from_buffer(ty, Buffer::copy_of(bytes)?).cast(DType::F32);
@@ -85,7 +93,7 @@ impl Quantized {
             sums[channel(index)] += i64::from(value);
         }
         let weights = internal::from_buffer(Type { dtype: DType::I8, ..ty }, codes);
-        Ok(Self { input, weights, steps, sums })
+        Ok(Self { input, outliers, weights, steps, sums })
     }
 
     /// What each channel's sum is multiplied by, and what is then added for the zero point.
