@@ -1,5 +1,6 @@
-//! Pools and scatters do not drift, however many terms they add.
+//! Pools, scatters and a compact runner's products do not drift, however many terms they add.
 
+use bitgrad::runtime::Predict;
 use bitgrad::{grad, prelude::*};
 use bitgrad_tests::support::{test_devices, values};
 
@@ -42,4 +43,24 @@ fn a_cell_under_many_windows_loses_no_share() {
         assert_eq!(slope(|x| x.max_pool(301, 1, Padding::Valid)), LARGE + 300.0);
         assert_eq!(slope(|x| x.average_pool(301, 1, Padding::Valid) * 301.0), LARGE + 300.0);
     }
+}
+
+#[test]
+fn a_compact_runners_products_do_not_drift() -> Result<()> {
+    const DEPTH: usize = 140_001;
+    let mut vars = Vars::new(Device::cpu(), 0);
+    let mut conv = |groups| {
+        let conv = Conv1d::builder(vars.scope(groups), 2, 2, DEPTH).groups(groups);
+        conv.kernel_initializer(bitgrad::Initializer::Ones).use_bias(false).build()
+    };
+    // Two groups are depthwise.
+    for (layer, terms) in [(conv(1), 2 * DEPTH), (conv(2), DEPTH)] {
+        let mut runner = export(layer, &vars, [DEPTH, 2])?.to_model()?.compact_runner(1)?;
+        for x in [0.7_f32, 1e37] {
+            let got = values(&runner.predict(&[Tensor::full([1, DEPTH, 2], x)])?[0])[0];
+            let wanted = (f64::from(x) * terms as f64) as f32;
+            assert!(got == wanted || (got / wanted - 1.0).abs() < 4e-6, "{got} for {wanted}");
+        }
+    }
+    Ok(())
 }

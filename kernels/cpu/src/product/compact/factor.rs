@@ -11,12 +11,24 @@ use crate::product::Sums;
 
 /// What elements are widened to, and summed in.
 pub(super) trait Number: Copy + Default + Add<Output = Self> + Mul<Output = Self> {
+    const IS_EXACT: bool;
+
+    /// Adds `part`, and leaves in it what rounding has lost.
+    fn take_from(&mut self, part: &mut Self);
     fn of_float(x: f32) -> Self;
     fn of_integer(x: i32) -> Self;
     fn sums(tile: &mut [Self]) -> Sums<'_>;
 }
 
 impl Number for f32 {
+    const IS_EXACT: bool = false;
+
+    fn take_from(&mut self, part: &mut Self) {
+        let total = *self + *part;
+        *part = if total.is_finite() { *part - (total - *self) } else { 0.0 };
+        *self = total;
+    }
+
     fn of_float(x: f32) -> Self {
         x
     }
@@ -31,6 +43,12 @@ impl Number for f32 {
 }
 
 impl Number for i32 {
+    const IS_EXACT: bool = true;
+
+    fn take_from(&mut self, part: &mut Self) {
+        *self += core::mem::take(part);
+    }
+
     fn of_float(_: f32) -> Self {
         unreachable!("a product with a float factor sums floats")
     }

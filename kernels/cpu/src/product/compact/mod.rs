@@ -3,6 +3,7 @@
 
 mod counter;
 mod factor;
+mod totals;
 
 use alloc::boxed::Box;
 use core::ops::Range;
@@ -11,6 +12,7 @@ use bitgrad_ir::{AxisMap, DType, Fill, Product, ProductKind, Type, WORD_BITS};
 
 use self::counter::{Counter, ROUND};
 use self::factor::{Factor, Number};
+use self::totals::Totals;
 use super::tasks::{block, unravel};
 use crate::map::Epilogue;
 use crate::routine::{Choice, Request, Routine};
@@ -165,6 +167,7 @@ impl Direct {
         let (group, len) = (columns.start / width, columns.len());
         let fill = T::of_integer(self.fill.value().into());
         let (mut xs, mut weights) = ([[T::default(); KR]; MR], [[T::default(); NR]; KR]);
+        let mut totals = Totals::default();
         let mut add = |xs: &[[T; KR]; MR], [a, b, c, d]: &[[T; NR]; KR]| {
             for (row, x) in xs[..positions.len()].iter().enumerate() {
                 let sums = &mut sums[row * stride..][..len];
@@ -172,6 +175,7 @@ impl Direct {
                     sums[i] = sums[i] + (x[0] * a[i] + x[1] * b[i] + (x[2] * c[i] + x[3] * d[i]));
                 }
             }
+            totals.count(KR, sums);
         };
         let mut slot = 0;
         for tap in 0..self.taps {
@@ -213,6 +217,7 @@ impl Direct {
             xs.iter_mut().for_each(|x| x[slot..].fill(T::default()));
             add(&xs, &weights);
         }
+        totals.finish(sums);
     }
 
     /// Each group has one input channel, so neighbouring columns read neighbouring channels.
@@ -221,6 +226,7 @@ impl Direct {
         let channels = columns.start / self.width..columns.end.div_ceil(self.width);
         let (mut xs, mut weights) = ([T::default(); NR], [T::default(); NR]);
         let (xs, weights) = (&mut xs[..channels.len()], &mut weights[..columns.len()]);
+        let mut totals = Totals::default();
         for tap in 0..self.taps {
             right.read(tap * right.pitch + columns.start, 1, weights);
             for (sums, &position) in sums.chunks_mut(stride).zip(positions) {
@@ -233,7 +239,9 @@ impl Direct {
                     *sum = *sum + xs[column / self.width - channels.start] * weight;
                 }
             }
+            totals.count(1, sums);
         }
+        totals.finish(sums);
     }
 
     fn counting(&self, tile: Tile<i32>) {
