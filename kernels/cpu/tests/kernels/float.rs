@@ -166,6 +166,29 @@ fn codes_are_widened_with_their_fill() {
 }
 
 #[test]
+fn a_few_rows_times_codes_have_the_bits_that_floats_give() {
+    use DType::{I2, I4, I8, Ternary, U2, U4, U8};
+    let rng = &mut Rng::new(16);
+    for code in [Ternary, I2, U2, I4, U4, I8, U8] {
+        for layer in [
+            Layer::new(&[], &[1, 600], 203, 1),
+            Layer::new(&[], &[2, 37], 10, 1),
+            Layer::same(3, 2, [1, 2, 3, 10], 2 * 71, 2),
+        ] {
+            let op = Op::Conv { conv: layer.conv, epilogue: None };
+            let [x, codes, _] = layer.operands(rng, [F32, code, F32]);
+            let floats = Data::new(F32, &codes.ty.shape, &codes.values());
+            let [narrow, wide] =
+                [codes, floats].map(|w| [Data::new(F32, &x.ty.shape, &x.values()), w]);
+            for cpu in Cpu::all() {
+                let [(name, got), (_, want)] = [&narrow, &wide].map(|it| run(cpu, &op, it, true));
+                assert_matches(&got, &want, 0.0, &|| format!("{name}, {code}, {op:?}"));
+            }
+        }
+    }
+}
+
+#[test]
 fn layers_of_several_blocks_match_the_reference() {
     let rng = &mut Rng::new(6);
     for layer in [

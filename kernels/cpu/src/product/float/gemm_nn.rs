@@ -10,6 +10,7 @@ use core::ops::Range;
 use bitgrad_ir::DType;
 
 use super::blocking::{Blocking, Threads};
+use super::few_rows::{self, FewRows};
 use super::im2col::{Im2col, LeftBlock};
 use super::macrokernel::{LaneAxis, Left, MR, Macrokernel, Right, SharedSums};
 use super::matrix::Matrix;
@@ -160,28 +161,36 @@ impl GemmNn {
             for index in 0..blocking.channel_blocks(gemm) {
                 let depth = block(index, blocking.channels, gemm.group_channels);
                 let right_block = RightBlock { taps, depth, columns: columns.clone() };
-                let right = self
-                    .constant_panels(&right_block)
-                    .unwrap_or_else(|| own.packer.get(gemm, weights, &right_block, region.len()));
+                let right = (!few_rows::applies(gemm, region.len())).then(|| {
+                    self.constant_panels(&right_block).unwrap_or_else(|| {
+                        own.packer.get(gemm, weights, &right_block, region.len())
+                    })
+                });
                 let part = LeftBlock {
                     maps: &phase.maps,
                     region,
-                    channels: right_block.depth,
-                    columns: right_block.columns,
+                    channels: right_block.depth.clone(),
+                    columns: columns.clone(),
                 };
                 for piece in part.pieces(gemm) {
                     let left =
                         own.im2col.gather(gemm, x, &LeftBlock { region: piece, ..part.clone() });
+                    let left =
+                        Left { values: left.values, rows: left.positions, steps: left.terms };
                     let corner = from_fn(|a| piece.start[a] - region.start[a]);
-                    let call = Macrokernel {
-                        lanes: gemm.lanes,
-                        left: Left { values: left.values, rows: left.positions, steps: left.terms },
-                        right,
-                        sums: sums.skip(columns.start - task.columns.start),
-                        sum_rows: rows.at(corner).list(piece.counts, own.sum_rows),
-                        columns: columns.len(),
-                        accumulate: index > 0,
+                    let sum_rows = &*rows.at(corner).list(piece.counts, own.sum_rows);
+                    let (sums, accumulate) =
+                        (sums.skip(columns.start - task.columns.start), index > 0);
+                    let Some(right) = right else {
+                        let block = &right_block;
+                        let job = FewRows { left, weights, block, sums, sum_rows, accumulate };
+                        // SAFETY: it applies, and the caller owns the sums.
+                        unsafe { gemm.kernels.few_rows(&job) };
+                        continue;
                     };
+                    let (lanes, columns) = (gemm.lanes, columns.len());
+                    let call =
+                        Macrokernel { lanes, left, right, sums, sum_rows, columns, accumulate };
                     // SAFETY: the tables come from grids, and the caller owns the sums.
                     unsafe { call.run(gemm.kernels) };
                 }

@@ -33,6 +33,10 @@ impl<'a> Matrix<'a> {
         Self { bytes, dtype: ty.dtype, row_bytes: ty.row_bytes(), rows, first_column: 0, columns }
     }
 
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
     /// `count` rows, at least one, from `first` and `step` apart.
     #[inline]
     pub fn rows_by(self, first: usize, step: usize, count: usize) -> Self {
@@ -88,6 +92,49 @@ impl<'a> Matrix<'a> {
         let run = Self { rows: 1, columns: self.rows * self.columns, ..*self };
         let placement = Placement { row_step: step, panel_step: kernels.nr() };
         kernels.widen(if is_one_run { &run } else { self }, to, placement);
+    }
+}
+
+/// Reads a few vectors of integer codes from each row of a matrix in turn.
+pub(super) struct Rows<'a> {
+    matrix: Matrix<'a>,
+    /// The unsigned type of the codes' width, as a constant.
+    dtype: DType,
+    sign: u32,
+    /// Where the next row starts.
+    start: usize,
+}
+
+impl<'a> Rows<'a> {
+    #[inline(always)]
+    pub fn new(matrix: Matrix<'a>, dtype: DType) -> Self {
+        let sign = u32::from(matrix.dtype.is_signed()) << (dtype.bits() - 1);
+        Self { matrix, dtype, sign, start: 0 }
+    }
+
+    /// Spare lanes get any codes.
+    ///
+    /// # Safety
+    /// The processor has `V`, and there is another row. Several vectors must be whole, and start on
+    /// a byte.
+    #[inline(always)]
+    pub unsafe fn next<V: Vector, const VECTORS: usize>(&mut self) -> [V; VECTORS] {
+        let Self { matrix: Matrix { bytes, first_column, columns, .. }, sign, start, .. } = *self;
+        let (bits, len) = (self.dtype.bits(), V::LANES * self.dtype.bits() / 8);
+        let first = first_column * bits;
+        self.start += self.matrix.row_bytes;
+        // SAFETY: the caller vouches for the columns, and what lies past them is checked here.
+        unsafe {
+            let row = bytes.as_ptr().add(start);
+            if VECTORS == 1 && (!first.is_multiple_of(8) || start + first / 8 + len > bytes.len()) {
+                return [V::from_fields(gather_fields(row, bits, first, columns), bits, sign); _];
+            }
+            let mut vectors = [V::splat(0.0); VECTORS];
+            for (index, vector) in vectors.iter_mut().enumerate() {
+                *vector = load_fields(row.add(first / 8 + index * len), bits, sign);
+            }
+            vectors
+        }
     }
 }
 
@@ -185,18 +232,28 @@ unsafe fn load<V: Vector>(
                 }
             }
             DType::U2 | DType::U4 | DType::U8 => {
-                let (bits, mut bytes) = (dtype.bits(), [0; MAX_LANES]);
+                let bits = dtype.bits();
                 let (first, len) = (column * bits, V::LANES * bits);
                 if count < V::LANES || !(first | len).is_multiple_of(8) {
                     return V::from_fields(gather_fields(row, bits, first, count), bits, sign);
                 }
-                bytes.as_mut_ptr().copy_from_nonoverlapping(row.add(first / 8), len / 8);
-                return V::from_fields(u128::from_le_bytes(bytes), bits, sign);
+                return load_fields(row.add(first / 8), bits, sign);
             }
             _ if count < V::LANES => return V::load_first(row.cast::<f32>().add(column), count),
             _ => return V::load(row.cast::<f32>().add(column)),
         }
         V::load(lanes.as_ptr().cast())
+    }
+}
+
+/// A whole vector of fields, which start on a byte.
+#[inline(always)]
+unsafe fn load_fields<V: Vector>(from: *const u8, bits: usize, sign: u32) -> V {
+    let mut bytes = [0; MAX_LANES];
+    // SAFETY: the caller vouches for the fields, and the array holds a vector of the widest.
+    unsafe {
+        bytes.as_mut_ptr().copy_from_nonoverlapping(from, V::LANES * bits / 8);
+        V::from_fields(u128::from_le_bytes(bytes), bits, sign)
     }
 }
 

@@ -6,6 +6,7 @@
 #[cfg(feature = "attention")]
 pub(super) mod attention;
 mod blocking;
+mod few_rows;
 mod gemm_nn;
 mod gemm_tn;
 mod im2col;

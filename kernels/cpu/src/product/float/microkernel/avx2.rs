@@ -108,15 +108,25 @@ impl Vector for __m256 {
         }
         // SAFETY: the trait's contract.
         unsafe {
-            let lanes = if bits == 8 {
-                _mm256_cvtepu8_epi32(bytemuck::cast(fields))
-            } else {
-                let lanes =
-                    _mm256_srlv_epi32(_mm256_set1_epi32(fields as i32), bytemuck::cast(shifts));
-                _mm256_and_si256(lanes, _mm256_set1_epi32((1 << bits) - 1))
-            };
-            let sign = _mm256_set1_epi32(sign.cast_signed());
-            _mm256_cvtepi32_ps(_mm256_sub_epi32(_mm256_xor_si256(lanes, sign), sign))
+            let shifted =
+                _mm256_srlv_epi32(_mm256_set1_epi32(fields as i32), bytemuck::cast(shifts));
+            let mask = _mm256_set1_epi32((1 << bits) - 1);
+            match bits {
+                2 => {
+                    let all = _mm256_and_si256(_mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7), mask);
+                    _mm256_permutevar8x32_ps(values(all, sign), shifted)
+                }
+                4 => values(_mm256_and_si256(shifted, mask), sign),
+                _ => values(_mm256_cvtepu8_epi32(bytemuck::cast(fields)), sign),
+            }
         }
     }
+}
+
+/// Of a field in each lane. In the mantissa of 2^23, it needs no conversion.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn values(fields: __m256i, sign: u32) -> __m256 {
+    let zero = _mm256_set1_ps(((1 << 23) + sign) as f32);
+    _mm256_sub_ps(_mm256_xor_ps(_mm256_castsi256_ps(fields), zero), zero)
 }

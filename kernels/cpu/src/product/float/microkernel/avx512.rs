@@ -84,18 +84,24 @@ impl Vector for __m512 {
         }
         // SAFETY: the trait's contract.
         unsafe {
-            let lanes = if bits == 8 {
-                _mm512_cvtepu8_epi32(bytemuck::cast(fields))
-            } else {
-                let mut words = _mm512_set1_epi32(fields as i32);
-                if bits == 4 {
-                    words = _mm512_mask_set1_epi32(words, 0xFF00, (fields >> 32) as i32);
-                }
-                let lanes = _mm512_srlv_epi32(words, bytemuck::cast(shifts));
-                _mm512_and_si512(lanes, _mm512_set1_epi32((1 << bits) - 1))
-            };
-            let sign = _mm512_set1_epi32(sign.cast_signed());
-            _mm512_cvtepi32_ps(_mm512_sub_epi32(_mm512_xor_si512(lanes, sign), sign))
+            if bits == 8 {
+                return values(_mm512_cvtepu8_epi32(bytemuck::cast(fields)), sign);
+            }
+            let mut words = _mm512_set1_epi32(fields as i32);
+            if bits == 4 {
+                words = _mm512_mask_set1_epi32(words, 0xFF00, (fields >> 32) as i32);
+            }
+            let all = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+            let table = values(_mm512_and_si512(all, _mm512_set1_epi32((1 << bits) - 1)), sign);
+            _mm512_permutexvar_ps(_mm512_srlv_epi32(words, bytemuck::cast(shifts)), table)
         }
     }
+}
+
+/// Of a field in each lane. In the mantissa of 2^23, it needs no conversion.
+#[inline]
+#[target_feature(enable = "avx512f,avx512dq")]
+fn values(fields: __m512i, sign: u32) -> __m512 {
+    let zero = _mm512_set1_ps(((1 << 23) + sign) as f32);
+    _mm512_sub_ps(_mm512_xor_ps(_mm512_castsi512_ps(fields), zero), zero)
 }

@@ -3,6 +3,7 @@
 
 use half::f16;
 
+use super::few_rows::FewRows;
 use super::macrokernel::{LaneAxis, TileShape};
 use super::matrix::{Matrix, Placement};
 use crate::Cpu;
@@ -14,6 +15,7 @@ macro_rules! kernels {
         $(#[$feature:meta])? $name:literal, $vector:ty,
         wide: [$($wide:literal),+], flat: $flat:literal
     ) => {
+        use $crate::product::float::few_rows::{self, FewRows};
         use $crate::product::float::matrix::{self, Matrix, Placement};
         use $crate::product::float::macrokernel::{self, Macrokernel, LaneAxis, MR_NARROW, MR_EDGE, TileShape, MR};
 
@@ -37,6 +39,14 @@ macro_rules! kernels {
         unsafe fn transpose(from: &[f32], step: usize, shape: [usize; 2], to: &mut [f32]) {
             // SAFETY: the caller keeps the same contract.
             unsafe { matrix::transpose::<$vector>(from, step, shape, to) }
+        }
+
+        $(#[$feature])?
+        unsafe fn few_rows(job: &FewRows) {
+            if cfg!(feature = "integer") {
+                // SAFETY: the caller keeps the same contract.
+                unsafe { few_rows::multiply::<$vector, $flat>(job) }
+            }
         }
 
         const fn shape<const ROWS: usize, const VECTORS: usize, const LANES: u8>() -> TileShape {
@@ -75,6 +85,7 @@ macro_rules! kernels {
             ],
             widen,
             transpose,
+            few_rows,
         };
     };
 }
@@ -172,6 +183,7 @@ struct Port {
     shapes: [&'static [TileShape]; 3],
     widen: unsafe fn(&Matrix, &mut [f32], Placement),
     transpose: unsafe fn(&[f32], usize, [usize; 2], &mut [f32]),
+    few_rows: unsafe fn(&FewRows),
 }
 
 /// The microkernels and packing routines of an instruction set that this processor has.
@@ -214,6 +226,13 @@ impl Microkernels {
     pub fn widen(self, from: &Matrix, to: &mut [f32], placement: Placement) {
         // SAFETY: a `Cpu` proves that its instruction set is present.
         unsafe { (self.0.widen)(from, to, placement) }
+    }
+
+    /// # Safety
+    /// [`super::few_rows::applies`], and no other thread uses the same sums.
+    pub unsafe fn few_rows(self, job: &FewRows) {
+        // SAFETY: a `Cpu` proves that its instruction set is present.
+        unsafe { (self.0.few_rows)(job) }
     }
 
     /// See [`super::matrix::transpose`].
