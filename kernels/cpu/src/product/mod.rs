@@ -14,6 +14,7 @@ mod float_binary;
 mod integer;
 mod sums;
 mod tasks;
+mod tiled;
 
 use core::hash::{Hash, Hasher};
 

@@ -23,9 +23,10 @@ use core::ops::Range;
 use bitgrad_ir::{ConvDims, Product, ProductKind};
 use bytemuck::cast_slice;
 
-use crate::map::Epilogue;
+use crate::map::{BoundEpilogue, Epilogue};
 use crate::prefetch::RowsAhead;
 use crate::product::Sums;
+use crate::product::tiled;
 use crate::routine::{Request, Routine};
 use crate::{Cpu, Fault};
 pub(crate) use bits::transpose;
@@ -43,7 +44,7 @@ pub(super) fn prepare(product: &Product, request: &Request) -> Result<Box<dyn Ro
     }
     let epilogue = Epilogue::new(product, request)?;
     let kernel = kernel(request.cpu, &product.dims, constant, epilogue.scratch_bytes())?;
-    Ok(Box::new(BinaryConv { kernel, epilogue }))
+    Ok(tiled::routine(kernel, epilogue))
 }
 
 /// The fastest kernel for a forward convolution. Its sink gets `sink_bytes` of scratch.
@@ -85,33 +86,20 @@ pub(super) trait ConvKernel: Send + Sync {
     );
 }
 
-struct BinaryConv {
-    kernel: Box<dyn ConvKernel>,
-    epilogue: Epilogue,
-}
-
-impl Routine for BinaryConv {
+impl tiled::Tiled for Box<dyn ConvKernel> {
     fn name(&self) -> &'static str {
-        self.kernel.name()
+        (**self).name()
     }
 
     fn scratch_bytes(&self) -> usize {
-        self.kernel.scratch_bytes()
+        (**self).scratch_bytes()
     }
 
-    fn run(
-        &self,
-        operands: &[&[u8]],
-        results: &mut [&mut [u8]],
-        scratch: &mut [u8],
-    ) -> Result<(), Fault> {
-        let epilogue = self.epilogue.bind(operands, results);
-        let (x, weights) = (cast_slice(operands[0]), cast_slice(operands[1]));
+    fn run(&self, [x, weights]: [&[u8]; 2], epilogue: BoundEpilogue, scratch: &mut [u8]) {
         let sink: &TileSink = &|rows, columns, sums, scratch| {
             // SAFETY: the kernel hands out each tile once.
             unsafe { epilogue.tile(rows, columns, sums, NC, scratch) }
         };
-        self.kernel.run(x, weights, scratch, sink, epilogue.rows_ahead());
-        Ok(())
+        (**self).run(cast_slice(x), cast_slice(weights), scratch, sink, epilogue.rows_ahead());
     }
 }

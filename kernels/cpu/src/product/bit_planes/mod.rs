@@ -13,7 +13,8 @@ use alloc::boxed::Box;
 
 use bitgrad_ir::Product;
 
-use crate::map::Epilogue;
+use crate::map::{BoundEpilogue, Epilogue};
+use crate::product::tiled::{self, Tiled};
 use crate::routine::{Request, Routine};
 use crate::simd::name_on;
 use crate::{Cpu, Fault};
@@ -38,7 +39,7 @@ pub(super) fn prepare(product: &Product, request: &Request) -> Result<Box<dyn Ro
     let epilogue = Epilogue::new(product, request)?;
     let constant = request.constants[1].filter(|_| matrices == 1);
     let gemm = PlaneGemm::new(inner, product, constant, epilogue.scratch_bytes())?;
-    Ok(Box::new(BitPlanes { all, outer, matrices, rows: product.gemm()[0], gemm, epilogue }))
+    Ok(tiled::routine(BitPlanes { all, outer, matrices, rows: product.gemm()[0], gemm }, epilogue))
 }
 
 struct BitPlanes {
@@ -49,10 +50,9 @@ struct BitPlanes {
     /// Of one matrix of the result.
     rows: usize,
     gemm: PlaneGemm,
-    epilogue: Epilogue,
 }
 
-impl Routine for BitPlanes {
+impl Tiled for BitPlanes {
     fn name(&self) -> &'static str {
         name_on!(self.all, "packed bit planes")
     }
@@ -61,23 +61,16 @@ impl Routine for BitPlanes {
         self.outer.scratch_for_threads(self.gemm.scratch_bytes())
     }
 
-    fn run(
-        &self,
-        operands: &[&[u8]],
-        results: &mut [&mut [u8]],
-        scratch: &mut [u8],
-    ) -> Result<(), Fault> {
-        let epilogue = &self.epilogue.bind(operands, results);
+    fn run(&self, factors: [&[u8]; 2], epilogue: BoundEpilogue, scratch: &mut [u8]) {
         self.all.in_pool(|| {
             self.outer.for_each(self.matrices, scratch, &|matrix, scratch| {
-                let factors = [operands[0], operands[1]].map(|all| {
+                let factors = factors.map(|all| {
                     let bytes = all.len() / self.matrices;
                     &all[matrix * bytes..][..bytes]
                 });
                 // SAFETY: each matrix comes once.
-                unsafe { self.gemm.run(factors, matrix * self.rows, epilogue, scratch) }
+                unsafe { self.gemm.run(factors, matrix * self.rows, &epilogue, scratch) }
             });
         });
-        Ok(())
     }
 }

@@ -5,7 +5,6 @@ mod counter;
 mod factor;
 mod totals;
 
-use alloc::boxed::Box;
 use core::ops::Range;
 
 use bitgrad_ir::{AxisMap, DType, Fill, Product, ProductKind, Type, WORD_BITS};
@@ -14,9 +13,10 @@ use self::counter::{Counter, ROUND};
 use self::factor::{Factor, Number};
 use self::totals::Totals;
 use super::tasks::{block, unravel};
-use crate::map::Epilogue;
-use crate::routine::{Choice, Request, Routine};
-use crate::{Encoded, Fault};
+use super::tiled::{self, Tiled};
+use crate::Encoded;
+use crate::map::{BoundEpilogue, Epilogue};
+use crate::routine::{Choice, Request};
 
 /// The rows of a tile, which share the widening of each weight.
 const MR: usize = 8;
@@ -38,7 +38,8 @@ pub(super) fn prepare(product: &Product, request: &Request) -> Choice {
     if is_input_grad {
         (depth, width) = (width, depth);
     }
-    Ok(Some(Box::new(Direct {
+    let epilogue = Epilogue::new(product, request)?;
+    let direct = Direct {
         factors: product.factors,
         encoded: request.encoded,
         transposed,
@@ -51,8 +52,9 @@ pub(super) fn prepare(product: &Product, request: &Request) -> Choice {
         groups: product.dims.groups,
         depth,
         width,
-        epilogue: Epilogue::new(product, request)?,
-    })))
+        epilogue_bytes: epilogue.scratch_bytes(),
+    };
+    Ok(Some(tiled::routine(direct, epilogue)))
 }
 
 struct Direct {
@@ -74,7 +76,7 @@ struct Direct {
     depth: usize,
     /// The columns of one group.
     width: usize,
-    epilogue: Epilogue,
+    epilogue_bytes: usize,
 }
 
 /// Some sums of one matrix. The sum for a row and a column is at `row * stride + column`, counting
@@ -113,14 +115,13 @@ impl Direct {
     /// Hands each tile to `multiply`, as zeros, and then to the epilogue.
     fn for_each_tile<T: Number>(
         &self,
-        operands: &[&[u8]],
-        results: &mut [&mut [u8]],
+        factors: [&[u8]; 2],
+        epilogue: BoundEpilogue,
         scratch: &mut [u8],
         multiply: fn(&Self, Tile<T>),
     ) {
-        let left = &Factor::new(&self.factors[0], None, operands[0]);
-        let right = &Factor::new(&self.factors[1], self.encoded, operands[1]);
-        let epilogue = self.epilogue.bind(operands, results);
+        let left = &Factor::new(&self.factors[0], None, factors[0]);
+        let right = &Factor::new(&self.factors[1], self.encoded, factors[1]);
         let [z, y, x] =
             self.axes.map(|axis| if self.is_input_grad { axis.input } else { axis.output });
         let (blocks, all_columns) = (self.rows.div_ceil(MR), self.groups * self.width);
@@ -286,27 +287,21 @@ impl Direct {
     }
 }
 
-impl Routine for Direct {
+impl Tiled for Direct {
     fn name(&self) -> &'static str {
         if self.counts() { "portable packed in place" } else { "portable in place" }
     }
 
     fn scratch_bytes(&self) -> usize {
-        self.epilogue.scratch_bytes()
+        self.epilogue_bytes
     }
 
-    fn run(
-        &self,
-        operands: &[&[u8]],
-        results: &mut [&mut [u8]],
-        scratch: &mut [u8],
-    ) -> Result<(), Fault> {
+    fn run(&self, factors: [&[u8]; 2], epilogue: BoundEpilogue, scratch: &mut [u8]) {
         if self.factors.iter().any(|factor| factor.dtype.is_float()) {
-            self.for_each_tile::<f32>(operands, results, scratch, Self::widening);
+            self.for_each_tile::<f32>(factors, epilogue, scratch, Self::widening);
         } else {
             let multiply = if self.counts() { Self::counting } else { Self::widening };
-            self.for_each_tile::<i32>(operands, results, scratch, multiply);
+            self.for_each_tile::<i32>(factors, epilogue, scratch, multiply);
         }
-        Ok(())
     }
 }

@@ -10,7 +10,11 @@ use super::microkernel::{Job, Line, MR, Microkernels, NR, Terms};
 use super::packing::Packing;
 use super::problem::Problem;
 use super::staging::Staging;
+use super::widened::Widened;
+use crate::map::BoundEpilogue;
+use crate::product::Sums;
 use crate::product::tasks::block;
+use crate::product::tiled::Tiled;
 use crate::scratch::Carver;
 use crate::simd::name_on;
 use crate::{Buffer, Cpu, Fault};
@@ -63,6 +67,7 @@ pub(super) struct IntegerGemm {
     problem: Problem,
     staging: Staging,
     method: Method,
+    widened: Option<Widened>,
     /// [`Staging::rows`], in bytes.
     rows: Vec<usize>,
     constant: Option<Buffer>,
@@ -80,6 +85,7 @@ struct ThreadScratch<'a> {
     cell_sums: &'a mut [i32],
     row_offsets: &'a mut [i32],
     sums: &'a mut [i32],
+    panel: &'a mut [Line],
     sink: &'a mut [u8],
     /// Whose `row_offsets` they are.
     group: Option<usize>,
@@ -125,6 +131,10 @@ impl IntegerGemm {
             true => staging.rows.len(),
             false => TILE_SUMS / nc / ROW_UNIT * ROW_UNIT,
         };
+        let widened = match &method {
+            Method::Dot(microkernels, packing) => Widened::new(microkernels, packing, mc),
+            Method::Depthwise(_) => None,
+        };
         let mut gemm = Self {
             cpu,
             rows: staging.rows.iter().map(|row| row * staging.cell_bytes).collect(),
@@ -132,6 +142,7 @@ impl IntegerGemm {
             problem,
             staging,
             method,
+            widened,
             constant: None,
             tile: [mc, nc],
             task_columns,
@@ -145,13 +156,6 @@ impl IntegerGemm {
             gemm.constant = Some(packed);
         }
         Ok(gemm)
-    }
-
-    pub fn name(&self) -> &'static str {
-        match &self.method {
-            Method::Dot(microkernels, _) => microkernels.name,
-            Method::Depthwise(_) => name_on!(self.cpu, "integer depthwise"),
-        }
     }
 
     pub fn rows(&self) -> usize {
@@ -203,19 +207,14 @@ impl IntegerGemm {
             cell_sums: carver.take(has_offsets * self.staging.cells()),
             row_offsets: carver.take_zeros(self.rows.len()),
             sums: carver.take(self.tile[0] * self.stride()),
+            panel: carver.take(self.widened.as_ref().map_or(0, Widened::lines)),
             sink: carver.take(self.sink.scratch_bytes),
             group: None,
         }
     }
 
-    pub fn scratch_bytes(&self) -> usize {
-        let own = Carver::measure(|carver| self.thread_scratch(carver)).max(self.packing_bytes());
-        Carver::measure(|carver| self.shared(carver))
-            .saturating_add(self.cpu.scratch_for_threads(own))
-    }
-
     /// Hands every sum to `sink` once. Constant `weights` are not read.
-    pub fn run(&self, x: &[u8], weights: &[u8], scratch: &mut [u8], sink: &TileSink) {
+    pub fn for_each_tile(&self, x: &[u8], weights: &[u8], scratch: &mut [u8], sink: &TileSink) {
         let mut carver = Carver::new(scratch);
         let (packed, scratch) = (self.shared(&mut carver), carver.rest());
         let packed: &[Line] = self.constant.as_deref().map(cast_slice).unwrap_or_else(|| {
@@ -304,7 +303,36 @@ impl IntegerGemm {
                 ..job
             };
             // SAFETY: the tables stay within the cells and their slack. The rest was checked above.
-            unsafe { microkernels.multiply(&job, count) };
+            unsafe {
+                match self.widened.as_ref().filter(|_| Widened::pays(rows.len())) {
+                    Some(widened) => widened.multiply(self.cpu, &job, count, own.panel),
+                    None => microkernels.multiply(&job, count),
+                }
+            }
         }
+    }
+}
+
+impl Tiled for IntegerGemm {
+    fn name(&self) -> &'static str {
+        match &self.method {
+            Method::Dot(microkernels, _) => microkernels.name,
+            Method::Depthwise(_) => name_on!(self.cpu, "integer depthwise"),
+        }
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        let own = Carver::measure(|carver| self.thread_scratch(carver)).max(self.packing_bytes());
+        Carver::measure(|carver| self.shared(carver))
+            .saturating_add(self.cpu.scratch_for_threads(own))
+    }
+
+    fn run(&self, [x, weights]: [&[u8]; 2], epilogue: BoundEpilogue, scratch: &mut [u8]) {
+        self.for_each_tile(x, weights, scratch, &|rows, columns, sums, stride, scratch| {
+            let sums =
+                if self.sink.takes_floats { Sums::F32(cast_slice(sums)) } else { Sums::I32(sums) };
+            // SAFETY: each tile comes once.
+            unsafe { epilogue.tile(rows, columns, sums, stride, scratch) }
+        });
     }
 }

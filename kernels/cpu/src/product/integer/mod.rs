@@ -8,15 +8,15 @@ mod packing;
 mod problem;
 mod staging;
 mod transposed;
+mod widened;
 
 use alloc::boxed::Box;
 
 use bitgrad_ir::{Product, ProductKind};
-use bytemuck::cast_slice;
 
 use crate::Fault;
 use crate::map::Epilogue;
-use crate::product::Sums;
+use crate::product::tiled;
 use crate::routine::{Request, Routine};
 use gemm::{IntegerGemm, SinkNeeds};
 use problem::Problem;
@@ -33,45 +33,5 @@ pub(super) fn prepare(product: &Product, request: &Request) -> Result<Box<dyn Ro
         scratch_bytes: epilogue.scratch_bytes(),
         takes_floats: !epilogue.takes_integers(),
     };
-    let gemm = IntegerGemm::new(request.cpu, problem, constant, sink)?;
-    Ok(Box::new(IntegerProduct { gemm, epilogue }))
-}
-
-/// A convolution or a matmul.
-struct IntegerProduct {
-    gemm: IntegerGemm,
-    epilogue: Epilogue,
-}
-
-impl Routine for IntegerProduct {
-    fn name(&self) -> &'static str {
-        self.gemm.name()
-    }
-
-    fn scratch_bytes(&self) -> usize {
-        self.gemm.scratch_bytes()
-    }
-
-    fn run(
-        &self,
-        operands: &[&[u8]],
-        results: &mut [&mut [u8]],
-        scratch: &mut [u8],
-    ) -> Result<(), Fault> {
-        let epilogue = self.epilogue.bind(operands, results);
-        self.gemm.run(
-            operands[0],
-            operands[1],
-            scratch,
-            &|rows, columns, sums, stride, scratch| {
-                let sums = match self.epilogue.takes_integers() {
-                    true => Sums::I32(sums),
-                    false => Sums::F32(cast_slice(sums)),
-                };
-                // SAFETY: the GEMM hands out each tile once.
-                unsafe { epilogue.tile(rows, columns, sums, stride, scratch) }
-            },
-        );
-        Ok(())
-    }
+    Ok(tiled::routine(IntegerGemm::new(request.cpu, problem, constant, sink)?, epilogue))
 }

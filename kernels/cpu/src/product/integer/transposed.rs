@@ -9,6 +9,7 @@ use super::gemm::{IntegerGemm, SinkNeeds};
 use super::problem::Problem;
 use crate::parallel::Disjoint;
 use crate::product::tasks::unravel;
+use crate::product::tiled::Tiled;
 use crate::routine::Routine;
 use crate::{Cpu, Fault};
 
@@ -73,15 +74,21 @@ impl Routine for TransposedConv {
         }
         let result = Disjoint::new(result);
         for (phase, gemm) in &self.phases {
-            gemm.run(operands[0], operands[1], scratch, &|rows, columns, sums, stride, _| {
-                for (row, sums) in rows.zip(sums.chunks(stride)) {
-                    let start = self.result_row(phase, row) * self.dims.in_channels + columns.start;
-                    // SAFETY: a GEMM hands out each tile once, and its rows map to different rows
-                    // of the result.
-                    let part = unsafe { result.part(start..start + columns.len()) };
-                    part.copy_from_slice(&sums[..columns.len()]);
-                }
-            });
+            gemm.for_each_tile(
+                operands[0],
+                operands[1],
+                scratch,
+                &|rows, columns, sums, stride, _| {
+                    for (row, sums) in rows.zip(sums.chunks(stride)) {
+                        let start =
+                            self.result_row(phase, row) * self.dims.in_channels + columns.start;
+                        // SAFETY: a GEMM hands out each tile once, and its rows map to different rows
+                        // of the result.
+                        let part = unsafe { result.part(start..start + columns.len()) };
+                        part.copy_from_slice(&sums[..columns.len()]);
+                    }
+                },
+            );
         }
         Ok(())
     }

@@ -14,11 +14,14 @@ pub(super) fn microkernels(has_vnni: bool, bits: u32) -> Microkernels {
         (true, _) => with!(6, 4, "avx2 integer vnni", "avx2,avxvnni", Vnni, bits in [1, 2, 4, 8]),
         (false, 8) => with!(6, 2, "avx2 integer vpmaddwd", "avx2", Halves, bits in [8]),
         // The products and the mask take a register each, which leaves none for a sixth row.
-        (false, _) => with!(5, 2, "avx2 integer vpmaddubsw", "avx2", Narrow, bits in [1, 2, 4]),
+        (false, _) => Microkernels {
+            widened: Some(tiles!("avx2", Narrow, 8, [(6, 1), (2, 1), (1, 1)])),
+            ..with!(5, 2, "avx2 integer vpmaddubsw", "avx2", Narrow, bits in [1, 2, 4])
+        },
     }
 }
 
-dots!(__m256i, ymm_reg, "avx2", vnni: "avx2,avxvnni" "{{vex}} ", _mm256_madd_epi16);
+dots!(__m256i, ymm_reg, "avx2", vnni: "avx2,avxvnni" "{{vex}} ", [_mm256_madd_epi16, _mm256_add_epi16, _mm256_srli_epi16]);
 
 impl Vector for __m256i {
     const LANES: usize = 8;

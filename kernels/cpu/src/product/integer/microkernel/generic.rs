@@ -43,7 +43,14 @@ pub(super) unsafe fn microkernel<
     let (line_gap, sum_gap) = (step * panel_lanes, step * NR);
     // With so few sums, each would wait for its last addition. So odd fields get sums of their own.
     let has_odd_sums = ROWS == 1 && VECTORS <= 4 && D::Vector::LANES > 4 && BITS < 8;
-    let burst = if D::IS_SHORT { job.short_words << u32::from(has_odd_sums) } else { usize::MAX };
+    // Those can then stay where they lie in their nibbles, which saves two shifts in three.
+    let quadruples = has_odd_sums && D::IS_SHORT && BITS == 2;
+    let burst = match D::IS_SHORT {
+        true => job.short_words << u32::from(has_odd_sums && !quadruples),
+        false => usize::MAX,
+    };
+    // Short sums of whole bytes are those of a widened panel, which has no next one.
+    let prefetches = !(D::IS_SHORT && BITS == 8);
 
     let tiles = job.rows.as_chunks::<ROWS>().0.iter().zip(job.row_offsets.as_chunks::<ROWS>().0);
     for (tile, (rows, row_offsets)) in tiles.enumerate() {
@@ -82,25 +89,40 @@ pub(super) unsafe fn microkernel<
                 (words, rest) = rest.split_at(rest.len().min(burst));
                 let mut sums = [[D::zero(); VECTORS]; ROWS];
                 let mut odd_sums = [D::zero(); VECTORS];
-                for &word in words {
-                    if ROWS == 1 {
-                        for panel in 0..panels {
-                            prefetch_near(line.wrapping_add(panel * line_gap + AHEAD), NR);
+                if ROWS == 1 {
+                    // Half the fields, four times as large, fill a sum in half the words.
+                    for words in words.chunks(if quadruples { burst / 2 } else { usize::MAX }) {
+                        if quadruples {
+                            odd_sums = [D::quadrupled_zero(); VECTORS];
                         }
-                        let (terms, sums) = (rows[0].add(word), [&mut sums[0], &mut odd_sums]);
-                        add_to_row::<D, BITS, VECTORS>(terms, line, line_gap, sums, has_odd_sums);
-                    } else {
-                        prefetch(ahead, NR);
+                        for &word in words {
+                            for panel in 0..panels {
+                                prefetch_near(line.wrapping_add(panel * line_gap + AHEAD), NR);
+                            }
+                            let (terms, sums) = (rows[0].add(word), [&mut sums[0], &mut odd_sums]);
+                            let odd = [has_odd_sums, quadruples];
+                            add_to_row::<D, BITS, VECTORS>(terms, line, line_gap, sums, odd);
+                            line = line.add(NR);
+                        }
+                        for vector in 0..if quadruples { VECTORS } else { 0 } {
+                            sums[0][vector] = D::add_quarter(sums[0][vector], odd_sums[vector]);
+                        }
+                    }
+                } else {
+                    for &word in words {
+                        if prefetches {
+                            prefetch(ahead, NR);
+                        }
                         add_to_rows::<D, BITS, ROWS, VECTORS>(
                             rows, word, line, line_gap, &mut sums,
                         );
+                        (line, ahead) = (line.add(NR), ahead.wrapping_add(NR));
                     }
-                    (line, ahead) = (line.add(NR), ahead.wrapping_add(NR));
                 }
                 let to_floats = job.to_floats && rest.is_empty();
                 store!(|row, vector, to, offsets| {
                     let mut total = D::total(sums[row][vector]);
-                    if has_odd_sums {
+                    if has_odd_sums && !quadruples {
                         total = total.add(D::total(odd_sums[vector]));
                     }
                     let total = if BITS == 1 { total.add(total) } else { total };
@@ -161,7 +183,7 @@ unsafe fn add_to_row<D: Dot, const BITS: u32, const VECTORS: usize>(
     line: *const u32,
     gap: usize,
     sums: [&mut [D::Sum; VECTORS]; 2],
-    has_odd_sums: bool,
+    [has_odd_sums, quadruples]: [bool; 2],
 ) {
     // SAFETY: the caller's promise.
     unsafe {
@@ -173,7 +195,11 @@ unsafe fn add_to_row<D: Dot, const BITS: u32, const VECTORS: usize>(
             unrolled!(field < fields(D::TERMS, BITS), {
                 let terms = D::Vector::splat(terms.cast::<u32>().add(field).read_unaligned());
                 let sum = &mut sums[usize::from(has_odd_sums) & field][vector];
-                *sum = D::add(*sum, terms, widen(packed, D::TERMS, BITS, field));
+                let weights = match quadruples {
+                    true => packed.field(field as u32 / 2 * 4, 0x0303_0303 << (field % 2 * 2)),
+                    false => widen(packed, D::TERMS, BITS, field),
+                };
+                *sum = D::add(*sum, terms, weights);
             });
         });
     }

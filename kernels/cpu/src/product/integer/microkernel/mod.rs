@@ -40,6 +40,7 @@ macro_rules! microkernels {
                 $($width => microkernels!(@ $head, $width, $shapes),)+
                 _ => unreachable!("no weights are packed at that width"),
             },
+            widened: None,
         }
     };
     (@ ($($head:tt)+), $width:literal, $shapes:tt) => { tiles!($($head)+, $width, $shapes) };
@@ -125,6 +126,8 @@ pub(super) struct Microkernels {
     pub terms: Terms,
     /// The best first. Each width has ever fewer rows, down to one, and the last has one panel.
     pub tiles: &'static [Tile],
+    /// Tiles for the same weights with a byte for each field, if it pays to widen them beforehand.
+    pub widened: Option<&'static [Tile]>,
 }
 
 impl Microkernels {
@@ -214,4 +217,17 @@ trait Dot {
     unsafe fn zero() -> Self::Sum;
     unsafe fn add(sum: Self::Sum, terms: Self::Vector, weights: Self::Vector) -> Self::Sum;
     unsafe fn total(sum: Self::Sum) -> Self::Vector;
+
+    /// Starts a sum of products that are four times too large. Only a short sum has such a one.
+    #[inline(always)]
+    unsafe fn quadrupled_zero() -> Self::Sum {
+        // SAFETY: the trait's contract.
+        unsafe { Self::zero() }
+    }
+
+    /// Adds a quarter of such a sum.
+    #[inline(always)]
+    unsafe fn add_quarter(_sum: Self::Sum, _quadrupled: Self::Sum) -> Self::Sum {
+        unreachable!("only a short sum has a quadrupled one")
+    }
 }

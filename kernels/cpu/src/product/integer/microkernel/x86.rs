@@ -4,7 +4,7 @@
 
 /// Defines `Vnni`, `Halves` and `Narrow` for a vector type and its class of registers.
 macro_rules! dots {
-    ($vector:ty, $class:ident, $features:literal, vnni: $vnni:literal $prefix:literal, $madd:ident) => {
+    ($vector:ty, $class:ident, $features:literal, vnni: $vnni:literal $prefix:literal, [$madd:ident, $add:ident, $shift:ident]) => {
         /// Four products of bytes, added in one instruction.
         struct Vnni;
 
@@ -83,6 +83,18 @@ macro_rules! dots {
             unsafe fn total(sum: $vector) -> $vector {
                 // SAFETY: the trait's contract.
                 unsafe { $madd(sum, Vector::splat(0x0001_0001)).add(Vector::splat(1 << 16)) }
+            }
+
+            #[inline(always)]
+            unsafe fn quadrupled_zero() -> $vector {
+                // SAFETY: the trait's contract.
+                unsafe { Vector::splat(0) }
+            }
+
+            #[inline(always)]
+            unsafe fn add_quarter(sum: $vector, quadrupled: $vector) -> $vector {
+                // SAFETY: the trait's contract.
+                unsafe { $add(sum, $shift::<2>(quadrupled)) }
             }
         }
     };
