@@ -6,6 +6,7 @@ use bitgrad_cpu::{Cpu, Extension, Isa, Kernel};
 use bitgrad_ir::DType::{Bit, F32};
 use bitgrad_ir::{Axis, Binary, Conv, Fill, Instruction, Op, Output, Program, Shape, Type, Window};
 
+use crate::codes::random_window;
 use crate::support::{Data, Rng, check, cpus};
 
 const CHANNELS: &[usize] = &[1, 3, 31, 32, 33, 48, 64, 65, 96, 129, 257];
@@ -35,22 +36,8 @@ impl Case {
     /// Any rank, stride, dilation, padding and fill, around these channels of each group.
     fn random(rng: &mut Rng, groups: usize, inputs: usize, outputs: usize) -> Self {
         loop {
-            let rank = rng.between(0, 3);
-            let (mut axes, mut input) = (Vec::new(), vec![rng.between(1, 10 - 2 * rank)]);
-            for _ in 0..rank {
-                let axis = Axis {
-                    size: rng.between(1, 5 - rank.min(2)),
-                    stride: rng.pick(&[1, 1, 2, 3, 4]),
-                    dilation: rng.pick(&[1, 1, 2, 3]),
-                    before: rng.between(0, 3),
-                    after: rng.between(0, 3),
-                };
-                let least = axis.span().saturating_sub(axis.before + axis.after).max(1);
-                input.push(least + rng.between(0, [0, 70, 8, 3][rank]));
-                axes.push(axis);
-            }
-            input.push(groups * inputs);
-            let conv = Conv { window: Window::new(&axes).unwrap(), groups, fill: rng.pick(FILLS) };
+            let (window, input) = random_window(rng, groups * inputs);
+            let conv = Conv { window, groups, fill: rng.pick(FILLS) };
             let case = Self::new(conv, &input, groups * outputs);
             let macs = conv.dims(&case.input, &case.output).macs();
             if macs < 2_000_000 && case.input.elements().max(case.output.elements()) < 20_000 {

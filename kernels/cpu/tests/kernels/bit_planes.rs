@@ -2,10 +2,11 @@
 
 use bitgrad_cpu::{Cpu, Isa, Kernel};
 use bitgrad_ir::DType::{self, Bit, I2, I4, I8, Ternary, U2, U4, U8};
-use bitgrad_ir::{Conv, Fill, Op, Type};
+use bitgrad_ir::{Conv, Fill, Op};
 
+use crate::codes::Family;
 use crate::integer::{CHANNELS, CODES, Case, limits, square};
-use crate::support::{Data, Rng, assert_matches, cpus, run};
+use crate::support::{Data, Rng, cpus};
 
 /// Every pair of up to eight binary products, but for bits by bits.
 fn pairs() -> Vec<[DType; 2]> {
@@ -13,35 +14,20 @@ fn pairs() -> Vec<[DType; 2]> {
     all.filter(|[x, w]| (2..=8).contains(&(x.bits() * w.bits()))).collect()
 }
 
-/// Holds every binary kernel to these results, alone, and on threads with constant weights.
-#[track_caller]
-fn check_against(op: &Op, operands: &[Data], want: &[Data]) {
-    let types: Vec<Type> = operands.iter().map(|operand| operand.ty).collect();
-    for cpu in cpus().into_iter().filter(|cpu| cpu.isa() != Isa::Reference) {
-        for (threads, constant) in [(1, false), (1, true), (3, true), (3, false)] {
-            let cpu = cpu.with_bit_planes(true).with_threads(threads);
-            let (name, got) = run(cpu, op, operands, constant);
-            let context = || format!("{name} on {cpu:?}, constant: {constant}, {op:?} {types:?}");
-            assert!(name.contains("bit planes"), "{}", context());
-            assert_matches(&got, want, 0.0, &context);
-        }
-    }
-}
-
-#[track_caller]
-fn check(op: &Op, operands: &[Data]) {
-    check_against(op, operands, &run(Cpu::new(Isa::Reference).unwrap(), op, operands, false).1);
-}
+const PLANES: Family = Family {
+    name: "bit planes",
+    cpus: || cpus().into_iter().map(|cpu| cpu.with_bit_planes(true)).collect(),
+};
 
 #[track_caller]
 fn check_forward(rng: &mut Rng, case: Case) {
-    check(&Op::Conv { conv: case.conv, epilogue: None }, &case.operands(rng));
+    PLANES.check(&Op::Conv { conv: case.conv, epilogue: None }, &case.operands(rng));
 }
 
 #[track_caller]
 fn check_with_epilogue(rng: &mut Rng, case: Case) {
     let (op, operands) = case.with_epilogue(rng);
-    check(&op, &operands);
+    PLANES.check(&op, &operands);
 }
 
 #[track_caller]
@@ -51,7 +37,7 @@ fn check_matmul(rng: &mut Rng, pair: [DType; 2], transposed: [bool; 2], sizes: [
         let dims = if transposed[side] { [batch, columns, rows] } else { [batch, rows, columns] };
         Data::random(rng, pair[side], &dims)
     });
-    check(&Op::Matmul { transposed }, &operands);
+    PLANES.check(&Op::Matmul { transposed }, &operands);
 }
 
 const TRANSPOSITIONS: [[bool; 2]; 4] = [[false; 2], [false, true], [true, false], [true; 2]];
@@ -144,7 +130,7 @@ fn check_extremes(pair: [DType; 2], depth: usize) {
     ];
     let op = Op::Matmul { transposed: [false; 2] };
     let dtype = op.infer(&operands.each_ref().map(|factor| factor.ty)).unwrap()[0].dtype;
-    check_against(&op, &operands, &[Data::new(dtype, &[2, 2], &sums)]);
+    PLANES.check_against(&op, &operands, &[Data::new(dtype, &[2, 2], &sums)]);
 }
 
 #[test]

@@ -6,13 +6,16 @@ use bitgrad_ir::{
     Axis, Binary, Conv, Fill, Instruction, Op, Output, Program, Shape, Type, Unary, Window,
 };
 
-use crate::support::{Data, Rng, assert_matches, cpus_without, run};
+use crate::codes::{Family, random_window};
+use crate::support::{Data, Rng, cpus_without};
 
 pub const CODES: [DType; 8] = [Bit, Ternary, I2, U2, I4, U4, I8, U8];
 
 /// Around a lane, a word of each width, a panel, the widest tile and a task of packing.
 pub const CHANNELS: &[usize] =
     &[1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 48, 63, 64, 65, 129];
+
+const INTEGER: Family = Family { name: "integer", cpus: || cpus().collect() };
 
 fn cpus() -> impl Iterator<Item = Cpu> {
     let all = cpus_without(&[Extension::Vnni, Extension::Dotprod]);
@@ -30,25 +33,6 @@ fn any_pair(rng: &mut Rng) -> [DType; 2] {
 
 pub fn limits(dtype: DType) -> [i32; 2] {
     dtype.codes().unwrap().into_inner().into()
-}
-
-/// Holds every microkernel to these results, alone, and on threads with constant weights.
-#[track_caller]
-fn check_against(op: &Op, operands: &[Data], want: &[Data]) {
-    let types: Vec<Type> = operands.iter().map(|operand| operand.ty).collect();
-    for cpu in cpus() {
-        for (threads, constant) in [(1, false), (3, true), (3, false)] {
-            let (name, got) = run(cpu.with_threads(threads), op, operands, constant);
-            let context = || format!("{name}, {threads} threads, {constant}, {op:?} {types:?}");
-            assert!(name.contains("integer"), "{}", context());
-            assert_matches(&got, want, 0.0, &context);
-        }
-    }
-}
-
-#[track_caller]
-fn check(op: &Op, operands: &[Data]) {
-    check_against(op, operands, &run(Cpu::new(Isa::Reference).unwrap(), op, operands, false).1);
 }
 
 /// A convolution, with the types of its input and its weights.
@@ -74,24 +58,10 @@ impl Case {
         [inputs, outputs]: [usize; 2],
     ) -> Self {
         loop {
-            let rank = rng.between(0, 3);
-            let (mut axes, mut input) = (Vec::new(), vec![rng.between(1, 14 - 4 * rank)]);
-            for _ in 0..rank {
-                let axis = Axis {
-                    size: rng.between(1, 5 - rank.min(2)),
-                    stride: rng.pick(&[1, 1, 2, 3, 4]),
-                    dilation: rng.pick(&[1, 1, 2, 5]),
-                    before: rng.between(0, 3),
-                    after: rng.between(0, 3),
-                };
-                let least = axis.span().saturating_sub(axis.before + axis.after).max(1);
-                input.push(least + rng.between(0, [0, 70, 8, 3][rank]));
-                axes.push(axis);
-            }
-            input.push(groups * inputs);
+            let (window, input) = random_window(rng, groups * inputs);
             let [low, high] = limits(pair[0]);
             let fill = Fill::of(rng.pick(&[0, low, high, high / 3]) as i16);
-            let conv = Conv { window: Window::new(&axes).unwrap(), groups, fill };
+            let conv = Conv { window, groups, fill };
             let case = Self::new(conv, pair, &input, groups * outputs);
             let input = case.factors[0].shape;
             let macs = conv.dims(&input, &case.output).macs();
@@ -106,19 +76,19 @@ impl Case {
     }
 
     fn check_forward(&self, rng: &mut Rng) {
-        check(&Op::Conv { conv: self.conv, epilogue: None }, &self.operands(rng));
+        INTEGER.check(&Op::Conv { conv: self.conv, epilogue: None }, &self.operands(rng));
     }
 
     fn check_transposed(&self, rng: &mut Rng) {
         let ([x, w], conv) = (self.factors, Conv { fill: Fill::Zero, ..self.conv });
         let operands =
             [Data::random(rng, x.dtype, &self.output), Data::random(rng, w.dtype, &w.shape)];
-        check(&Op::ConvInputGrad { conv, input: x.shape }, &operands);
+        INTEGER.check(&Op::ConvInputGrad { conv, input: x.shape }, &operands);
     }
 
     fn check_with_epilogue(&self, rng: &mut Rng) {
         let (op, operands) = self.with_epilogue(rng);
-        check(&op, &operands);
+        INTEGER.check(&op, &operands);
     }
 
     /// `y = sums * scale + residual`, and `y` rounded to codes.
@@ -237,7 +207,7 @@ fn matmul_with_either_factor_transposed() {
             Data::random(rng, dtype, &[batch, &matrix].concat())
         };
         let operands = [factor(left, [m, k], transposed[0]), factor(right, [k, n], transposed[1])];
-        check(&Op::Matmul { transposed }, &operands);
+        INTEGER.check(&Op::Matmul { transposed }, &operands);
     }
 }
 
@@ -255,7 +225,7 @@ fn check_extremes(pair: [DType; 2], [rows, depth, columns]: [usize; 3]) {
     ];
     let sum = |row: usize, column: usize| depth as f64 * x[row % 2] * w[column % 2];
     let op = Op::Conv { conv: Conv::DENSE, epilogue: None };
-    check_against(&op, &operands, &[table(DType::I32, [rows, columns], &sum)]);
+    INTEGER.check_against(&op, &operands, &[table(DType::I32, [rows, columns], &sum)]);
 }
 
 #[test]
@@ -264,6 +234,8 @@ fn extreme_codes_never_saturate() {
     // The wide tiles of a single row keep their sums in 16 bits for longest.
     for weights in [Bit, U2, U4] {
         check_extremes([U8, weights], [2, 1100, 150]);
+        // Many rows may have their panels widened beforehand.
+        check_extremes([U8, weights], [21, 1100, 20]);
     }
 }
 

@@ -3,6 +3,7 @@
 mod attention;
 mod binary;
 mod bit_planes;
+mod codes;
 mod float;
 mod float_binary;
 mod graphs;
