@@ -2,10 +2,28 @@
 
 #![forbid(unsafe_code)]
 
+use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 /// A benchmark ends on any error, and prints it.
 pub type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+/// What `main` returns.
+pub fn exit_code(result: Result) -> ExitCode {
+    result
+        .inspect_err(|error| eprintln!("error: {error}"))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+/// Answers each line of the input with one figure, under the protocol in `xtask/src/bench/worker.rs`.
+pub fn serve(mut answer: impl FnMut(&str) -> Result<f64>) -> Result {
+    let threads = std::env::var("BENCH_THREADS").map_or(Ok(1), |count| count.parse())?;
+    rayon::ThreadPoolBuilder::new().num_threads(threads).build_global()?;
+    for request in std::io::stdin().lines() {
+        println!("{{\"bitgrad\": {}}}", answer(&request?)?);
+    }
+    Ok(())
+}
 
 /// The median time of as many runs as fit the duration, and at least one.
 pub fn median_seconds(mut run: impl FnMut() -> Result, duration: Duration) -> Result<f64> {

@@ -52,19 +52,23 @@ enum Rival {
     Limit(&'static str, usize),
     /// Our own `f32` kernels, on each of [`FLOAT_LAYERS`].
     Floats,
+    /// Itself on one thread, where it has two, on the four convolutions.
+    OneThread,
 }
 
 /// The title, the types of the activations and the weights, the rival, and the ratios to reach
 /// without VNNI and with it.
 type Row = (&'static str, &'static str, Rival, [f64; 2]);
 
-const ROWS: [Row; 6] = [
+const ROWS: [Row; 8] = [
     ("2-bit by 1-bit", "u2*bit", Rival::Peers(&[Peer::Onnx]), [1.7, 1.7]),
     ("Ternary by ternary", "ternary*ternary", Rival::Peers(&[Peer::Onnx]), [1.3, 1.3]),
     ("int8 by int8", "i8*i8", Rival::Peers(&[Peer::Onnx, Peer::OpenVinoInt8]), [0.6, 0.9]),
     ("int8 by a ternary matrix", "i8*ternary", Rival::Limit("bandwidth", 1), [0.8, 0.8]),
     ("int8 by a ternary matrix", "i8*ternary", Rival::Limit("peak", 128), [0.65, 0.65]),
     ("QuickNet's float layers in int8", "i8*i8", Rival::Floats, [1.0, 1.0]),
+    ("Two threads, 2-bit by 1-bit", "u2*bit", Rival::OneThread, [1.0, 1.0]),
+    ("Two threads, int8 by int8", "i8*i8", Rival::OneThread, [1.0, 1.0]),
 ];
 
 /// One turn of bitgrad, and the turn of each rival that followed it.
@@ -113,12 +117,16 @@ fn measure(
     has_vnni: bool,
     Effort { rounds, millis }: Effort,
 ) -> Result<Vec<Vec<String>>> {
-    let mut ours = Worker::start(Command::new(program).env("BITGRAD_ISA", our_isa), 1)?;
+    let start = |threads| Worker::start(Command::new(program).env("BITGRAD_ISA", our_isa), threads);
+    let mut ours = start(if matches!(rival, Rival::OneThread) { 2 } else { 1 })?;
     let mut shapes = Vec::new();
     match rival {
-        Rival::Peers(peers) => {
-            let start = |peer: &Peer| Worker::start(&mut peer.command(isa)?, 1);
-            let mut peers = peers.iter().map(start).collect::<Result<Vec<_>>>()?;
+        Rival::Peers(_) | Rival::OneThread => {
+            let of_peer = |peer: &Peer| Worker::start(&mut peer.command(isa)?, 1);
+            let mut peers = match rival {
+                Rival::Peers(peers) => peers.iter().map(of_peer).collect::<Result<_>>()?,
+                _ => vec![start(1)?],
+            };
             for side in SIDES {
                 let request = format!("conv {dtypes} 1 {side}");
                 let mut round = || -> Result<Round> {

@@ -13,7 +13,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use bitgrad_autograd::{Device, Tensor};
-use bitgrad_benches::{Result, median_seconds};
+use bitgrad_benches::{Result, exit_code, median_seconds, serve};
 
 /// The sum of magnitudes, with weights that tell positions apart.
 fn checksum(results: &[Tensor]) -> f64 {
@@ -34,19 +34,10 @@ fn answer(request: &str) -> Result<f64> {
     median_seconds(|| black_box(run()).map(drop), Duration::from_millis(millis.parse()?))
 }
 
-fn serve() -> Result {
-    let threads = std::env::var("BENCH_THREADS").map_or(Ok(1), |count| count.parse())?;
-    rayon::ThreadPoolBuilder::new().num_threads(threads).build_global()?;
-    for request in std::io::stdin().lines() {
-        println!("{{\"bitgrad\": {}}}", answer(&request?)?);
-    }
-    Ok(())
-}
-
 fn run() -> Result {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let device = match &arguments[..] {
-        [] => return serve(),
+        [] => return serve(answer),
         [option] if option == "--isa" => Device::cpu(),
         [option, name] if option == "--isa" => Device::cpu_with(name)?,
         _ => return Err(format!("unknown options {arguments:?}").into()),
@@ -56,9 +47,5 @@ fn run() -> Result {
 }
 
 fn main() -> ExitCode {
-    if let Err(error) = run() {
-        eprintln!("error: {error}");
-        return ExitCode::FAILURE;
-    }
-    ExitCode::SUCCESS
+    exit_code(run())
 }

@@ -15,7 +15,7 @@ use std::hint::black_box;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use bitgrad_benches::{Result, median_seconds};
+use bitgrad_benches::{Result, exit_code, median_seconds, serve};
 use bitgrad_cpu::{Cpu, Extension, run_int8_peak, run_read_peak};
 use bitgrad_ir::{Axis, Conv, DType, Enumeration, Repr, Window};
 
@@ -130,10 +130,14 @@ fn answer(cpu: Cpu, request: &str, prepared: &mut Option<(Case, Layers)>) -> Res
 fn run() -> Result {
     match &std::env::args().skip(1).collect::<Vec<_>>()[..] {
         [] => {
-            let (cpu, mut prepared) = (Cpu::best(), None);
-            for request in std::io::stdin().lines() {
-                println!("{{\"bitgrad\": {}}}", answer(cpu, &request?, &mut prepared)?);
-            }
+            let mut prepared = None;
+            serve(|request| match rayon::current_num_threads() {
+                1 => answer(Cpu::best(), request, &mut prepared),
+                // As a runner does, it enters the pool once and not for each layer.
+                threads => rayon::scope(|_| {
+                    answer(Cpu::best().with_threads(threads), request, &mut prepared)
+                }),
+            })?;
         }
         [option, name] if option == "--has" => {
             let cpu = Cpu::named(name);
@@ -145,9 +149,5 @@ fn run() -> Result {
 }
 
 fn main() -> ExitCode {
-    if let Err(error) = run() {
-        eprintln!("error: {error}");
-        return ExitCode::FAILURE;
-    }
-    ExitCode::SUCCESS
+    exit_code(run())
 }
