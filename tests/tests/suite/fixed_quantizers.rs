@@ -2,6 +2,7 @@
 
 use std::slice::from_ref;
 
+use bitgrad::layers::{QuantSeparableConv1d, Quantize};
 use bitgrad::prelude::*;
 use bitgrad::quantizers::{Lsq, RSign};
 use bitgrad_tests::support::{assert_error, test_device, values};

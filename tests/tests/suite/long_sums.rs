@@ -1,5 +1,6 @@
 //! Pools, scatters and a compact runner's products do not drift, however many terms they add.
 
+use bitgrad::layers::Conv1d;
 use bitgrad::runtime::Predict;
 use bitgrad::{grad, prelude::*};
 use bitgrad_tests::support::{test_devices, values};

@@ -28,6 +28,10 @@ struct Bin {
 }
 
 impl Bin {
+    fn squares(&self) -> f64 {
+        self.count * f64::from(self.largest).powi(2)
+    }
+
     fn add(&mut self, count: f64, magnitude: f32) {
         *self = Self { count: self.count + count, largest: self.largest.max(magnitude) };
     }
@@ -37,6 +41,16 @@ struct Class {
     samples: usize,
     /// Negative and positive values, the largest magnitudes first.
     sides: [Vec<Bin>; 2],
+}
+
+/// The sum of squares of an average sample.
+fn mean_squares<'a>(classes: impl IntoIterator<Item = &'a Class>) -> f64 {
+    let (mut squares, mut samples) = (0.0, 0);
+    for class in classes {
+        squares += class.sides.iter().flatten().map(Bin::squares).sum::<f64>();
+        samples += class.samples;
+    }
+    squares / samples as f64
 }
 
 /// By octave. `f32` has 255 of them, which bounds the memory.
@@ -106,10 +120,16 @@ impl Histogram {
 
     /// All classes as one.
     fn weighted(&self, last_ordinary: usize) -> [Side; 2] {
+        let ordinary = mean_squares(self.0.range(..=last_ordinary).map(|(_, class)| class));
+        // Neither the peak of an outlier nor its sum of squares may stand out.
+        let weight = |octave: usize, class: &Class| match octave.saturating_sub(last_ordinary) {
+            0 => 1.0,
+            above => 0.25_f64.powi(above as i32).min(ordinary / mean_squares([class])),
+        };
         [0, 1].map(|side| {
             let mut bins = BTreeMap::<usize, Bin>::new();
-            for (octave, class) in &self.0 {
-                let weight = 0.25_f64.powi(octave.saturating_sub(last_ordinary) as i32);
+            for (&octave, class) in &self.0 {
+                let weight = weight(octave, class);
                 for bin in class.sides[side].iter().filter(|bin| bin.count > 0.0) {
                     bins.entry(place(bin.largest))
                         .or_default()
@@ -136,8 +156,7 @@ impl Side {
         let (mut squares_before, mut counts_from) =
             (vec![0.0; bins.len() + 1], vec![0.0; bins.len() + 1]);
         for (index, bin) in bins.iter().enumerate() {
-            let squares = bin.count * f64::from(bin.largest).powi(2);
-            squares_before[index + 1] = squares_before[index] + squares;
+            squares_before[index + 1] = squares_before[index] + bin.squares();
         }
         for (index, bin) in bins.iter().enumerate().rev() {
             counts_from[index] = counts_from[index + 1] + bin.count;
