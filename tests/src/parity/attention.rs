@@ -20,7 +20,7 @@ fn operands(batch: usize, queries: usize, keys: usize) -> [Tensor; 3] {
 /// It hides a third of the keys, and all of them from the first query.
 fn mask(q: &Tensor, k: &Tensor) -> Tensor {
     let [rows, columns] = [q, k].map(|x| Tensor::arange(x.dim(1)));
-    (rows.unsqueeze(1) * (columns + 1)).remainder(3).greater(0)
+    (rows.unsqueeze(1).broadcast_with(&columns) * (columns + 1)).remainder(3).greater(0)
 }
 
 pub fn ops() -> Vec<Case> {

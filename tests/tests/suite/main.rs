@@ -58,6 +58,7 @@ mod tensorboard;
 mod tensors;
 mod training_faults;
 mod training_memory;
+mod transformers;
 mod upsampling;
 mod vars;
 mod zoo_options;

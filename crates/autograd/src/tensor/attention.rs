@@ -141,10 +141,12 @@ fn by_group(x: &Tensor, groups: usize) -> Tensor {
 fn weights(q: &Tensor, k: &Tensor, causal: bool, mask: Option<&Tensor>) -> Tensor {
     let scores = scores(q, k);
     let positions = |x: &Tensor| Tensor::arange(x.dim(1)).in_session(q.live_session().cloned());
-    let order = causal.then(|| positions(k).less_equal(positions(q).unsqueeze(1)));
+    let order = causal.then(|| {
+        positions(k).broadcast_to([q.dim(1), k.dim(1)]).less_equal(positions(q).unsqueeze(1))
+    });
     let seen = match (order, mask) {
         _ if scores.size() == 0 => return scores,
-        (Some(order), Some(mask)) => order.select(mask, &order),
+        (Some(order), Some(mask)) => mask.broadcast_with(&order).select(&order, mask),
         (Some(order), None) => order,
         (None, Some(mask)) => mask.clone(),
         (None, None) => return scores.softmax(-1),

@@ -55,7 +55,7 @@ pub(super) fn read(
     Ok((Linear { kernel, has_bias }, weights))
 }
 
-/// `[inputs, outputs]`. transformers saves them packed, or as floats once it has loaded them.
+/// `[inputs, outputs]`. A checkpoint has them packed, or as floats.
 fn stored_codes(name: &str, stored: Tensor, [outputs, inputs]: [usize; 2]) -> Result<Tensor> {
     let not_ternary =
         || damaged(format!("the tensor `{name}` holds a weight that is not -1, 0 or 1"));

@@ -146,7 +146,8 @@ impl EmbeddingBuilder<'_> {
     /// Makes the layer and its variables.
     #[track_caller]
     pub fn build(self) -> Embedding {
-        let Self { mut scope, shape, table, trainable } = self;
+        let Self { scope, shape, table, trainable } = self;
+        let mut scope = internal::with_trainable(scope, trainable);
         if shape.contains(&0) {
             let message = format!("needs at least one token and a width, not {shape:?}");
             scope.fail(Error::new(ErrorKind::Usage, message));

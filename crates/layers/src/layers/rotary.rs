@@ -77,7 +77,8 @@ impl Rotary {
         let start = internal::tensor_or_number(start).unwrap_or_else(|start| (start as i32).into());
         let turns = |length: usize| {
             let positions = internal::constant(cx, &Tensor::arange(length)) + &start;
-            let angles = positions.cast(first.dtype()).reshape([length, 1, 1]) * &frequencies;
+            let positions = positions.cast(first.dtype()).reshape([length, 1, 1]);
+            let angles = positions.broadcast_to([length, 1, half]) * &frequencies;
             [angles.cos(), angles.sin()]
         };
         let shared = turns(length);
