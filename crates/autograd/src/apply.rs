@@ -11,7 +11,7 @@ use crate::rematerialize::Rematerialization;
 use crate::session::Session;
 use crate::step::is_within;
 use crate::tensor::{Bounds, Content};
-use crate::{DType, Device, Error, Result, Tensor, ambient, rules};
+use crate::{DType, Device, Error, ErrorKind, Result, Tensor, ambient, rules, scan};
 
 /// Checks, then runs or captures, then tapes one op. Returns its first result.
 #[track_caller]
@@ -41,7 +41,11 @@ pub fn apply_all(op: &Op, operands: &[&Tensor]) -> Result<Vec<Tensor>> {
         Some(contents) => contents,
         None => {
             let stored: Vec<_> = operands.iter().filter_map(|operand| operand.storage()).collect();
-            device.run(op, &operand_types, &stored)?.into_iter().map(Content::Stored).collect()
+            let results = match (op, &session) {
+                (Op::Scan(_), Some(session)) => scan::run_watching_for_nan(session, op, operands),
+                _ => device.run(op, &operand_types, &stored),
+            };
+            results?.into_iter().map(Content::Stored).collect()
         }
     };
     let mut results: Vec<Tensor> = std::iter::zip(types, contents)
@@ -79,7 +83,7 @@ pub fn apply_all(op: &Op, operands: &[&Tensor]) -> Result<Vec<Tensor>> {
                 &results.iter().map(Tensor::bare).collect::<Vec<_>>(),
             );
         }
-        if session.state().tape.depth > 0 && !session.audited {
+        if session.state().tape.depth > 0 && !session.audited && !results[0].is_per_step() {
             Rematerialization::extend(op, operands, &mut results);
         }
         rules::record(session, op, operands, &mut results);
@@ -93,7 +97,8 @@ fn only_selects(op: &Op) -> bool {
     moves || matches!(op, Op::Pool(Pooling::Max | Pooling::MaxWithTap, _))
 }
 
-/// The results of an op that is not to run now: its session has failed, or is capturing.
+/// The results of an op that is not to run now: its session has failed, or is capturing, or the op is
+/// part of a scan's step.
 #[track_caller]
 fn capture(
     session: &Session,
@@ -106,13 +111,19 @@ fn capture(
     if state.error.is_some() || operands.iter().any(|it| matches!(it.content, Content::Poisoned)) {
         return Ok(Some(vec![Content::Poisoned; results]));
     }
+    if operands.iter().any(|operand| operand.is_per_step()) {
+        return state.body.as_mut().ok_or_else(scan::escaped)?.push(op, operands, origin).map(Some);
+    }
+    if state.body.is_some() && op.effect() == Effect::Random {
+        let message = "a scan's step cannot draw random numbers; draw them before it, as a sequence \
+                       or as one tensor for all steps";
+        return Err(Error::new(ErrorKind::Usage, message));
+    }
     let Some(trace) = &mut state.trace else { return Ok(None) };
     let values = operands.iter().map(|operand| trace.value(operand)).collect::<Result<Vec<_>>>()?;
     let results = trace.graph.push(op.clone(), &values, trace.origins.len() as u32)?;
-    if let ([left, right, ..], true) = (operands, op.is_product())
-        && let Some(factors) = Quantization::of(left).zip(Quantization::of(right))
-    {
-        trace.factors.insert(trace.origins.len(), factors.into());
+    if let Some(factors) = Quantization::of_factors(op, operands) {
+        trace.factors.insert(trace.origins.len(), factors);
     }
     trace.origins.push(origin);
     Ok(Some(results.into_iter().map(Content::Symbol).collect()))

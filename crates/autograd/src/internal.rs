@@ -18,6 +18,7 @@ pub use crate::layer_norm::layer_norm;
 pub use crate::norm::Norm;
 pub use crate::quantization::{Codes, Quantization};
 pub use crate::rules::passes_gradient;
+pub use crate::scan::{run_step_by_step, scan_many};
 pub use crate::session::{Execution, Observer, Source, Trace};
 pub use crate::step::{Compiled, Executable, Memory};
 pub use crate::storage::Bytes;
@@ -314,7 +315,7 @@ pub fn device_of(gpu: &'static bitgrad_cuda::Gpu) -> Device {
 pub fn symbol(tensor: &Tensor) -> Option<Value> {
     match tensor.content {
         Content::Symbol(value) => Some(value),
-        Content::Stored(_) | Content::Poisoned | Content::Discarded => None,
+        Content::Stored(_) | Content::PerStep(..) | Content::Poisoned | Content::Discarded => None,
     }
 }
 

@@ -21,6 +21,7 @@ mod random;
 mod ranks;
 mod rematerialize;
 mod rules;
+mod scan;
 mod session;
 mod step;
 mod storage;
@@ -35,6 +36,7 @@ pub use device::Device;
 pub use directional::{hvp, jvp};
 pub use grad::{custom_vjp, grad};
 pub use ranks::Ranks;
+pub use scan::{scan, scan_reversed};
 pub use step::{
     ConfusionMatrix, Eval, LossScale, Metrics, Outcome, Precision, Step, TensorSpec, Train,
 };

@@ -82,4 +82,10 @@ impl Quantization {
             other => (other.bits == common.bits).then(|| common.width_alone()),
         })
     }
+
+    /// Those of a product's two factors, if both carry one.
+    pub(crate) fn of_factors(op: &bitgrad_ir::Op, operands: &[&Tensor]) -> Option<[Self; 2]> {
+        let [left, right] = operands.first_chunk().filter(|_| op.is_product())?;
+        Some([Self::of(left)?, Self::of(right)?])
+    }
 }

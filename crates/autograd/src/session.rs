@@ -8,6 +8,7 @@ use bitgrad_ir::{Graph, Op, Origin, Type, Value};
 use crate::audit::Mark;
 use crate::cx::StatePort;
 use crate::quantization::Quantization;
+use crate::scan::{Body, escaped};
 use crate::storage::Storage;
 use crate::tape::Tape;
 use crate::tensor::Content;
@@ -43,16 +44,32 @@ pub struct Trace {
     pub origins: Vec<Origin>,
     /// How the two factors of a product are quantized, by its tag, where both carry a record.
     pub factors: HashMap<usize, [Quantization; 2]>,
+    /// The same for the products in scans, by the scan's tag and that in its body.
+    pub body_factors: HashMap<(usize, u32), [Quantization; 2]>,
     /// Empty, unless the pass was [`Execution::Audited`].
     pub marks: Vec<Mark>,
-    constants: HashMap<(Type, ConstantKey), Value>,
+    constants: HashMap<(Type, Identity), Value>,
 }
 
+/// Tensors of one type that share it have the same values.
 #[derive(Clone, PartialEq, Eq, Hash)]
-enum ConstantKey {
+pub(crate) enum Identity {
     /// Scalars are made afresh for each op, so equal ones are told by their bytes.
     Bytes(Vec<u8>),
     Address(usize),
+    Symbol(Value),
+}
+
+impl Identity {
+    pub fn of(tensor: &Tensor) -> Result<Self> {
+        Ok(match &tensor.content {
+            Content::Stored(storage) if tensor.size() == 1 => Self::Bytes(storage.host()?.to_vec()),
+            Content::Stored(storage) => Self::Address(Arc::as_ptr(storage).addr()),
+            Content::Symbol(value) => Self::Symbol(*value),
+            Content::PerStep(..) => return Err(escaped()),
+            Content::Poisoned | Content::Discarded => return Err(stray_tensor()),
+        })
+    }
 }
 
 impl Trace {
@@ -63,15 +80,11 @@ impl Trace {
 
     /// The graph's name for a tensor, which becomes a constant if it holds data.
     pub(crate) fn value(&mut self, tensor: &Tensor) -> Result<Value> {
-        let storage = match &tensor.content {
-            Content::Symbol(value) => return Ok(*value),
-            Content::Stored(storage) => storage,
-            Content::Poisoned | Content::Discarded => return Err(stray_tensor()),
-        };
-        let key = match tensor.ty.shape.elements() {
-            1 => ConstantKey::Bytes(storage.host()?.to_vec()),
-            _ => ConstantKey::Address(Arc::as_ptr(storage).addr()),
-        };
+        let key = Identity::of(tensor)?;
+        if let Identity::Symbol(value) = key {
+            return Ok(value);
+        }
+        let storage = tensor.storage().ok_or_else(stray_tensor)?;
         if let Some(&known) = self.constants.get(&(tensor.ty, key.clone())) {
             return Ok(known);
         }
@@ -108,6 +121,8 @@ pub(crate) struct State {
     pub open: bool,
     pub error: Option<Error>,
     pub trace: Option<Trace>,
+    /// That of the scan whose step is being traced.
+    pub body: Option<Body>,
     pub tape: Tape,
     pub may_hide_nan: bool,
     /// The step's, for a loss, which has no `Cx` to ask.

@@ -10,7 +10,7 @@ use crate::audit::{Flow, Mark};
 use crate::rematerialize::{Rematerialization, Rematerialized};
 use crate::session::Session;
 use crate::tensor::Content;
-use crate::{DType, Error, ErrorKind, Tensor};
+use crate::{DType, Error, ErrorKind, Result, Tensor};
 
 /// A tensor's position on the tape.
 pub(crate) type Slot = usize;
@@ -33,6 +33,59 @@ struct Entry {
     ty: Type,
     origin: Origin,
     pullbacks: Vec<Arc<Pullback>>,
+    role: Role,
+    /// Whether it belongs to a scan's step: it differs from step to step, or its gradient leads to
+    /// something that does.
+    is_per_step: bool,
+}
+
+#[derive(Clone)]
+enum Role {
+    /// A tensor with pullbacks of its own.
+    Plain,
+    /// The result at this position of the op whose [`Joint`] is at a slot.
+    Part(Slot, usize),
+    /// No tensor, but the rule for the parts that follow it.
+    Joint(Arc<Joint>),
+}
+
+impl Entry {
+    fn targets(&self) -> impl Iterator<Item = Slot> {
+        let own = self.pullbacks.iter().flat_map(|it| it.targets.iter().flatten());
+        let joint = match &self.role {
+            Role::Plain => &[],
+            Role::Part(head, _) => std::slice::from_ref(head),
+            Role::Joint(joint) => &joint.targets[..],
+        };
+        own.chain(joint).copied()
+    }
+
+    fn saved(&self) -> impl Iterator<Item = &Tensor> {
+        let joint = if let Role::Joint(joint) = &self.role { &joint.saved[..] } else { &[] };
+        self.pullbacks.iter().flat_map(|pullback| &pullback.saved).chain(joint)
+    }
+}
+
+type JointBackward = dyn Fn(&JointRequest) -> Result<Vec<(Slot, Tensor)>> + Send + Sync;
+
+/// How the gradients of all of an op's results reach its operands together.
+pub(crate) struct Joint {
+    pub targets: Vec<Slot>,
+    pub saved: Vec<Tensor>,
+    /// It may give a target several shares, or none.
+    pub backward: Box<JointBackward>,
+}
+
+/// What a [`Joint`] rule is given.
+pub(crate) struct JointRequest<'a> {
+    pub session: &'a Arc<Session>,
+    /// By the positions of the results that have one.
+    pub gradients: &'a BTreeMap<usize, Tensor>,
+    pub saved: &'a [Tensor],
+    /// Whether the gradient at a slot is wanted.
+    pub is_needed: &'a dyn Fn(Slot) -> bool,
+    /// Whether the rule's own ops go on the tape.
+    pub taped: bool,
 }
 
 #[derive(Default)]
@@ -59,12 +112,7 @@ impl Tape {
     /// The bytes of the distinct tensors that the pullbacks keep alive.
     pub fn saved_bytes(&self) -> usize {
         let (mut seen, mut chains) = (HashSet::new(), HashSet::new());
-        let saved = self
-            .entries
-            .iter()
-            .flat_map(|entry| &entry.pullbacks)
-            .flat_map(|pullback| &pullback.saved);
-        saved
+        (self.entries.iter().flat_map(Entry::saved))
             .flat_map(|tensor| match &tensor.rematerialization {
                 Some(source) if chains.insert(source.chain_key()) => source.kept(),
                 Some(_) => Vec::new(),
@@ -73,7 +121,7 @@ impl Tape {
             .filter(|tensor| match &tensor.content {
                 Content::Stored(storage) => seen.insert(Arc::as_ptr(storage).addr()),
                 Content::Symbol(value) => seen.insert(usize::MAX - value.index()),
-                Content::Poisoned | Content::Discarded => false,
+                Content::PerStep(..) | Content::Poisoned | Content::Discarded => false,
             })
             .map(|tensor| tensor.ty.bytes())
             .sum()
@@ -85,12 +133,24 @@ impl Tape {
         output.into_iter().for_each(|output| reached[output] = true);
         for (slot, entry) in self.entries.iter().enumerate().rev() {
             if reached[slot] {
-                let targets =
-                    entry.pullbacks.iter().flat_map(|pullback| pullback.targets.iter().flatten());
-                targets.for_each(|&target| reached[target] = true);
+                entry.targets().for_each(|target| reached[target] = true);
             }
         }
         reached
+    }
+
+    /// The entries of a scan's step that a gradient at `outputs` would reach, and those at which it
+    /// would leave the step.
+    pub fn reached_in_body(&self, mut outputs: Vec<Slot>) -> (BTreeSet<Slot>, BTreeSet<Slot>) {
+        let (mut inside, mut outside) = (BTreeSet::new(), BTreeSet::new());
+        while let Some(slot) = outputs.pop() {
+            if !self.entries[slot].is_per_step {
+                outside.insert(slot);
+            } else if inside.insert(slot) {
+                outputs.extend(self.entries[slot].targets());
+            }
+        }
+        (inside, outside)
     }
 
     /// The position of the next entry.
@@ -105,11 +165,10 @@ impl Tape {
             if inputs.contains(&Some(slot)) {
                 continue;
             }
-            let pullbacks = &self.entries[slot].pullbacks;
-            if slot < start || pullbacks.is_empty() {
+            if slot < start || self.entries[slot].targets().next().is_none() {
                 return false;
             }
-            reached.extend(pullbacks.iter().flat_map(|it| it.targets.iter().flatten()));
+            reached.extend(self.entries[slot].targets());
         }
         true
     }
@@ -121,9 +180,8 @@ impl Tape {
         let mut leads = vec![false; output + 1 - first];
         inputs.iter().filter(|&&it| it <= output).for_each(|input| leads[input - first] = true);
         for (index, entry) in self.entries[first..=output].iter().enumerate() {
-            let mut targets =
-                entry.pullbacks.iter().flat_map(|pullback| pullback.targets.iter().flatten());
-            leads[index] = leads[index] || targets.any(|&it| it >= first && leads[it - first]);
+            leads[index] =
+                leads[index] || entry.targets().any(|it| it >= first && leads[it - first]);
         }
         move |slot| slot >= first && leads[slot - first]
     }
@@ -133,7 +191,13 @@ impl Session {
     /// The same value at a new position on the tape, so far without a way back.
     #[track_caller]
     pub fn watch(self: &Arc<Self>, tensor: &Tensor) -> Tensor {
-        let entry = Entry { ty: tensor.ty, origin: self.origin(), pullbacks: Vec::new() };
+        let entry = Entry {
+            ty: tensor.ty,
+            origin: self.origin(),
+            pullbacks: Vec::new(),
+            role: Role::Plain,
+            is_per_step: tensor.is_per_step(),
+        };
         let mut watched =
             self.alias(tensor).unwrap_or_else(|| tensor.clone()).in_session(Some(self.clone()));
         let tape = &mut self.state().tape;
@@ -150,7 +214,30 @@ impl Session {
             .saved
             .iter_mut()
             .for_each(|tensor| Rematerialization::discard_values(tensor, slot));
-        self.state().tape.entries[slot].pullbacks.push(Arc::new(pullback));
+        let entries = &mut self.state().tape.entries;
+        let is_per_step = pullback.targets.iter().flatten().any(|&it| entries[it].is_per_step);
+        entries[slot].is_per_step |= is_per_step;
+        entries[slot].pullbacks.push(Arc::new(pullback));
+    }
+
+    /// The position of a [`Joint`] rule, which must come before its parts.
+    #[track_caller]
+    pub fn begin_joint(self: &Arc<Self>) -> Slot {
+        self.watch(&0.0.into()).slot.expect("it was just watched")
+    }
+
+    /// [`watch`](Self::watch), for one result of the op whose rule is at `head`.
+    #[track_caller]
+    pub fn watch_part(self: &Arc<Self>, result: &Tensor, head: Slot, part: usize) -> Tensor {
+        let watched = self.watch(result);
+        let slot = watched.slot.expect("it was just watched");
+        self.state().tape.entries[slot].role = Role::Part(head, part);
+        watched
+    }
+
+    pub fn finish_joint(&self, head: Slot, mut joint: Joint) {
+        joint.saved.iter_mut().for_each(|tensor| Rematerialization::discard_values(tensor, head));
+        self.state().tape.entries[head].role = Role::Joint(Arc::new(joint));
     }
 
     /// The gradient at each of `inputs`, given `seed` at `output`; `None` where there is no path.
@@ -170,17 +257,79 @@ impl Session {
             inputs.iter().map(|&input| (input, None)).collect();
         let mut start = Accumulator::new(seed.ty);
         start.add(seed.clone().in_session(Some(self.clone())).into());
-        let mut gradients = BTreeMap::from([(last, start)]);
-        let mut rematerialized = Rematerialized::default();
+        let arrived = &mut |slot, gradient: &Tensor| {
+            found.entry(slot).and_modify(|input| *input = Some(gradient.clone()));
+            true
+        };
+        self.walk(BTreeMap::from([(last, start)]), &leads, taped, arrived);
+        let reached = || inputs.iter().map(|&input| (input, found[&input].clone()));
+        self.mark(|| Mark::Gradients(self.flow(last, &seed, reached().collect())));
+        reached().map(|(_, gradient)| gradient).collect()
+    }
 
-        while let Some((slot, gradient)) = gradients.pop_last() {
+    /// Carries the gradients of a scan's step to its `inputs`, and to the tensors from around it.
+    pub fn backward_in_body(
+        self: &Arc<Self>,
+        seeds: Vec<(Slot, Tensor)>,
+        inputs: &BTreeSet<Slot>,
+        is_needed: &dyn Fn(Slot) -> bool,
+        taped: bool,
+    ) -> BTreeMap<Slot, Tensor> {
+        let is_inside = |slot: Slot| self.state().tape.entries[slot].is_per_step;
+        let leads = |slot| is_inside(slot) || is_needed(slot);
+        let (mut gradients, mut found) = (BTreeMap::new(), BTreeMap::new());
+        for (slot, seed) in seeds.into_iter().filter(|it| leads(it.0)) {
+            self.add_share(&mut gradients, slot, seed.into());
+        }
+        self.walk(gradients, &leads, taped, &mut |slot, gradient| {
+            let ends = inputs.contains(&slot) || !is_inside(slot);
+            found.extend(ends.then(|| (slot, gradient.clone())));
+            !ends
+        });
+        found
+    }
+
+    /// Carries gradients back to the slots that `leads` accepts. `arrived` sees each when it is whole,
+    /// and says whether it goes further.
+    fn walk(
+        self: &Arc<Self>,
+        mut gradients: BTreeMap<Slot, Accumulator>,
+        leads: &dyn Fn(Slot) -> bool,
+        taped: bool,
+        arrived: &mut dyn FnMut(Slot, &Tensor) -> bool,
+    ) {
+        let mut rematerialized = Rematerialized::default();
+        let mut parts: BTreeMap<Slot, BTreeMap<usize, Tensor>> = BTreeMap::new();
+        let prepare = |tensor: Tensor| if taped { tensor } else { tensor.untaped() };
+
+        while let Some(&slot) = gradients.keys().next_back().max(parts.keys().next_back()) {
             rematerialized.release_after(slot);
-            let (origin, pullbacks) = {
-                let entry = &self.state().tape.entries[slot];
-                (Origin { backward: true, ..entry.origin.clone() }, entry.pullbacks.clone())
+            let (origin, pullbacks, role) = {
+                let Entry { origin, pullbacks, role, .. } = &self.state().tape.entries[slot];
+                (Origin { backward: true, ..origin.clone() }, pullbacks.clone(), role.clone())
             };
             self.within(origin, || {
-                let gradient = gradient.finish();
+                if let (Role::Joint(joint), Some(parts)) = (&role, parts.remove(&slot)) {
+                    let saved = joint.saved.iter().map(|it| rematerialized.restore(self, it));
+                    let saved: Vec<Tensor> = saved.map(prepare).collect();
+                    let request = JointRequest {
+                        session: self,
+                        gradients: &parts,
+                        saved: &saved,
+                        is_needed: leads,
+                        taped,
+                    };
+                    return self.pull_back_jointly(joint, &request, &mut gradients);
+                }
+                let gradient = gradients.remove(&slot).expect("it is the last").finish();
+                if !arrived(slot, &gradient) {
+                    return;
+                }
+                if let Role::Part(head, part) = role
+                    && leads(head)
+                {
+                    parts.entry(head).or_default().insert(part, prepare(gradient.clone()));
+                }
                 // Later operands first: a product's weight gradient is then out of the way before
                 // the chain of elementwise ops on its input gradient begins.
                 for pullback in pullbacks.iter().rev() {
@@ -189,16 +338,40 @@ impl Session {
                     }
                     let saved = pullback.saved.iter().map(|it| rematerialized.restore(self, it));
                     let shares = self.pull_back(slot, pullback, saved.collect(), &gradient, taped);
-                    for (target, ty, share) in shares.into_iter().filter(|it| leads(it.0)) {
-                        gradients.entry(target).or_insert_with(|| Accumulator::new(ty)).add(share);
+                    for (target, share) in shares.into_iter().filter(|it| leads(it.0)) {
+                        self.add_share(&mut gradients, target, share);
                     }
                 }
-                found.entry(slot).and_modify(|input| *input = Some(gradient));
             });
         }
-        let reached = || inputs.iter().map(|&input| (input, found[&input].clone()));
-        self.mark(|| Mark::Gradients(self.flow(last, &seed, reached().collect())));
-        reached().map(|(_, gradient)| gradient).collect()
+    }
+
+    fn add_share(&self, gradients: &mut BTreeMap<Slot, Accumulator>, slot: Slot, share: Share) {
+        let ty = self.state().tape.entries[slot].ty;
+        gradients.entry(slot).or_insert_with(|| Accumulator::new(ty)).add(share);
+    }
+
+    /// The tape says that each target has a gradient, so one that only an unused result leads to gets zeros.
+    fn pull_back_jointly(
+        self: &Arc<Self>,
+        joint: &Joint,
+        request: &JointRequest,
+        gradients: &mut BTreeMap<Slot, Accumulator>,
+    ) {
+        match (joint.backward)(request) {
+            Ok(shares) => {
+                shares.into_iter().for_each(|(slot, it)| self.add_share(gradients, slot, it.into()))
+            }
+            Err(error) => self.fail(error),
+        }
+        for &target in joint.targets.iter().filter(|&&target| (request.is_needed)(target)) {
+            if !gradients.contains_key(&target) {
+                let Type { dtype, shape } = self.state().tape.entries[target].ty;
+                let zero = Tensor::scalar(0.0, if dtype.is_float() { dtype } else { DType::F32 });
+                let zeros = zero.in_session(Some(self.clone())).broadcast_to(&*shape);
+                self.add_share(gradients, target, zeros.into());
+            }
+        }
     }
 
     fn flow(&self, output: Slot, seed: &Tensor, inputs: Vec<(Slot, Option<Tensor>)>) -> Flow {
@@ -210,7 +383,7 @@ impl Session {
         Flow { output: tensors[&output].clone(), seed: seed.bare(), inputs }
     }
 
-    /// Each target, the type of its gradient, and its share.
+    /// Each target, and its share.
     fn pull_back(
         self: &Arc<Self>,
         slot: Slot,
@@ -218,7 +391,7 @@ impl Session {
         saved: Vec<Tensor>,
         gradient: &Tensor,
         taped: bool,
-    ) -> Vec<(Slot, Type, Share)> {
+    ) -> Vec<(Slot, Share)> {
         let prepare = |tensor: &Tensor| if taped { tensor.clone() } else { tensor.untaped() };
         let saved: Vec<Tensor> = saved.iter().map(prepare).collect();
         let shares = (pullback.backward)(&prepare(gradient), &saved);
@@ -243,7 +416,7 @@ impl Session {
                     break;
                 }
             }
-            checked.push((target, ty, share));
+            checked.push((target, share));
         }
         checked
     }

@@ -106,6 +106,9 @@ impl Cx {
         if let Some(error) = state.error.take() {
             return Err(error);
         }
+        if list.iter().any(|(_, tensor)| tensor.is_per_step()) {
+            return Err(crate::scan::escaped());
+        }
         let mut trace = state.trace.take();
         if let Some(trace) = &mut trace {
             for (_, tensor) in &list {

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use bitgrad_cpu::nan;
 use bitgrad_ir::{Op, Origin};
 
+use crate::scan::run_step_by_step;
 use crate::session::Execution;
 use crate::storage::Bytes;
 use crate::{Error, ErrorKind, Step, Tensor, Vars};
@@ -30,6 +31,38 @@ impl Blame {
     fn note(&mut self, tensor: &Tensor, culprit: impl FnOnce(&Self) -> Culprit) {
         if let Some(storage) = tensor.storage().filter(|_| !is_finite(tensor)) {
             self.0.insert(Arc::as_ptr(storage).addr(), (Arc::downgrade(storage), culprit(self)));
+        }
+    }
+
+    /// Passes the blame on to an op's results. `position` is that of a scan's step.
+    fn follow(
+        &mut self,
+        origin: &Origin,
+        position: Option<usize>,
+        op: &Op,
+        operands: &[Tensor],
+        results: &[Tensor],
+    ) {
+        let mut by_steps = Vec::new();
+        if matches!(op, Op::Scan(_)) && !results.iter().all(is_finite) {
+            let look = &mut |own: Option<&Origin>, position, op: &Op, from: &[_], to: &[_]| {
+                self.follow(own.unwrap_or(origin), position, op, from, to);
+            };
+            by_steps =
+                run_step_by_step(results[0].device(), op, operands, look).unwrap_or_default();
+        }
+        let own = || {
+            let when = position.map(|position| format!(", at position {position} of a scan"));
+            let (name, when) = (op.name(), when.unwrap_or_default());
+            let what = match op {
+                Op::AllReduce(_) => "an infinity or NaN came from another rank".into(),
+                _ => format!("the first op to give an infinity or NaN was `{name}`{when}"),
+            };
+            Culprit { what, origin: Some(origin.clone()), sample: None }
+        };
+        for (index, result) in results.iter().enumerate() {
+            let mut sources = by_steps.get(index).into_iter().chain(operands);
+            self.note(result, |blame| sources.find_map(|it| blame.of(it)).unwrap_or_else(own));
         }
     }
 }
@@ -65,16 +98,8 @@ pub(super) fn explain<Mode>(step: &Step<'_, Mode>, vars: &Vars, batch: &[Tensor]
     let shared = blame.clone();
     let observer =
         Arc::new(move |origin: &Origin, op: &Op, operands: &[Tensor], results: &[Tensor]| {
-            shared.lock().unwrap_or_else(PoisonError::into_inner).note(&results[0], |blame| {
-                operands.iter().find_map(|operand| blame.of(operand)).unwrap_or_else(|| Culprit {
-                    what: match op {
-                        Op::AllReduce(_) => "an infinity or NaN came from another rank".into(),
-                        _ => format!("the first op to give an infinity or NaN was `{}`", op.name()),
-                    },
-                    origin: Some(origin.clone()),
-                    sample: None,
-                })
-            });
+            let mut blame = shared.lock().unwrap_or_else(PoisonError::into_inner);
+            blame.follow(origin, None, op, operands, results);
         });
     let checks = step
         .pass(vars, batch, Execution::Observed(observer))

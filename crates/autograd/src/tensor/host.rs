@@ -203,7 +203,7 @@ fn type_for<T: Element>(data: &[T], shape: &[usize]) -> Result<Type> {
 }
 
 fn unreadable() -> Error {
-    let message = "a tensor's values cannot be read while its step is captured; \
+    let message = "a tensor's values cannot be read while its step is captured, or inside a scan; \
                    use `cx.inspect`, or return the tensor from the step";
     Error::new(ErrorKind::Usage, message)
 }

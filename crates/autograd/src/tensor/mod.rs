@@ -53,6 +53,7 @@ pub use window::{ConvOptions, Padding};
 
 use crate::quantization::Quantization;
 use crate::rematerialize::Rematerialization;
+use crate::scan::BodyId;
 use crate::session::Session;
 use crate::storage::Storage;
 use crate::tape::Slot;
@@ -102,6 +103,8 @@ pub(crate) enum Content {
     Stored(Storage),
     /// A value of the graph that its session is capturing.
     Symbol(Value),
+    /// A value of a scan's body.
+    PerStep(BodyId, Value),
     /// Its step has failed.
     Poisoned,
     /// The tape has saved it, and the backward pass will rematerialize it.
@@ -230,7 +233,13 @@ impl Tensor {
     pub(crate) fn storage(&self) -> Option<&Storage> {
         match &self.content {
             Content::Stored(storage) => Some(storage),
-            Content::Symbol(_) | Content::Poisoned | Content::Discarded => None,
+            Content::Symbol(_) | Content::PerStep(..) | Content::Poisoned | Content::Discarded => {
+                None
+            }
         }
+    }
+
+    pub(crate) fn is_per_step(&self) -> bool {
+        matches!(self.content, Content::PerStep(..))
     }
 }

@@ -39,6 +39,7 @@ impl Tensor {
         match self.content {
             Content::Symbol(_) => return "(being captured; print it with `cx.inspect`)".into(),
             Content::Poisoned => return "(its step has failed)".into(),
+            Content::PerStep(..) => return "(inside a scan; make it an output to see it)".into(),
             Content::Discarded => return "(discarded until the backward pass)".into(),
             Content::Stored(_) if self.size() == 0 => return "[]".into(),
             Content::Stored(_) => {}

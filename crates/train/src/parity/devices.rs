@@ -16,18 +16,30 @@ pub(super) fn check<Mode>(
     batch: &[Tensor],
     other: Device,
 ) -> Result<()> {
-    let device = vars.device();
-    for applied in observe(step, vars, batch)? {
-        let theirs = internal::run_op(other, &applied.op, &applied.operands)?;
-        if let Some(difference) = compare(&applied, &theirs, [device, other])? {
-            let name = applied.op.name();
-            let message = format!(
-                "{device} differs from {other}. The first op that differs is `{name}`: {difference}"
-            );
-            return Err(mismatch(message, Some(&applied.origin)));
-        }
-    }
-    Ok(())
+    observe(step, vars, batch)?.iter().try_for_each(|op| check_op(op, [vars.device(), other]))
+}
+
+fn check_op(applied: &Applied, devices @ [device, other]: [Device; 2]) -> Result<()> {
+    let Applied { origin, op, operands, .. } = applied;
+    let mut verdict = Ok(());
+    // Rounding grows along a sequence. So a scan's ops are compared one by one, and it with them.
+    let theirs = if let Op::Scan(_) = op {
+        internal::run_step_by_step(device, op, operands, &mut |own, _, op, operands, results| {
+            let (origin, op) = (own.unwrap_or(origin).clone(), op.clone());
+            let inner = Applied { origin, op, operands: operands.into(), results: results.into() };
+            verdict = verdict.clone().and_then(|()| check_op(&inner, devices));
+        })?
+    } else {
+        internal::run_op(other, op, operands)?
+    };
+    verdict?;
+    compare(applied, &theirs, devices)?.map_or(Ok(()), |difference| {
+        let name = op.name();
+        let message = format!(
+            "{device} differs from {other}. The first op that differs is `{name}`: {difference}"
+        );
+        Err(mismatch(message, Some(origin)))
+    })
 }
 
 /// How the second device's results differ from those of the first, beyond rounding.
