@@ -5,8 +5,9 @@ use std::sync::mpsc::{Receiver, sync_channel};
 use std::thread::JoinHandle;
 use std::{panic, thread};
 
-use bitgrad_autograd::{Device, Ranks, Result, Tensor};
+use bitgrad_autograd::{Device, Error, ErrorKind, Ranks, Result, Tensor};
 
+use super::by_length::ByLength;
 use super::pipeline::Shard;
 use super::{Data, rows};
 
@@ -22,19 +23,33 @@ pub struct Batches {
     prefetch: usize,
     /// What is fetched of each batch.
     part: Shard,
+    pub(crate) by_length: Option<ByLength>,
 }
 
 impl Batches {
     #[track_caller]
     pub(crate) fn new(data: Data, size: usize) -> Self {
         assert!(size > 0, "the batch size must be at least 1");
-        Self { data, size, drop_last: false, prefetch: 0, part: (0, 1) }
+        Self { data, size, drop_last: false, prefetch: 0, part: (0, 1), by_length: None }
     }
 
     /// Leaves out the last batch of each epoch if it is smaller than the others.
     #[must_use]
     pub fn drop_last(self, drop_last: bool) -> Self {
         Self { drop_last, ..self }
+    }
+
+    /// Puts [`Padded`](super::Padded) sequences of like length in one batch, so that little time goes
+    /// to padding. Shuffled data gives other batches in each epoch, in a random order.
+    ///
+    /// # Errors
+    /// If the dataset does not know its samples' lengths.
+    pub fn by_length(self) -> Result<Self> {
+        if !self.data.is_empty() && self.data.padded_length(self.data.index(0, 0)).is_none() {
+            let message = "the dataset does not know its samples' lengths; wrap it in `Padded`";
+            return Err(Error::new(ErrorKind::Usage, message));
+        }
+        Ok(Self { by_length: Some(ByLength::default()), ..self })
     }
 
     /// Prepares up to `depth` batches ahead on another thread. The batches are the same.
@@ -55,7 +70,7 @@ impl Batches {
     }
 
     pub(crate) fn outline(&self) -> Vec<usize> {
-        let first = (0..self.data.len().min(64)).map(|position| self.data.index(0, position));
+        let first = self.indices(0, 0..self.data.len().min(64));
         [self.data.len(), self.samples(), self.size].into_iter().chain(first).collect()
     }
 
@@ -86,7 +101,7 @@ impl Batches {
         let send =
             move |batch: Vec<Tensor>| batch.iter().map(|part| part.to_device(device)).collect();
         let data = self.data.transformed(move |batch, _| Ok(send(batch)));
-        Self { data, prefetch: self.prefetch.max(1), ..*self }
+        Self { data, prefetch: self.prefetch.max(1), ..self.clone() }
     }
 
     /// The number of batches in an epoch.
@@ -112,14 +127,23 @@ impl Batches {
         rows::check_index(batch, self.len(), "batch")?;
         let (start, own) = (batch * self.size, self.positions(batch));
         if !own.is_empty() {
-            return self.data.fetch(epoch, own);
+            return self.data.fetch(epoch, &self.indices(epoch, own));
         }
         // An empty shard takes its types from a sample.
         let emptied = |part: Tensor| match part.shape() {
             [1, ..] => part.slice(0, ..0),
             _ => part,
         };
-        Ok(self.data.fetch(epoch, start..start + 1)?.into_iter().map(emptied).collect())
+        let sample = self.data.fetch(epoch, &self.indices(epoch, start..start + 1))?;
+        Ok(sample.into_iter().map(emptied).collect())
+    }
+
+    /// The dataset's index for each of these positions of an epoch.
+    fn indices(&self, epoch: usize, positions: Range<usize>) -> Vec<usize> {
+        match &self.by_length {
+            Some(sorted) => sorted.order(&self.data, self.size, epoch)[positions].to_vec(),
+            None => positions.map(|position| self.data.index(epoch, position)).collect(),
+        }
     }
 
     /// Where this rank's rows of a batch lie in the epoch.
@@ -132,7 +156,7 @@ impl Batches {
 
     /// The dataset's index of a row of a batch, unless a `map` has added that row.
     pub(crate) fn index(&self, epoch: usize, batch: usize, row: usize) -> Option<usize> {
-        self.positions(batch).nth(row).map(|position| self.data.index(epoch, position))
+        self.indices(epoch, self.positions(batch)).get(row).copied()
     }
 
     /// The batches of one epoch, counted from 0. Those that are [skipped](Iterator::skip) are not

@@ -47,6 +47,25 @@ pub trait Dataset: Send + Sync {
     fn class_names(&self) -> Option<&[String]> {
         None
     }
+
+    /// The length that a sample has in a batch of its like, if the samples are sequences.
+    /// [`Batches::by_length`](super::Batches::by_length) sorts by it.
+    fn padded_length(&self, index: usize) -> Option<usize> {
+        let _ = index;
+        None
+    }
+}
+
+/// Samples in memory. Unlike the rows of a tensor, they may differ in length: see [`Padded`](super::Padded).
+impl<const N: usize> Dataset for Vec<[Tensor; N]> {
+    fn len(&self) -> usize {
+        self.as_slice().len()
+    }
+
+    fn sample(&self, index: usize) -> Result<Vec<Tensor>> {
+        rows::check_index(index, self.as_slice().len(), "sample")?;
+        Ok(self[index].to_vec())
+    }
 }
 
 /// Tensors that have the same number of rows.
@@ -106,5 +125,9 @@ impl<A: Dataset, B: Dataset> Dataset for Zip<A, B> {
 
     fn class_names(&self) -> Option<&[String]> {
         self.1.class_names().or(self.0.class_names())
+    }
+
+    fn padded_length(&self, index: usize) -> Option<usize> {
+        self.0.padded_length(index).max(self.1.padded_length(index))
     }
 }

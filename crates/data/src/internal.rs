@@ -26,7 +26,12 @@ pub fn class_names(batches: &Batches) -> Option<&[String]> {
 
 /// Whether each epoch has another order.
 pub fn is_shuffled(batches: &Batches) -> bool {
-    batches.data.is_shuffled()
+    batches.data.shuffle_seed().is_some()
+}
+
+/// Whether the samples are sorted by their lengths.
+pub fn is_by_length(batches: &Batches) -> bool {
+    batches.by_length.is_some()
 }
 
 /// Whether the samples are a part of data that was augmented as a whole.

@@ -6,6 +6,7 @@
 
 mod augment;
 mod batches;
+mod by_length;
 mod cifar;
 #[cfg(feature = "csv")]
 mod csv;
@@ -19,6 +20,7 @@ pub mod internal;
 mod mix;
 #[cfg(feature = "npy")]
 mod npy;
+mod padded;
 mod pipeline;
 mod random;
 mod rows;
@@ -37,4 +39,5 @@ pub use idx::{Idx, mnist};
 pub use images::{ImageFolder, Images};
 #[cfg(feature = "npy")]
 pub use npy::{Npy, write_npy};
+pub use padded::Padded;
 pub use pipeline::Data;

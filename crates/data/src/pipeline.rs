@@ -181,7 +181,7 @@ impl Data {
     /// # Errors
     /// If a sample cannot be fetched, or they differ in shape.
     pub fn tensors(&self) -> Result<Vec<Tensor>> {
-        self.fetch(0, 0..self.len)
+        self.fetch(0, &Vec::from_iter((0..self.len).map(|position| self.index(0, position))))
     }
 
     pub(crate) fn transformed(
@@ -227,18 +227,21 @@ impl Data {
         self.dataset.class_names()
     }
 
-    pub(crate) fn is_shuffled(&self) -> bool {
-        self.shuffle.is_some()
+    pub(crate) fn padded_length(&self, index: usize) -> Option<usize> {
+        self.dataset.padded_length(index)
+    }
+
+    pub(crate) fn shuffle_seed(&self) -> Option<u64> {
+        self.shuffle
     }
 
     pub(crate) fn is_split_after_augmenting(&self) -> bool {
         self.split_after_augmenting
     }
 
-    /// The samples at these positions of an epoch's order.
-    pub(crate) fn fetch(&self, epoch: usize, positions: Range<usize>) -> Result<Vec<Tensor>> {
-        let indices: Vec<_> = positions.map(|position| self.index(epoch, position)).collect();
-        self.fetch_through(self.transforms.len(), epoch, &indices)
+    /// These samples of the dataset, as an epoch transforms them.
+    pub(crate) fn fetch(&self, epoch: usize, indices: &[usize]) -> Result<Vec<Tensor>> {
+        self.fetch_through(self.transforms.len(), epoch, indices)
     }
 
     /// These samples of the dataset, after the first `stages` transforms.

@@ -11,6 +11,7 @@ pub(crate) enum Purpose {
     Erase = 5,
     Mixup = 6,
     CutMix = 7,
+    Buckets = 8,
 }
 
 /// The draws of one stage of a pipeline.

@@ -8,7 +8,7 @@ use bitgrad_autograd::internal::{called_from, constant};
 use bitgrad_autograd::{
     Cx, DType, Error, ErrorKind, Eval, Precision, Result, Step, Tensor, TensorSpec, Vars,
 };
-use bitgrad_data::internal::{is_shuffled, sent_to};
+use bitgrad_data::internal::{is_by_length, is_shuffled, sent_to};
 use bitgrad_data::{Batches, Data};
 use bitgrad_layers::internal::{final_activation, final_softmax, mark_probabilities};
 use bitgrad_layers::{Layer, Network};
@@ -141,6 +141,11 @@ impl<'a> Predictor<'a> {
         if is_shuffled(batches) {
             let message = "the data is shuffled, so its predictions would not line up with its \
                            samples; predict, and read the labels, on `data.unshuffled()`";
+            return Err(Error::new(ErrorKind::Usage, message));
+        }
+        if is_by_length(batches) {
+            let message = "the batches are sorted by length, so their predictions would not line \
+                           up with the samples; predict without `by_length`";
             return Err(Error::new(ErrorKind::Usage, message));
         }
         self.run_all(vars, sent_to(batches, vars.device()).epoch(0))

@@ -10,6 +10,7 @@ mod idx;
 mod images;
 #[cfg(feature = "npy")]
 mod npy;
+mod padded;
 mod pipeline;
 
 use std::fmt::Debug;
