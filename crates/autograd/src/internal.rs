@@ -153,6 +153,11 @@ pub fn statistics_observer(cx: &Cx) -> Option<&StatisticsObserver> {
     cx.statistics_observer.as_ref()
 }
 
+/// The value that a parameter would start with, without making it.
+pub fn first_value(var: &crate::VarBuilder<'_>) -> Result<Tensor> {
+    var.first_value(crate::Role::Param)
+}
+
 /// How many epochs `fit` has begun on these variables.
 pub fn epochs_begun(vars: &Vars) -> usize {
     vars.epochs_begun

@@ -46,7 +46,7 @@ pub use bitgrad_autograd::{
     Device, Distribution, Element, Error, ErrorKind, Eval, Fan, Gradients, Initializer,
     Interpolation, Keep, LossScale, Metrics, Operand, Outcome, Padding, PerAxis, Precision, Ranks,
     Regularizer, Result, Role, Scope, State, Step, Tensor, TensorSpec, Train, Var, VarBuilder,
-    Vars, custom_vjp, grad, hvp, jvp, try_ops,
+    Vars, custom_vjp, grad, hvp, jvp, scan, scan_reversed, try_ops,
 };
 pub use bitgrad_export::{
     Exported, Int8Layer, Int8Options, Int8Report, LayerSummary, Summary, export, export_network,
@@ -78,7 +78,7 @@ pub use bitgrad_train::{recompute_batch_norm, recompute_network_batch_norm};
 /// ```
 pub mod data {
     pub use bitgrad_data::{
-        Batches, Data, Dataset, Epoch, Safetensors, cifar10, cifar100, write_safetensors,
+        Batches, Data, Dataset, Epoch, Padded, Safetensors, cifar10, cifar100, write_safetensors,
     };
     #[cfg(feature = "csv")]
     pub use bitgrad_data::{Csv, CsvRows, Table};

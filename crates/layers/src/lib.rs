@@ -31,6 +31,9 @@ pub mod internal {
     pub use crate::layers::product::settings::ProductSettings;
     pub use crate::layers::product::shape::{LayerKind, LayerShape};
     pub use crate::layers::product::traced::Factors;
+    pub use crate::layers::recurrent::Recurrent;
+    pub use crate::layers::recurrent::cell::Cell;
+    pub use crate::layers::recurrent::settings::RecurrentSettings;
     pub use crate::layers::weight::WeightSettings;
     pub use crate::network::final_softmax;
     pub use crate::quantizers::effect::Effect;

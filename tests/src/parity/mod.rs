@@ -9,6 +9,7 @@ pub mod graphs;
 mod layers;
 mod ops;
 mod packed;
+mod sequences;
 mod training;
 
 use std::sync::LazyLock;
@@ -30,6 +31,7 @@ pub static TABLES: LazyLock<Vec<(&str, Vec<Case>)>> = LazyLock::new(|| {
         ("attention", attention::ops()),
         ("layers", layers::layers()),
         ("layers of transformers", attention::layers()),
+        ("scans and recurrent layers", sequences::sequences()),
         ("activations", layers::activations()),
         ("quantizers", layers::quantizers()),
         ("losses and metrics", training::losses()),

@@ -49,6 +49,7 @@ mod pytorch;
 mod replaced_files;
 mod replays;
 mod saved_bytes;
+mod scan;
 mod second_derivatives;
 mod shared_layers;
 mod silent_mistakes;

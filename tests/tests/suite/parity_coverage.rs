@@ -83,7 +83,12 @@ fn every_layer_and_activation_has_a_row() {
     assert_covered(
         &names,
         "Gelu",
-        &row_names(&["layers", "layers of transformers", "activations"]),
+        &row_names(&[
+            "layers",
+            "layers of transformers",
+            "scans and recurrent layers",
+            "activations",
+        ]),
     );
 }
 
@@ -153,9 +158,10 @@ fn every_op_of_the_ir_is_reached() {
             Op::PoolGrad { .. },
             Op::Random { .. },
             Op::Assert(_),
+            Op::Scan(_),
         ],
         // A row is one process. `distributed` compares the modes on several ranks.
-        except Op::AllReduce(_) | Op::Scan(_)
+        except Op::AllReduce(_)
     );
     macro_rules! field {
         ($pattern:pat => $field:expr) => {

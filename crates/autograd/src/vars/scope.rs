@@ -168,7 +168,7 @@ impl VarBuilder<'_> {
         var
     }
 
-    fn first_value(&self, role: Role) -> Result<Tensor> {
+    pub(crate) fn first_value(&self, role: Role) -> Result<Tensor> {
         if self.vars.positions.contains_key(self.path.as_str()) {
             return Err(Error::new(
                 ErrorKind::Usage,

@@ -14,6 +14,7 @@ mod pool;
 mod prelu;
 pub(crate) mod product;
 mod quantize;
+pub(crate) mod recurrent;
 mod reshape;
 mod resize;
 mod rms_norm;
@@ -40,6 +41,10 @@ pub use product::{
     SeparableConv2d,
 };
 pub use quantize::Quantize;
+pub use recurrent::{
+    Bidirectional, Gru, Lstm, Masking, QuantGru, QuantLstm, QuantSimpleRnn, Recurrence, Recurrent,
+    RecurrentBuilder, SimpleRnn,
+};
 pub use reshape::{Flatten, Permute, Reshape};
 pub use resize::{Cropping, Resizing, UpSampling, ZeroPadding};
 pub use rms_norm::{RmsNorm, RmsNormBuilder};

@@ -69,6 +69,10 @@ impl Attached {
         self.apply(cx, x, true)
     }
 
+    pub fn has_variables(&self) -> bool {
+        !self.variables.is_empty()
+    }
+
     /// Quantizes, and changes no variable.
     pub fn peek(&self, cx: &Cx, x: &Tensor) -> Quantized {
         self.apply(cx, x, false)

@@ -17,6 +17,27 @@ macro_rules! builders_take {
 
 const ANY: Initializer = Initializer::GlorotUniform;
 
+const _: fn(RecurrentBuilder<'_, Gru>) -> Gru =
+    |builder| builder.recurrent_activation(Activation::Sigmoid).reset_after(true).build();
+const _: fn(RecurrentBuilder<'_, QuantGru>) -> QuantGru = |builder| {
+    builder
+        .recurrent_activation(Activation::Sigmoid)
+        .reset_after(true)
+        .state_quantizer(None)
+        .build()
+};
+const _: fn(RecurrentBuilder<'_, Lstm>) -> Lstm =
+    |builder| builder.recurrent_activation(Activation::Sigmoid).unit_forget_bias(true).build();
+const _: fn(RecurrentBuilder<'_, QuantLstm>) -> QuantLstm = |builder| {
+    builder
+        .recurrent_activation(Activation::Sigmoid)
+        .unit_forget_bias(true)
+        .state_quantizer(None)
+        .build()
+};
+const _: fn(RecurrentBuilder<'_, QuantSimpleRnn>) -> QuantSimpleRnn =
+    |builder| builder.state_quantizer(None).build();
+
 builders_take! {
     Dense, QuantDense: kernel_initializer(ANY);
     Conv1d, QuantConv1d:

@@ -6,6 +6,7 @@ mod larq;
 mod losses;
 mod mistakes;
 mod packing;
+mod recurrent;
 mod settings;
 mod support;
 mod table;

@@ -4,13 +4,12 @@ mod builder;
 mod options;
 pub(crate) mod settings;
 pub(crate) mod shape;
-mod stage;
+pub(crate) mod stage;
 mod sums;
 pub(crate) mod traced;
 mod types;
 
-use bitgrad_autograd::internal::{Codes, Quantization};
-use bitgrad_autograd::{Cx, DType, Error, ErrorKind, Regularizer, Tensor, Var};
+use bitgrad_autograd::{Cx, Regularizer, Tensor, Var};
 
 pub use builder::LayerBuilder;
 use stage::Stage;
@@ -18,11 +17,7 @@ pub use types::*;
 
 use super::Activation;
 use crate::Layer;
-use crate::quantizers::{Attached, Quantized};
-
-const NOT_PACKED: &str = "a `Quantize` layer gives its one-bit values as floats, so this binary \
-    product would not run packed; give that quantizer to this layer as its `input_quantizer`, or \
-    choose floats with `input_quantizer(NoOp::new(1))`";
+use crate::quantizers::Attached;
 
 /// `activation(quantized input * quantized kernels + bias)`.
 #[derive(Debug)]
@@ -42,14 +37,9 @@ impl Layer for ProductLayer {
             if let Err(error) = self.first.shape.check_input(x.shape()) {
                 return cx.fail(error);
             }
-            let is_one_bit = Quantization::of(x).is_some_and(|of_x| of_x.bits == 1);
-            let input = match &self.input_quantizer {
-                Some(quantizer) => quantizer.quantize(cx, x),
-                None if x.dtype() == DType::Bit => Quantized::new(1, Codes::Signs, x),
-                None if is_one_bit && self.first.kernel.is_binary() => {
-                    return cx.fail(Error::new(ErrorKind::Usage, NOT_PACKED));
-                }
-                None => Quantized::unquantized(x),
+            let input = match self.first.input(cx, self.input_quantizer.as_ref(), x) {
+                Ok(input) => input,
+                Err(error) => return cx.fail(error),
             };
             let stages = [&self.first].into_iter().chain(&self.pointwise);
             let sums = stages.fold(input, |x, stage| stage.apply(cx, x));

@@ -110,7 +110,7 @@ impl ProductSettings {
 }
 
 #[track_caller]
-fn stage(
+pub(crate) fn stage(
     scope: &mut Scope<'_>,
     name: &str,
     shape: LayerShape,

@@ -1,31 +1,56 @@
 //! One kernel times one input: the codes are multiplied, and the scales applied to the sums.
 
 use bitgrad_autograd::internal::{Codes, Quantization};
-use bitgrad_autograd::{Cx, DType, Tensor, Var};
+use bitgrad_autograd::{Cx, DType, Error, ErrorKind, Result, Tensor, Var};
 
 use super::shape::{LayerKind, LayerShape, is_per_channel};
 use super::sums::Operands;
 use crate::floats::wide;
 use crate::quantizers::{Attached, Quantized};
 
-#[derive(Debug)]
-pub(super) struct Stage {
+const NOT_PACKED: &str = "a `Quantize` layer gives its one-bit values as floats, so this binary \
+    product would not run packed; give that quantizer to this layer as its `input_quantizer`, or \
+    choose floats with `input_quantizer(NoOp::new(1))`";
+
+#[derive(Clone, Debug)]
+pub(crate) struct Stage {
     pub shape: LayerShape,
     pub kernel: Var,
     pub quantizer: Option<Attached>,
 }
 
 impl Stage {
+    /// A layer's input as this kernel's other factor.
+    pub fn input(&self, cx: &Cx, quantizer: Option<&Attached>, x: &Tensor) -> Result<Quantized> {
+        let is_one_bit = Quantization::of(x).is_some_and(|of_x| of_x.bits == 1);
+        Ok(match quantizer {
+            Some(quantizer) => quantizer.quantize(cx, x),
+            None if x.dtype() == DType::Bit => Quantized::new(1, Codes::Signs, x),
+            None if is_one_bit && self.kernel.is_binary() => {
+                return Err(Error::new(ErrorKind::Usage, NOT_PACKED));
+            }
+            None => Quantized::unquantized(x),
+        })
+    }
+
     pub fn apply(&self, cx: &Cx, x: Quantized) -> Quantized {
-        let shape = &self.shape;
-        if let Err(error) = shape.check_input(x.codes.shape()) {
+        if let Err(error) = self.shape.check_input(x.codes.shape()) {
             return Quantized::unquantized(&cx.fail(error));
         }
+        self.multiply(cx, x, self.weights(cx))
+    }
+
+    pub fn weights(&self, cx: &Cx) -> Quantized {
         let latent = cx.read(&self.kernel);
-        let w = match &self.quantizer {
+        match &self.quantizer {
             Some(quantizer) => quantizer.quantize(cx, &latent),
             None => Quantized::unquantized(&latent),
-        };
+        }
+    }
+
+    /// The sums of an input that fits, and of weights of the kernel's shape.
+    pub fn multiply(&self, cx: &Cx, x: Quantized, w: Quantized) -> Quantized {
+        let shape = &self.shape;
         let exact = x.is_exact() && w.is_exact();
         let declared = [x.quantization, w.quantization];
         let (x, w) = self.with_scales_of_output(x, w);
