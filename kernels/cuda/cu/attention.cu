@@ -91,7 +91,7 @@ struct Attention {
         highest = other > highest ? other : highest;
       }
       offset = highest == UNSEEN ? X(0) : highest;
-      X decay = Exp(peak - offset), weight = Exp(score - offset);
+      X decay = op::Exp(peak - offset), weight = op::Exp(score - offset);
       peak = highest;
       total = total * decay + weight;
       add_rows(result, sizes.value_width, decay, weight, least(WARP, end - first),
@@ -122,7 +122,7 @@ struct AttentionGrad {
     u32 key_width = args.sizes.key_width, value_width = args.sizes.value_width;
     X score = dot(args.q + query * key_width, args.k + key * key_width, key_width);
     X total = args.statistics[2 * query + 1];
-    weight = total == 0 ? X(0) : Exp(score - args.statistics[2 * query]) / total;
+    weight = total == 0 ? X(0) : op::Exp(score - args.statistics[2 * query]) / total;
     d_score = weight * (dot(args.dy + query * value_width, args.v + key * value_width, value_width) - args.expected[query]);
   }
 
