@@ -208,6 +208,12 @@ pub fn constant(cx: &Cx, tensor: &Tensor) -> Tensor {
     cx.constant(tensor)
 }
 
+/// [`Tensor::max_pool`], with any padding.
+#[track_caller]
+pub fn max_pool_over(x: &Tensor, window: bitgrad_ir::Window) -> Tensor {
+    x.max_pool_over(window)
+}
+
 /// The options with more padding, before and after each spatial axis.
 pub fn with_explicit_padding(mut options: ConvOptions, padding: &[(usize, usize)]) -> ConvOptions {
     options.explicit_padding = padding.into();

@@ -44,7 +44,10 @@ pub struct Options {
 pub fn run(options: &Options) -> Result<()> {
     let device = options.hardware.start()?;
     let model = AnyModel::open(&options.model, &options.import, device, options.limits.get())?;
-    let fixed = if let AnyModel::Packed(model) = &model { model.fixed_batch_size() } else { None };
+    let fixed = match &model {
+        AnyModel::Packed(model) => model.fixed_batch_size(),
+        AnyModel::Keras(keras) => keras.fixed_batch(),
+    };
     let batch = options.batch.map(NonZero::get).or(fixed).unwrap_or(1);
     let times = match model {
         model if options.train => {

@@ -224,8 +224,10 @@ fn npy(path: &Path, port: &Port, batch: usize) -> Result<Stream> {
 }
 
 fn images(paths: &[PathBuf], port: &Port, batch: usize, pixels: Option<Pixels>) -> Result<Stream> {
+    let has_channels_first = matches!(*port.shape(), [1..=4, _, (5..)]);
     let shape = match *port.shape() {
         [height, width] => [height, width, 1],
+        [channels, height, width] if has_channels_first => [height, width, channels],
         [height, width, channels] => [height, width, channels],
         ref other => {
             return Err(Error::new(
@@ -249,6 +251,7 @@ fn images(paths: &[PathBuf], port: &Port, batch: usize, pixels: Option<Pixels>) 
     Ok(Box::new(chunks.into_iter().map(move |paths| {
         let read = paths.iter().map(|path| images.read(path)).collect::<Result<Vec<_>>>()?;
         let raw = Tensor::stack(&read, 0).cast(DType::F32);
+        let raw = if has_channels_first { raw.permute([0, 3, 1, 2]) } else { raw };
         Ok(match pixels.unwrap_or(Pixels::Raw) {
             Pixels::Raw | Pixels::Imagenet => raw,
             Pixels::Unit => raw / 255.0,

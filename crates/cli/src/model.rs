@@ -51,16 +51,20 @@ impl AnyModel {
         device: Device,
         limits: Limits,
     ) -> Result<Self> {
-        let model = Self::open(path, flags, device, limits)?;
+        let model = Self::open(path, flags, device, limits);
         let mut shapes = flags.input_shape.clone();
-        if matches!(&model, Self::Keras(keras) if keras.open_input().is_some()) {
+        let lacks_sizes = match &model {
+            Ok(model) => matches!(model, Self::Keras(keras) if keras.open_input().is_some()),
+            Err(error) => error.to_string().contains("with --input-shape"),
+        };
+        if lacks_sizes {
             for source in sources.iter().skip(shapes.len()) {
                 let Source::Npy(path) = source else { break };
                 shapes.push(Npy::open(path)?.shape().get(1..).unwrap_or_default().into());
             }
         }
         if shapes.len() == flags.input_shape.len() {
-            return Ok(model);
+            return model;
         }
         drop(model);
         Self::open(path, &ImportFlags { input_shape: shapes, ..flags.clone() }, device, limits)
@@ -85,10 +89,15 @@ impl Keras {
 
     /// The first input that leaves a size of its samples open.
     pub fn open_input(&self) -> Option<&TensorSpec> {
-        self.network().inputs().iter().find(|spec| spec.shape()[1..].contains(&None))
+        self.network().inputs().iter().find(|spec| spec.shape().iter().skip(1).any(Option::is_none))
     }
 
-    /// Packs it for any batch size, or for one.
+    /// The batch size that the file fixes, if its ops allow no other.
+    pub fn fixed_batch(&self) -> Option<usize> {
+        *self.network().inputs().first()?.shape().first()?
+    }
+
+    /// Packs it for any batch size, or for one. One that the file fixes goes first.
     pub fn export(&self, batch: Option<usize>) -> Result<Exported> {
         let network = self.network();
         if let Some(open) = self.open_input() {
@@ -97,6 +106,7 @@ impl Keras {
             return Err(Error::new(ErrorKind::Shape, message));
         }
         let with_batch = |spec: &TensorSpec| {
+            let batch = spec.shape().first().copied().flatten().or(batch);
             let sizes: Vec<_> =
                 [batch].into_iter().chain(spec.shape().iter().skip(1).copied()).collect();
             spec.name().into_iter().fold(TensorSpec::new(spec.dtype(), sizes), TensorSpec::named)

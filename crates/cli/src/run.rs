@@ -109,7 +109,8 @@ fn open(
         AnyModel::Packed(model) => (model, None),
         AnyModel::Keras(keras) => {
             let model = keras.pack(batch)?;
-            let keras = model.fixed_batch_size().map(|_| keras);
+            let is_repacked = model.fixed_batch_size().is_some() && keras.fixed_batch().is_none();
+            let keras = is_repacked.then_some(keras);
             if keras.is_some() {
                 eprintln!(
                     "note: this model's results depend on the batch, of up to {batch} samples; see --batch"

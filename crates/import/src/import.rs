@@ -162,6 +162,10 @@ impl Import {
         match format {
             #[cfg(feature = "keras")]
             Format::Keras => keras::read(&self.path, &self.keras, self.limits),
+            #[cfg(feature = "onnx")]
+            Format::Onnx => {
+                crate::onnx::read(&self.path, self.limits, &self.input_shapes, &self.output_layers)
+            }
             #[cfg(feature = "transformers")]
             Format::Transformers => {
                 let Self { path, latent_weights, cache_capacity, limits, .. } = self;

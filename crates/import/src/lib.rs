@@ -22,7 +22,11 @@ mod imported;
 mod keras;
 #[cfg(feature = "keras")]
 mod keras_settings;
+#[cfg(feature = "onnx")]
+mod layout;
 mod limits;
+#[cfg(feature = "onnx")]
+mod onnx;
 mod passes;
 #[cfg(feature = "transformers")]
 mod transformers;

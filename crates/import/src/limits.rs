@@ -37,3 +37,8 @@ impl Budget {
 pub(crate) fn damaged(cause: impl Display) -> Error {
     Error::new(ErrorKind::Format, cause)
 }
+
+/// The error for a sound file that has something that cannot be imported.
+pub(crate) fn unsupported(cause: impl Display) -> Error {
+    Error::new(ErrorKind::Unsupported, cause)
+}

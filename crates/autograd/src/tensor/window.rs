@@ -178,14 +178,19 @@ impl Tensor {
     #[must_use]
     #[track_caller]
     pub fn max_pool(&self, size: impl PerAxis, stride: impl PerAxis, padding: Padding) -> Self {
+        self.max_pool_over(or_fail!(self, "pool", self.pool_window(size, stride, padding)))
+    }
+
+    #[track_caller]
+    pub(crate) fn max_pool_over(&self, window: Window) -> Self {
         if self.live_slot().is_none() {
-            return self.pool(Pooling::Max, size, stride, padding);
+            return apply(Op::Pool(Pooling::Max, window), &[self]);
         }
         if self.dtype() != DType::Bit {
-            return self.pool(Pooling::MaxWithTap, size, stride, padding);
+            return apply(Op::Pool(Pooling::MaxWithTap, window), &[self]);
         }
         // The kernels for bits do not say which tap won.
-        let pooled = self.widened().pool(Pooling::MaxWithTap, size, stride, padding);
+        let pooled = apply(Op::Pool(Pooling::MaxWithTap, window), &[&self.widened()]);
         custom_vjp([&pooled], |[pooled]| (pooled.cast(DType::Bit), []), |dy, []| [dy.clone()])
             .with_surrogate(|| pooled)
     }
@@ -194,20 +199,17 @@ impl Tensor {
     #[must_use]
     #[track_caller]
     pub fn average_pool(&self, size: impl PerAxis, stride: impl PerAxis, padding: Padding) -> Self {
-        self.pool(Pooling::Average, size, stride, padding)
+        let window = or_fail!(self, "pool", self.pool_window(size, stride, padding));
+        apply(Op::Pool(Pooling::Average, window), &[self])
     }
 
-    #[track_caller]
-    fn pool(
+    fn pool_window(
         &self,
-        kind: Pooling,
         size: impl PerAxis,
         stride: impl PerAxis,
         padding: Padding,
-    ) -> Self {
-        let sizes = or_fail!(self, "pool", size.spread(self.rank().saturating_sub(2)));
-        let window = or_fail!(self, "pool", padding.window(&sizes, &stride, &1, self.shape()));
-        apply(Op::Pool(kind, window), &[self])
+    ) -> Result<Window> {
+        padding.window(&size.spread(self.rank().saturating_sub(2))?, &stride, &1, self.shape())
     }
 
     #[track_caller]

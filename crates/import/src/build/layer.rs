@@ -78,6 +78,15 @@ pub(super) fn build(mut scope: Scope<'_>, layer: &Layer, input_shape: &[usize]) 
         Op::Quantize(quantizer) => {
             unary(move |cx, x| quantizer.quantize(cx, x, &[]).values().cast(cx.dtype()))
         }
+        Op::QuantizedMatmul { quantizers, transposed } => {
+            Arc::new(move |cx: &Cx, operands: &[Tensor]| {
+                let [a, b] = [0, 1].map(|at| {
+                    let codes = quantizers[at].quantize(cx, &operands[at], &[]);
+                    if transposed[at] { codes.transpose(-1, -2) } else { codes }
+                });
+                a.matmul(&b).cast(cx.dtype())
+            })
+        }
         Op::Noise(noise) => {
             in_inference = Some(unary(|_, x| x.clone()));
             unary(move |cx, x| noisy(cx, x, noise))

@@ -8,6 +8,10 @@ use bitgrad_layers::layers::{Activation, Merge, UpSampling};
 use super::movement::without_axes;
 use super::{lengths, resize};
 use crate::graph::{Binary, Math, Pooling, Reduction, Unary};
+use crate::limits::damaged;
+
+/// A range is made whenever the network is traced, whatever the limits on running it are.
+const MAX_IOTA: i32 = 1 << 24;
 
 pub(super) fn apply(cx: &Cx, op: &Math, operands: &[Tensor]) -> Tensor {
     let x = &operands[0];
@@ -55,6 +59,13 @@ pub(super) fn apply(cx: &Cx, op: &Math, operands: &[Tensor]) -> Tensor {
                 }
             }
         }
+        Math::PaddedPool { pooling: Pooling::Max, window } => {
+            internal::max_pool_over(&floats(cx, x), window)
+        }
+        Math::PaddedPool { pooling: Pooling::Average, window } => internal::apply(
+            bitgrad_ir::Op::Pool(bitgrad_ir::Pooling::Average, window),
+            &[&floats(cx, x)],
+        ),
         Math::GlobalPool { pooling, rank, keepdims } => global_pool(cx, x, pooling, rank, keepdims),
         Math::UpsampleBilinear(ref size) => UpSampling::bilinear(size.clone()).forward(cx, x),
         Math::Resize(ref settings) => resize::apply(cx, settings, operands),
@@ -74,7 +85,10 @@ pub(super) fn apply(cx: &Cx, op: &Math, operands: &[Tensor]) -> Tensor {
             x.shape().iter().map(|&size| size.try_into().unwrap_or(i32::MAX)).collect(),
         ),
         Math::JoinSizes => lengths::vector(lengths::joined(operands)),
-        Math::Iota => internal::constant(cx, &Tensor::arange(x.item::<i32>().max(0) as usize)),
+        Math::Iota => match x.item::<i32>() {
+            len @ ..=MAX_IOTA => internal::constant(cx, &Tensor::arange(len.max(0) as usize)),
+            len => cx.fail(damaged(format!("a range of {len} is longer than {MAX_IOTA}"))),
+        },
     }
 }
 

@@ -1,6 +1,8 @@
 //! Makes the variables and the network of a graph.
 
 mod custom;
+#[cfg(feature = "onnx")]
+mod evaluate;
 mod inputs;
 mod layer;
 mod lengths;
@@ -20,6 +22,8 @@ use bitgrad_layers::layers::Activation;
 
 use crate::graph::{Call, Graph, Layer, Math, Node, Op, Output};
 use crate::imported::{Imported, Weight};
+#[cfg(feature = "onnx")]
+pub(crate) use evaluate::evaluate;
 use layer::Built;
 use program::Instruction;
 

@@ -51,7 +51,7 @@ pub(super) fn apply(cx: &Cx, op: &Movement, operands: &[Tensor]) -> Tensor {
         Movement::Arrange(axes) => arranged(x, axes),
         Movement::ReshapeTo(lengths) => {
             let sizes = lengths.iter().map(|&size| usize::try_from(length(size, operands)).ok());
-            apply(cx, &Movement::Reshape(sizes.collect()), operands)
+            apply(cx, &Movement::Reshape(sizes.collect()), &[tied_if_open(cx, operands)])
         }
         Movement::ReshapeAs => {
             let sizes = joined(&operands[1..]).into_iter().map(|size| size.try_into().ok());
@@ -74,7 +74,7 @@ pub(super) fn apply(cx: &Cx, op: &Movement, operands: &[Tensor]) -> Tensor {
             let [start, stop] = [start, stop].map(|bound| Some(length(bound, operands)));
             let mut indices = vec![Index::Range { start: None, stop: None, step: 1 }; axis];
             indices.push(Index::Range { start, stop, step });
-            indexed(x, &indices)
+            indexed(&tied_if_open(cx, operands), &indices)
         }
         Movement::Gather(axis) => x.gather(*axis, &operands[1].detach().cast(DType::I32)),
         Movement::TakeAlong(axis) => {
@@ -85,6 +85,12 @@ pub(super) fn apply(cx: &Cx, op: &Movement, operands: &[Tensor]) -> Tensor {
             padded.fold(x.clone(), |x, (axis, &sides)| extended(&x, axis, sides, *border))
         }
     }
+}
+
+/// The first operand. If the others are lengths, the op must be traced even on a constant, so that
+/// an export can follow them.
+fn tied_if_open(cx: &Cx, operands: &[Tensor]) -> Tensor {
+    if operands.len() > 1 { internal::constant(cx, &operands[0]) } else { operands[0].clone() }
 }
 
 fn arranged(x: &Tensor, axes: &[Option<usize>]) -> Tensor {

@@ -1,6 +1,6 @@
 //! Resamples an axis as a weighted sum of a few gathers.
 
-use bitgrad_autograd::{Cx, Error, ErrorKind, Result, Tensor};
+use bitgrad_autograd::{Cx, Error, ErrorKind, Interpolation, Result, Tensor};
 
 use super::lengths::length;
 use crate::graph::{Coordinates, Filter, Nearest, Resize, Target};
@@ -25,6 +25,13 @@ fn resized(resize: &Resize, operands: &[Tensor]) -> Result<Tensor> {
     if old == 0 || !(1..=MAX_LENGTH).contains(&new) {
         let message = format!("cannot resize {old} cells to {new}; choose from 1 to {MAX_LENGTH}");
         return Err(Error::new(ErrorKind::Shape, message));
+    }
+    if let Some(interpolation) =
+        as_interpolation(resize, new).filter(|_| (1..x.rank() - 1).contains(&axis))
+    {
+        let mut sizes = x.shape()[1..x.rank() - 1].to_vec();
+        sizes[axis - 1] = new;
+        return Ok(x.resize(&sizes[..], interpolation));
     }
     let sources: Vec<f64> =
         (0..new).map(|at| source(resize, at as f64, [old as f64, new as f64], factor)).collect();
@@ -60,6 +67,27 @@ fn resized(resize: &Resize, operands: &[Tensor]) -> Result<Tensor> {
         Ok(gathered(&|source| source.floor() + tap)? * weights)
     };
     taps[1..].iter().try_fold(term(&taps[0])?, |sum, tap| Ok(sum + term(tap)?))
+}
+
+/// The method of [`Tensor::resize`] that does the same. An export can leave its sizes open.
+fn as_interpolation(resize: &Resize, new: usize) -> Option<Interpolation> {
+    // It maps the coordinates by the lengths, which only a whole factor always agrees with.
+    if matches!(resize.target, Target::Factor(factor) if factor.fract() != 0.0) {
+        return None;
+    }
+    match (resize.filter, resize.coordinates) {
+        (Filter::Linear, Coordinates::PytorchHalfPixel) if new == 1 => None,
+        (Filter::Linear, Coordinates::HalfPixel | Coordinates::PytorchHalfPixel) => {
+            Some(Interpolation::Bilinear)
+        }
+        (Filter::Linear, Coordinates::AlignCorners) => Some(Interpolation::BilinearAlignCorners),
+        (Filter::Nearest(Nearest::Floor), Coordinates::Asymmetric)
+            if matches!(resize.target, Target::Length(_)) =>
+        {
+            Some(Interpolation::NearestFloor)
+        }
+        _ => None,
+    }
 }
 
 fn source(resize: &Resize, at: f64, [old, new]: [f64; 2], factor: f64) -> f64 {

@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use bitgrad_autograd::{Constraint, DType, Padding, Regularizer, Role, Tensor};
+use bitgrad_ir::Window;
 use bitgrad_layers::internal::ProductSettings;
 use bitgrad_layers::layers::{Activation, Merge};
 use bitgrad_layers::quantizers::Quantizer;
@@ -49,6 +50,11 @@ pub(crate) enum Op {
     },
     /// A quantizer without variables that stands alone, and gives floats.
     Quantize(Arc<dyn Quantizer>),
+    /// [`Math::Matmul`] of the codes that these give of its operands.
+    QuantizedMatmul {
+        quantizers: [Arc<dyn Quantizer>; 2],
+        transposed: [bool; 2],
+    },
     Noise(Noise),
     /// A penalty that joins the loss divided by the batch size. Its value is unused.
     Penalty(Regularizer),
@@ -134,6 +140,11 @@ pub(crate) enum Math {
         size: Vec<usize>,
         stride: Vec<usize>,
         padding: Padding,
+    },
+    /// With any padding that is narrower than the window. It counts for nothing.
+    PaddedPool {
+        pooling: Pooling,
+        window: Window,
     },
     GlobalPool {
         pooling: Pooling,
@@ -368,6 +379,7 @@ impl Op {
             Self::Custom(custom) => custom.weights.clone(),
             Self::Standardize { statistics: Some(_), .. }
             | Self::Quantize(_)
+            | Self::QuantizedMatmul { .. }
             | Self::Noise(_)
             | Self::Penalty(_)
             | Self::Math(_)
@@ -389,6 +401,7 @@ impl Op {
             | Self::Movement(Movement::UnfoldTime | Movement::Gather(_) | Movement::TakeAlong(_)) => {
                 2..=2
             }
+            Self::QuantizedMatmul { .. } => 2..=2,
             Self::Math(Math::Clamp | Math::Select) => 3..=3,
             Self::Transformer(op) => op.arity()..=op.arity(),
             Self::BatchNorm { .. } => 1..=2,

@@ -58,6 +58,31 @@ impl FixedQuantizer {
         let encoder = Encoder::Round { step, before: 0.0, rounding, after, low, high };
         Self { encoder, zero_point: zero_point.into(), scale }
     }
+
+    /// The tensors that broadcast to what it quantizes.
+    pub fn tensors(&mut self) -> Vec<&mut Tensor> {
+        let mut tensors = match &mut self.encoder {
+            Encoder::Round { step: Scale::Tensor(step), .. } => vec![step],
+            Encoder::Thresholds(thresholds) => thresholds.iter_mut().collect(),
+            Encoder::Sign | Encoder::Round { .. } => Vec::new(),
+        };
+        if let Scale::Tensor(scale) = &mut self.scale {
+            tensors.push(scale);
+        }
+        tensors
+    }
+}
+
+impl Scale {
+    /// A number, if all its elements are one, and that can be divided by.
+    pub fn of(tensor: Tensor) -> Self {
+        match tensor.to_vec::<f32>()[..] {
+            [first, ref rest @ ..] if first.is_normal() && rest.iter().all(|&own| own == first) => {
+                Self::Number(first)
+            }
+            _ => Self::Tensor(tensor),
+        }
+    }
 }
 
 impl Encoder {

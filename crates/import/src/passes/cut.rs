@@ -15,8 +15,13 @@ pub(crate) fn cut_at(graph: &mut Graph, layers: &[String]) -> Result<()> {
         outputs.extend(results.map(|&value| Output { name: name.clone(), value }));
     }
     graph.outputs = outputs;
-    keep(graph, &needed(graph));
+    prune(graph);
     Ok(())
+}
+
+/// Drops the nodes that no output needs, and the labels.
+pub(crate) fn prune(graph: &mut Graph) {
+    keep(graph, &needed(graph));
 }
 
 fn results_of<'g>(graph: &'g Graph, layer: &str) -> Result<&'g [Value]> {
@@ -36,7 +41,7 @@ fn results_of<'g>(graph: &'g Graph, layer: &str) -> Result<&'g [Value]> {
 }
 
 /// For each value, whether it is an input, leads to an output, or is a penalty on one that does.
-fn needed(graph: &Graph) -> Vec<bool> {
+pub(crate) fn needed(graph: &Graph) -> Vec<bool> {
     let mut needed = [vec![true; graph.inputs.len()], vec![false; graph.nodes.len()]].concat();
     graph.outputs.iter().for_each(|output| needed[output.value] = true);
     for (value, call) in graph.calls().rev() {

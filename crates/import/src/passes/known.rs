@@ -82,6 +82,7 @@ impl Flow {
                 | Math::Reduce { reduction: Reduction::Max | Reduction::Min, .. }
                 | Math::Resize(Resize { filter: Filter::Nearest(_), .. })
                 | Math::Pool { pooling: Pooling::Max, .. }
+                | Math::PaddedPool { pooling: Pooling::Max, .. }
                 | Math::GlobalPool { pooling: Pooling::Max, .. },
             ) => Self::Selects,
             _ => Self::Mixes,
