@@ -46,40 +46,42 @@ pub(super) unsafe fn multiply<V: Vector, const VECTORS: usize>(job: &FewRows) {
     // A wide tile reads whole bytes.
     let is_aligned = (job.block.columns.start * bits).is_multiple_of(8);
     let wide = if is_aligned { columns - columns % (VECTORS * V::LANES) } else { 0 };
-    // SAFETY: the caller's promise. Each arm is compiled for its own width.
+    macro_rules! with {
+        ($dtype:expr) => {{
+            tiles::<V, VECTORS>(job, $dtype, 0..wide);
+            tiles::<V, 1>(job, $dtype, wide..columns);
+        }};
+    }
+    // SAFETY: the caller's promise. Each arm is compiled for its own type.
     unsafe {
-        match bits {
-            2 => tiles::<V, VECTORS>(job, DType::U2, 0..wide),
-            4 => tiles::<V, VECTORS>(job, DType::U4, 0..wide),
-            _ => tiles::<V, VECTORS>(job, DType::U8, 0..wide),
-        }
-        match bits {
-            2 => tiles::<V, 1>(job, DType::U2, wide..columns),
-            4 => tiles::<V, 1>(job, DType::U4, wide..columns),
-            _ => tiles::<V, 1>(job, DType::U8, wide..columns),
+        match job.weights.dtype() {
+            DType::I4 => with!(DType::I4),
+            DType::U4 => with!(DType::U4),
+            _ if bits == 2 => with!(DType::U2),
+            _ => with!(DType::U8),
         }
     }
 }
 
-/// `dtype` stands for every integer type of its width.
+/// `dtype` is as [`Rows`] wants it.
 ///
 /// # Safety
 /// As for [`multiply`]. Tiles of several vectors are whole, and start on bytes.
 #[inline(always)]
 unsafe fn tiles<V: Vector, const VECTORS: usize>(job: &FewRows, dtype: DType, all: Range<usize>) {
-    let FewRows { left, block, .. } = job;
-    for (&row, &sum_row) in left.rows.iter().zip(job.sum_rows) {
+    let FewRows { left: Left { values, rows, steps }, block, .. } = *job;
+    for (&row, &sum_row) in rows.iter().zip(job.sum_rows) {
         for column in all.clone().step_by(VECTORS * V::LANES) {
             let count = (all.end - column).min(VECTORS * V::LANES);
             let first = block.columns.start + column;
             // SAFETY: the caller's promise. Each tap has a step for each of its rows.
             unsafe {
                 let mut sums = [V::splat(0.0); VECTORS];
-                for (&tap, steps) in block.taps.iter().zip(left.steps.chunks(block.depth.len())) {
+                for (&tap, steps) in block.taps.iter().zip(steps.chunks(block.depth.len())) {
                     let part = job.weights.skip_rows(tap).rows(block.depth.clone());
                     let mut rows = Rows::new(part.columns(first..first + count), dtype);
                     for &step in steps {
-                        let x = V::splat(left.values[row + step]);
+                        let x = V::splat(values[row + step]);
                         for (sum, weights) in sums.iter_mut().zip(rows.next::<V, VECTORS>()) {
                             *sum = x.mul_add(weights, *sum);
                         }

@@ -98,7 +98,7 @@ impl<'a> Matrix<'a> {
 /// Reads a few vectors of integer codes from each row of a matrix in turn.
 pub(super) struct Rows<'a> {
     matrix: Matrix<'a>,
-    /// The unsigned type of the codes' width, as a constant.
+    /// As a constant. It need only have the codes' width, unless that is 4.
     dtype: DType,
     sign: u32,
     /// Where the next row starts.
@@ -108,7 +108,8 @@ pub(super) struct Rows<'a> {
 impl<'a> Rows<'a> {
     #[inline(always)]
     pub fn new(matrix: Matrix<'a>, dtype: DType) -> Self {
-        let sign = u32::from(matrix.dtype.is_signed()) << (dtype.bits() - 1);
+        let is_signed = if dtype.bits() == 4 { dtype } else { matrix.dtype }.is_signed();
+        let sign = u32::from(is_signed) << (dtype.bits() - 1);
         Self { matrix, dtype, sign, start: 0 }
     }
 
@@ -127,11 +128,19 @@ impl<'a> Rows<'a> {
         unsafe {
             let row = bytes.as_ptr().add(start);
             if VECTORS == 1 && (!first.is_multiple_of(8) || start + first / 8 + len > bytes.len()) {
-                return [V::from_fields(gather_fields(row, bits, first, columns), bits, sign); _];
+                return [V::from_fields(gather_fields(row, bits, first, columns), 0, bits, sign);
+                    _];
             }
             let mut vectors = [V::splat(0.0); VECTORS];
             for (index, vector) in vectors.iter_mut().enumerate() {
-                *vector = load_fields(row.add(first / 8 + index * len), bits, sign);
+                let (from, offset) = (row.add(first / 8), index * len);
+                // Vectors share a word, which is the least that can be broadcast as it is loaded.
+                *vector = if len < 4 && (VECTORS * len).is_multiple_of(4) {
+                    let word = u32::from_le(from.cast::<u32>().add(offset / 4).read_unaligned());
+                    V::from_fields(word.into(), offset % 4 * 8, bits, sign)
+                } else {
+                    load_fields(from.add(offset), bits, sign)
+                };
             }
             vectors
         }
@@ -235,7 +244,7 @@ unsafe fn load<V: Vector>(
                 let bits = dtype.bits();
                 let (first, len) = (column * bits, V::LANES * bits);
                 if count < V::LANES || !(first | len).is_multiple_of(8) {
-                    return V::from_fields(gather_fields(row, bits, first, count), bits, sign);
+                    return V::from_fields(gather_fields(row, bits, first, count), 0, bits, sign);
                 }
                 return load_fields(row.add(first / 8), bits, sign);
             }
@@ -253,7 +262,7 @@ unsafe fn load_fields<V: Vector>(from: *const u8, bits: usize, sign: u32) -> V {
     // SAFETY: the caller vouches for the fields, and the array holds a vector of the widest.
     unsafe {
         bytes.as_mut_ptr().copy_from_nonoverlapping(from, V::LANES * bits / 8);
-        V::from_fields(u128::from_le_bytes(bytes), bits, sign)
+        V::from_fields(u128::from_le_bytes(bytes), 0, bits, sign)
     }
 }
 

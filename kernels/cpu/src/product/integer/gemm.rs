@@ -305,7 +305,7 @@ impl IntegerGemm {
             // SAFETY: the tables stay within the cells and their slack. The rest was checked above.
             unsafe {
                 match self.widened.as_ref().filter(|_| Widened::pays(rows.len())) {
-                    Some(widened) => widened.multiply(self.cpu, &job, count, own.panel),
+                    Some(widened) => widened.multiply(&job, count, own.panel),
                     None => microkernels.multiply(&job, count),
                 }
             }

@@ -3,11 +3,8 @@
 
 use alloc::vec::Vec;
 
-use super::microkernel::{Job, Line, MR, Microkernels, NR};
+use super::microkernel::{Job, Line, MR, Microkernels, NR, Widening};
 use super::packing::Packing;
-use crate::Cpu;
-use crate::prefetch::prefetch;
-use crate::product::vectorized;
 
 /// A widened panel stays well within a second-level cache.
 const MOST_LINES: usize = 2048;
@@ -15,6 +12,7 @@ const MOST_LINES: usize = 2048;
 pub(super) struct Widened {
     /// For fields of a byte, which hold small values.
     microkernels: Microkernels,
+    widen: unsafe fn(&[Line], &mut [Line]),
     bits: u32,
     /// As [`Packing::words`], with one for each field of a slot.
     words: Vec<usize>,
@@ -23,14 +21,15 @@ pub(super) struct Widened {
 impl Widened {
     /// For tiles of up to this many rows.
     pub fn new(narrow: &Microkernels, packing: &Packing, rows: usize) -> Option<Self> {
-        let microkernels = Microkernels { tiles: narrow.widened?, ..*narrow };
+        let Widening { widen, tiles } = narrow.widening?;
+        let microkernels = Microkernels { tiles, ..*narrow };
         let fields = (u8::BITS / packing.bits) as usize;
         if !Self::pays(rows) || packing.words.len() * fields > MOST_LINES {
             return None;
         }
         let words =
             packing.words.iter().flat_map(|&word| (word..).step_by(size_of::<u32>()).take(fields));
-        Some(Self { microkernels, bits: packing.bits, words: words.collect() })
+        Some(Self { microkernels, widen, bits: packing.bits, words: words.collect() })
     }
 
     pub fn pays(rows: usize) -> bool {
@@ -44,42 +43,20 @@ impl Widened {
 
     /// # Safety
     /// As for [`Microkernels::multiply`].
-    pub unsafe fn multiply(&self, cpu: Cpu, job: &Job, panels: usize, scratch: &mut [Line]) {
-        let (fields, lines) = ((u8::BITS / self.bits) as usize, 1 + job.words.len());
-        // Fields of one bit count twice.
-        let (mask, doubling) = (0x0101_0101 * ((1 << self.bits) - 1), u32::from(self.bits == 1));
+    pub unsafe fn multiply(&self, job: &Job, panels: usize, scratch: &mut [Line]) {
+        // Fields of one bit are doubled, so they fill a sum as soon as those of two.
+        let short_words = job.short_words * (u8::BITS / self.bits.max(2)) as usize;
+        let lines = 1 + job.words.len();
         for panel in 0..panels {
-            // SAFETY: the caller's promise.
-            let packed =
-                unsafe { core::slice::from_raw_parts(job.panels.add(panel * lines), lines) };
-            scratch[0] = packed[0];
-            vectorized(
-                cpu,
-                #[inline(always)]
-                || {
-                    for (line, widened) in
-                        packed[1..].iter().zip(scratch[1..].chunks_exact_mut(fields))
-                    {
-                        prefetch(core::ptr::from_ref(line).wrapping_add(lines), 1);
-                        let mut words = *line;
-                        for widened in widened {
-                            for column in 0..NR {
-                                widened[column] = (words[column] & mask) << doubling;
-                                words[column] >>= self.bits;
-                            }
-                        }
-                    }
-                },
-            );
-            let job = Job {
-                words: &self.words,
-                panels: scratch.as_ptr(),
-                short_words: (job.short_words * fields) >> doubling,
-                sums: job.sums.wrapping_add(panel * NR),
-                ..*job
-            };
-            // SAFETY: it has the same terms and sums as that panel of the caller's job.
-            unsafe { self.microkernels.multiply(&job, 1) };
+            // SAFETY: the caller's promise. The new job has the terms and sums of this panel.
+            unsafe {
+                let packed = core::slice::from_raw_parts(job.panels.add(panel * lines), lines);
+                scratch[0] = packed[0];
+                (self.widen)(&packed[1..], &mut scratch[1..self.lines()]);
+                let (words, sums) = (&self.words, job.sums.add(panel * NR));
+                let job = Job { words, panels: scratch.as_ptr(), short_words, sums, ..*job };
+                self.microkernels.multiply(&job, 1);
+            }
         }
     }
 }

@@ -101,22 +101,27 @@ impl Vector for __m256 {
     }
 
     #[inline(always)]
-    unsafe fn from_fields(fields: u128, bits: usize, sign: u32) -> Self {
-        let mut shifts = [0; 8];
-        for (i, shift) in shifts.iter_mut().enumerate() {
-            *shift = (i * bits) as u32;
-        }
+    unsafe fn from_fields(fields: u128, skip: usize, bits: usize, sign: u32) -> Self {
         // SAFETY: the trait's contract.
         unsafe {
-            let shifted =
-                _mm256_srlv_epi32(_mm256_set1_epi32(fields as i32), bytemuck::cast(shifts));
-            let mask = _mm256_set1_epi32((1 << bits) - 1);
+            let word = _mm256_set1_epi32(fields as i32);
+            let places = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
+            let starts = _mm256_mullo_epi32(places, _mm256_set1_epi32(bits as i32));
+            let starts = _mm256_add_epi32(starts, _mm256_set1_epi32(skip as i32));
             match bits {
                 2 => {
-                    let all = _mm256_and_si256(_mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7), mask);
-                    _mm256_permutevar8x32_ps(values(all, sign), shifted)
+                    let table = values(_mm256_setr_epi32(0, 1, 2, 3, 0, 1, 2, 3), sign);
+                    _mm256_permutevar_ps(table, _mm256_srlv_epi32(word, starts))
                 }
-                4 => values(_mm256_and_si256(shifted, mask), sign),
+                4 => {
+                    let top =
+                        _mm256_sllv_epi32(word, _mm256_sub_epi32(_mm256_set1_epi32(28), starts));
+                    _mm256_cvtepi32_ps(if sign == 0 {
+                        _mm256_srli_epi32::<28>(top)
+                    } else {
+                        _mm256_srai_epi32::<28>(top)
+                    })
+                }
                 _ => values(_mm256_cvtepu8_epi32(bytemuck::cast(fields)), sign),
             }
         }

@@ -77,20 +77,22 @@ impl Vector for __m512 {
     }
 
     #[inline(always)]
-    unsafe fn from_fields(fields: u128, bits: usize, sign: u32) -> Self {
+    unsafe fn from_fields(fields: u128, skip: usize, bits: usize, sign: u32) -> Self {
         let mut shifts = [0; 16];
         for (i, shift) in shifts.iter_mut().enumerate() {
-            *shift = (i * bits % 32) as u32;
+            *shift = ((skip + i * bits) % 32) as u32;
         }
         // SAFETY: the trait's contract.
         unsafe {
             if bits == 8 {
                 return values(_mm512_cvtepu8_epi32(bytemuck::cast(fields)), sign);
             }
-            let mut words = _mm512_set1_epi32(fields as i32);
-            if bits == 4 {
-                words = _mm512_mask_set1_epi32(words, 0xFF00, (fields >> 32) as i32);
-            }
+            let words = if bits == 4 {
+                let both = _mm512_castsi128_si512(_mm_cvtsi64_si128(fields as i64));
+                _mm512_permutexvar_epi32(_mm512_maskz_set1_epi32(0xFF00, 1), both)
+            } else {
+                _mm512_set1_epi32(fields as i32)
+            };
             let all = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
             let table = values(_mm512_and_si512(all, _mm512_set1_epi32((1 << bits) - 1)), sign);
             _mm512_permutexvar_ps(_mm512_srlv_epi32(words, bytemuck::cast(shifts)), table)

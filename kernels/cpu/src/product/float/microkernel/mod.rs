@@ -161,12 +161,13 @@ pub(super) trait Vector: Copy {
         }
     }
 
-    /// Integers of 2, 4 or 8 `bits` each, lowest first. `sign` is a field's sign bit, or 0.
+    /// Integers of 2, 4 or 8 `bits` each, lowest first, from bit `skip` on. That is 0 unless they
+    /// end within the first 32. `sign` is a field's sign bit, or 0.
     #[inline(always)]
-    unsafe fn from_fields(fields: u128, bits: usize, sign: u32) -> Self {
+    unsafe fn from_fields(fields: u128, skip: usize, bits: usize, sign: u32) -> Self {
         let mut lanes = [0.0; MAX_LANES];
         for (i, lane) in lanes[..Self::LANES].iter_mut().enumerate() {
-            let field = (fields >> (i * bits)) as u32 & ((1 << bits) - 1);
+            let field = (fields >> (skip + i * bits)) as u32 & ((1 << bits) - 1);
             *lane = (field ^ sign).wrapping_sub(sign).cast_signed() as f32;
         }
         // SAFETY: the array holds a vector.

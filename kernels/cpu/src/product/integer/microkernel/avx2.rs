@@ -2,7 +2,7 @@
 
 use core::arch::x86_64::*;
 
-use super::{Dot, Microkernels, Terms, Vector};
+use super::{Dot, Line, Microkernels, Terms, Vector, Widening};
 
 pub(super) fn microkernels(has_vnni: bool, bits: u32) -> Microkernels {
     macro_rules! with {
@@ -15,10 +15,23 @@ pub(super) fn microkernels(has_vnni: bool, bits: u32) -> Microkernels {
         (false, 8) => with!(6, 2, "avx2 integer vpmaddwd", "avx2", Halves, bits in [8]),
         // The products and the mask take a register each, which leaves none for a sixth row.
         (false, _) => Microkernels {
-            widened: Some(tiles!("avx2", Narrow, 8, [(6, 1), (2, 1), (1, 1)])),
+            widening: Some(Widening {
+                widen: match bits {
+                    1 => widen::<1>,
+                    2 => widen::<2>,
+                    _ => widen::<4>,
+                },
+                tiles: tiles!("avx2", Narrow, 8, [(6, 1), (2, 1), (1, 1)]),
+            }),
             ..with!(5, 2, "avx2 integer vpmaddubsw", "avx2", Narrow, bits in [1, 2, 4])
         },
     }
+}
+
+#[target_feature(enable = "avx2")]
+fn widen<const BITS: u32>(words: &[Line], to: &mut [Line]) {
+    // SAFETY: it is compiled for the vector's instructions.
+    unsafe { super::generic::widen_words::<__m256i, BITS>(words, to) }
 }
 
 dots!(__m256i, ymm_reg, "avx2", vnni: "avx2,avxvnni" "{{vex}} ", [_mm256_madd_epi16, _mm256_add_epi16, _mm256_srli_epi16]);

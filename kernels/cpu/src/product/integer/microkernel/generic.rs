@@ -8,7 +8,7 @@ use super::{Dot, Job, NR, Terms, Vector};
 use crate::prefetch::{prefetch, prefetch_near};
 
 /// How far ahead a single row asks for its weights, in words.
-const AHEAD: usize = 512;
+const AHEAD: usize = 1024;
 
 /// Repeats the body for each index below a constant. A loop would not always be unrolled, and its
 /// arrays would then leave the registers.
@@ -100,8 +100,17 @@ pub(super) unsafe fn microkernel<
                                 prefetch_near(line.wrapping_add(panel * line_gap + AHEAD), NR);
                             }
                             let (terms, sums) = (rows[0].add(word), [&mut sums[0], &mut odd_sums]);
-                            let odd = [has_odd_sums, quadruples];
-                            add_to_row::<D, BITS, VECTORS>(terms, line, line_gap, sums, odd);
+                            if quadruples {
+                                add_nibbles::<D, VECTORS>(terms, line, line_gap, sums);
+                            } else {
+                                add_to_row::<D, BITS, VECTORS>(
+                                    terms,
+                                    line,
+                                    line_gap,
+                                    sums,
+                                    has_odd_sums,
+                                );
+                            }
                             line = line.add(NR);
                         }
                         for vector in 0..if quadruples { VECTORS } else { 0 } {
@@ -183,7 +192,7 @@ unsafe fn add_to_row<D: Dot, const BITS: u32, const VECTORS: usize>(
     line: *const u32,
     gap: usize,
     sums: [&mut [D::Sum; VECTORS]; 2],
-    [has_odd_sums, quadruples]: [bool; 2],
+    has_odd_sums: bool,
 ) {
     // SAFETY: the caller's promise.
     unsafe {
@@ -195,13 +204,61 @@ unsafe fn add_to_row<D: Dot, const BITS: u32, const VECTORS: usize>(
             unrolled!(field < fields(D::TERMS, BITS), {
                 let terms = D::Vector::splat(terms.cast::<u32>().add(field).read_unaligned());
                 let sum = &mut sums[usize::from(has_odd_sums) & field][vector];
-                let weights = match quadruples {
-                    true => packed.field(field as u32 / 2 * 4, 0x0303_0303 << (field % 2 * 2)),
-                    false => widen(packed, D::TERMS, BITS, field),
-                };
-                *sum = D::add(*sum, terms, weights);
+                *sum = D::add(*sum, terms, widen(packed, D::TERMS, BITS, field));
             });
         });
+    }
+}
+
+/// [`add_to_row`] for fields of two bits, of which the odd ones count four times.
+///
+/// # Safety
+/// As for [`microkernel`].
+#[inline(always)]
+unsafe fn add_nibbles<D: Dot, const VECTORS: usize>(
+    terms: *const u8,
+    line: *const u32,
+    gap: usize,
+    [even, odd]: [&mut [D::Sum; VECTORS]; 2],
+) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        unrolled!(nibble < 2, [0 1], {
+            reload();
+            let terms = terms.cast::<u32>().add(2 * nibble);
+            let (first, second) = (terms.read_unaligned(), terms.add(1).read_unaligned());
+            for vector in 0..VECTORS {
+                let (packed, shift) = (D::Vector::load(line.add(place::<D>(vector, gap))), 4 * nibble as u32);
+                even[vector] = D::add(even[vector], D::Vector::splat(first), packed.field(shift, 0x0303_0303));
+                odd[vector] = D::add(odd[vector], D::Vector::splat(second), packed.field(shift, 0x0C0C_0C0C));
+            }
+        });
+    }
+}
+
+/// Gives each field of these words a line of its own, and asks for the panel behind them.
+///
+/// # Safety
+/// The processor has the instructions of `V`.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+pub(super) unsafe fn widen_words<V: Vector, const BITS: u32>(
+    words: &[super::Line],
+    to: &mut [super::Line],
+) {
+    for (line, to) in words.iter().zip(to.chunks_exact_mut(fields(Terms::U8, BITS))) {
+        prefetch(line.as_ptr().wrapping_add((1 + words.len()) * NR), NR);
+        for column in (0..NR).step_by(V::LANES) {
+            // SAFETY: the caller's promise, and a line has whole vectors.
+            unsafe {
+                let packed = V::load(line.as_ptr().add(column));
+                for (field, to) in to.iter_mut().enumerate() {
+                    let bytes = widen(packed, Terms::U8, BITS, field);
+                    if BITS == 1 { bytes.add(bytes) } else { bytes }
+                        .store(to.as_mut_ptr().add(column));
+                }
+            }
+        }
     }
 }
 

@@ -40,7 +40,7 @@ macro_rules! microkernels {
                 $($width => microkernels!(@ $head, $width, $shapes),)+
                 _ => unreachable!("no weights are packed at that width"),
             },
-            widened: None,
+            widening: None,
         }
     };
     (@ ($($head:tt)+), $width:literal, $shapes:tt) => { tiles!($($head)+, $width, $shapes) };
@@ -126,8 +126,20 @@ pub(super) struct Microkernels {
     pub terms: Terms,
     /// The best first. Each width has ever fewer rows, down to one, and the last has one panel.
     pub tiles: &'static [Tile],
-    /// Tiles for the same weights with a byte for each field, if it pays to widen them beforehand.
-    pub widened: Option<&'static [Tile]>,
+    /// Where many rows gain by it.
+    pub widening: Option<Widening>,
+}
+
+/// A way to give each field of a panel a byte beforehand.
+#[derive(Clone, Copy)]
+pub(super) struct Widening {
+    /// Writes a line for each field of these words. Fields of one bit are doubled.
+    ///
+    /// # Safety
+    /// It comes from [`Microkernels::new`].
+    pub widen: unsafe fn(words: &[Line], to: &mut [Line]),
+    /// For the panel that this makes.
+    pub tiles: &'static [Tile],
 }
 
 impl Microkernels {
