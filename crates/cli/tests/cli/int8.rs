@@ -51,6 +51,14 @@ fn its_samples_are_what_run_takes() {
 }
 
 #[test]
+fn a_fixed_batch_size_leaves_out_no_sample() {
+    let folder = Folder::with_case("mini_quicknet");
+    folder.write_npy("six.npy", folder.npy("input.npy").slice(0, 0..1).repeat(0, 6));
+    let printed = folder.run("import model.h5 -o m.bnn --batch 4 --int8 six.npy");
+    assert!(printed.contains("Calibrated on 6 samples"), "{printed}");
+}
+
+#[test]
 fn bad_samples_and_flags_write_nothing() {
     let folder = Folder::with_case("mini_quicknet");
     folder.write_npy("nan.npy", folder.npy("input.npy") * f32::NAN);

@@ -1,8 +1,7 @@
-//! A histogram of a layer's input, and the range that quantizes it with the least squared error.
+//! A histogram of a layer's input, and the range that quantizes it with the least error.
 //!
 //! One huge value outweighs all others in a sum of squares. So samples are sorted into classes by the
-//! octave of their largest magnitude, and the few that lie far above the rest count as if they were
-//! scaled down to it.
+//! octave of their largest magnitude, and the few that lie far above the rest are weighed apart.
 
 use std::collections::BTreeMap;
 
@@ -43,14 +42,13 @@ struct Class {
     sides: [Vec<Bin>; 2],
 }
 
-/// The sum of squares of an average sample.
-fn mean_squares<'a>(classes: impl IntoIterator<Item = &'a Class>) -> f64 {
-    let (mut squares, mut samples) = (0.0, 0);
-    for class in classes {
-        squares += class.sides.iter().flatten().map(Bin::squares).sum::<f64>();
-        samples += class.samples;
+impl Class {
+    /// The least range that holds both this one and the class.
+    fn widen(&self, [low, high]: [f32; 2]) -> [f32; 2] {
+        let largest = |bins: &Vec<Bin>| bins.iter().fold(0.0, |most, bin| bin.largest.max(most));
+        let [below, above] = self.sides.each_ref().map(largest);
+        [low.min(-below), high.max(above)]
     }
-    squares / samples as f64
 }
 
 /// By octave. `f32` has 255 of them, which bounds the memory.
@@ -83,30 +81,39 @@ impl Histogram {
         }
     }
 
-    /// The best range, which includes 0. `step` gives the distance between a range's levels. `None`
-    /// if all values were 0.
-    pub fn best_range(&self, step: impl Fn([f32; 2]) -> f64) -> Option<[f32; 2]> {
-        let sides = self.weighted(self.last_ordinary()?);
-        let [lows, highs] = sides.each_ref().map(|side| side.limits());
+    /// The best range, which includes 0, and the outliers that it leaves out. `step` gives the
+    /// distance between a range's levels. `None` if all values were 0.
+    pub fn best_range(&self, step: impl Fn([f32; 2]) -> f64) -> Option<([f32; 2], usize)> {
+        let last = self.last_ordinary()?;
+        let (ordinary, outliers) = (self.0.range(..=last), self.0.range(last + 1..));
+        let sides = [0, 1].map(|side| Side::new(ordinary.clone().flat_map(|it| &it.1.sides[side])));
+        let rounding = |range| sides.iter().map(|side| side.rounding(step(range))).sum::<f64>();
+
+        let [lows, highs] = sides.each_ref().map(Side::limits);
         let error = |[(low, below), (high, above)]: [(f32, f64); 2]| {
-            let (range, clipping) = ([-low, high], below + above);
-            (range, clipping + sides.iter().map(|side| side.rounding(step(range))).sum::<f64>())
+            ([-low, high], below + above + rounding([-low, high]))
         };
-        let (whole, its_error) = error([lows[0], highs[0]]);
+        let whole = error([lows[0], highs[0]]);
         let pairs = lows.iter().flat_map(|&low| highs.iter().map(move |&high| [low, high]));
-        let hopeful =
-            pairs.filter(|[low, high]| low.0 + high.0 > 0.0 && low.1 + high.1 < its_error);
-        let best = hopeful.map(error).min_by(|a, b| a.1.total_cmp(&b.1));
-        Some(best.filter(|best| best.1 * LEAST_GAIN < its_error).map_or(whole, |best| best.0))
+        let clipping = pairs.filter(|[low, high]| low.0 + high.0 > 0.0).map(error);
+        let least = clipping.min_by(|a, b| a.1.total_cmp(&b.1));
+        let least = least.filter(|least| least.1 * LEAST_GAIN < whole.1).unwrap_or(whole);
+
+        // The sum of the samples' relative errors, in which an outlier that saturates counts as 1.
+        let signal: f64 = sides.iter().flat_map(|side| &side.bins).map(Bin::squares).sum();
+        let samples: usize = ordinary.map(|(_, class)| class.samples).sum();
+        let cost = |error: f64, lost: usize| samples as f64 * (error / signal).sqrt() + lost as f64;
+        let (mut range, mut lost) = (whole.0, outliers.clone().map(|it| it.1.samples).sum());
+        let mut best = (cost(least.1, lost), least.0, lost);
+        for (_, class) in outliers {
+            (range, lost) = (class.widen(range), lost - class.samples);
+            let wider = (cost(rounding(range), lost), range, lost);
+            best = if wider.0 <= best.0 { wider } else { best };
+        }
+        Some((best.1, best.2))
     }
 
-    /// The samples that lie far above the rest, and beyond a range.
-    pub fn outliers(&self, [low, high]: [f32; 2]) -> usize {
-        let last = self.last_ordinary().unwrap_or(0).max(octave(high.max(low.abs())));
-        self.0.range(last + 1..).map(|(_, class)| class.samples).sum()
-    }
-
-    /// The highest class that counts in full: the one above all but the rarest samples.
+    /// The highest class that has no outliers: the one above all but the rarest samples.
     fn last_ordinary(&self) -> Option<usize> {
         let all: usize = self.0.values().map(|class| class.samples).sum();
         let rare = if all < LEAST_SAMPLES { 0 } else { all.div_ceil(OUTLIER_RARITY) };
@@ -116,28 +123,6 @@ impl Histogram {
             above > rare
         })?;
         Some(octave + 1)
-    }
-
-    /// All classes as one.
-    fn weighted(&self, last_ordinary: usize) -> [Side; 2] {
-        let ordinary = mean_squares(self.0.range(..=last_ordinary).map(|(_, class)| class));
-        // Neither the peak of an outlier nor its sum of squares may stand out.
-        let weight = |octave: usize, class: &Class| match octave.saturating_sub(last_ordinary) {
-            0 => 1.0,
-            above => 0.25_f64.powi(above as i32).min(ordinary / mean_squares([class])),
-        };
-        [0, 1].map(|side| {
-            let mut bins = BTreeMap::<usize, Bin>::new();
-            for (&octave, class) in &self.0 {
-                let weight = weight(octave, class);
-                for bin in class.sides[side].iter().filter(|bin| bin.count > 0.0) {
-                    bins.entry(place(bin.largest))
-                        .or_default()
-                        .add(weight * bin.count, bin.largest);
-                }
-            }
-            Side::new(bins.into_values().collect())
-        })
     }
 }
 
@@ -152,7 +137,12 @@ struct Side {
 }
 
 impl Side {
-    fn new(bins: Vec<Bin>) -> Self {
+    fn new<'a>(of_classes: impl Iterator<Item = &'a Bin>) -> Self {
+        let mut merged = BTreeMap::<usize, Bin>::new();
+        for bin in of_classes.filter(|bin| bin.count > 0.0) {
+            merged.entry(place(bin.largest)).or_default().add(bin.count, bin.largest);
+        }
+        let bins: Vec<Bin> = merged.into_values().collect();
         let (mut squares_before, mut counts_from) =
             (vec![0.0; bins.len() + 1], vec![0.0; bins.len() + 1]);
         for (index, bin) in bins.iter().enumerate() {

@@ -58,14 +58,14 @@ impl Quantized {
         let (mut input, mut outliers) = (None, 0);
         if let Some(seen) = seen {
             let step = |range| f64::from(scale(range).inverse_scale).recip();
-            let range = seen.best_range(step).ok_or_else(|| {
+            let (range, left_out) = seen.best_range(step).ok_or_else(|| {
                 let message = format!(
                     "the layer {name:?} saw only zeros, which say nothing of its range; \
                      calibrate on samples that reach it, or keep it in float"
                 );
                 Error::new(ErrorKind::Usage, message)
             })?;
-            (input, outliers) = (Some(scale(range)), seen.outliers(range));
+            (input, outliers) = (Some(scale(range)), left_out);
         }
 
         let bytes = source.constants.get(source.model, layer.weights).unwrap_or(&[]);
