@@ -61,13 +61,19 @@ pub(super) fn compile(program: &Program, dtypes: &[DType], bypasses_caches: bool
     }
     compiler.code.chain = Chain::of(&compiler.code.opcodes);
     compiler.emit(Opcode::End, 0);
-    let mut opcodes = &mut compiler.code.opcodes[..];
-    while let [first, second, ..] = opcodes {
-        let both = first.superinstruction(*second);
-        *first = both.unwrap_or(*first);
-        opcodes = &mut opcodes[1 + usize::from(both.is_some())..];
-    }
     compiler.code
+}
+
+impl Code {
+    /// Lets each opcode also run the one behind it, where there is a superinstruction for both.
+    pub(super) fn join_pairs(&mut self) {
+        let mut opcodes = &mut self.opcodes[..];
+        while let [first, second, ..] = opcodes {
+            let both = first.superinstruction(*second);
+            *first = both.unwrap_or(*first);
+            opcodes = &mut opcodes[1 + usize::from(both.is_some())..];
+        }
+    }
 }
 
 struct RegisterState {

@@ -14,6 +14,7 @@ use super::functions::Function;
 use super::layout::Layout;
 use super::machine::{self, BATCH, BoundOpcode, Mode};
 use super::opcode::Opcode;
+use super::straight::Straight;
 use crate::Cpu;
 use crate::elements::{self, Run, Shared};
 use crate::simd::LANES;
@@ -78,6 +79,8 @@ pub(super) struct Panel {
 pub(super) struct Engine {
     cpu: Cpu,
     code: Code,
+    /// It runs in the place of the machine wherever it can.
+    straight: Option<Straight>,
     columns: usize,
     /// [`BLOCK`], or less.
     block: usize,
@@ -162,7 +165,7 @@ impl Engine {
             && cpu.has_many_registers()
             && is_plain
             && writes_far(program, dtypes, elements);
-        let code = code::compile(program, dtypes, bypasses_caches);
+        let mut code = code::compile(program, dtypes, bypasses_caches);
         let streams = program.inputs + program.outputs.len() + code.locals.len();
         let opcodes = streams * size_of::<Stream>();
         let prefetches = if cpu.has_many_registers() { program.inputs } else { 0 };
@@ -192,10 +195,18 @@ impl Engine {
                     && elements >= FAR_ELEMENTS;
                 Port { role, layout, stage: start..scratch_bytes, is_far }
             });
-        let ports = ports.collect();
+        let ports: Vec<_> = ports.collect();
+        // Across long rows that come from memory, its blocks would follow too many streams at once.
+        let is_near = traffic == Traffic::Tiles || STRIP.is_multiple_of(columns);
+        let port = |index: usize| ports.get(index).map(|port| (&port.layout, port.stage.start));
+        let straight = (cpu.has_vector_registers() && is_near)
+            .then(|| Straight::new(cpu, &code, columns, &port))
+            .flatten();
+        code.join_pairs();
         Self {
             cpu,
             code,
+            straight,
             columns,
             block,
             ports,
@@ -204,6 +215,41 @@ impl Engine {
             spills,
             scratch_bytes,
         }
+    }
+
+    /// Promises that input 0 never holds a NaN.
+    pub(super) fn assume_numbers(&mut self) {
+        self.straight.iter_mut().for_each(Straight::assume_numbers);
+    }
+
+    /// Does nothing and returns false, unless the program is a straight line that can take the whole
+    /// panel. With `converts`, input 0 has `i32` where the program has `f32`.
+    ///
+    /// # Safety
+    /// As for `run`.
+    #[inline(never)]
+    pub(super) unsafe fn run_straight(
+        &self,
+        buffers: &Buffers,
+        (substitute, converts): (Substitute, bool),
+        panel: &Panel,
+        scratch: &mut [u8],
+    ) -> bool {
+        let Some(straight) = self.straight.as_ref().filter(|_| self.cpu.has_vector_registers())
+        else {
+            return false;
+        };
+        let (input, layout) = substitute.unwrap_or((buffers.0[0].start(), &self.ports[0].layout));
+        let (lines, input) =
+            ((panel.first_row, panel.fold, panel.lines), input.cast_const().cast());
+        let Some(rows) = straight.cover(lines, &panel.columns, (input, layout.row_step)) else {
+            return false;
+        };
+        let scratch = scratch[..self.scratch_bytes].as_mut_ptr();
+        assert!(scratch.cast::<u32>().is_aligned());
+        // SAFETY: the caller's promise, and the scratch was checked.
+        unsafe { straight.run(&rows, converts, &buffers.0, scratch) };
+        true
     }
 
     pub(super) fn buffers<'a>(
@@ -263,6 +309,10 @@ impl Engine {
         panel: &Panel,
         scratch: &mut [u8],
     ) {
+        // SAFETY: the caller's promise.
+        if unsafe { self.run_straight(buffers, (substitute, false), panel, scratch) } {
+            return;
+        }
         let scratch = scratch[..self.scratch_bytes].as_mut_ptr();
         assert!(scratch.cast::<Stream>().is_aligned());
         let mut start = panel.columns.start;

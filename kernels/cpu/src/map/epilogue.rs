@@ -38,14 +38,14 @@ impl Epilogue {
     pub(crate) fn new(product: &Product, request: &Request) -> Result<Self, Fault> {
         let copy = Program::copy();
         let (program, shape) = (product.epilogue.unwrap_or(&copy), product.sums.shape);
-        // Sums that are only cast are converted beforehand, so that the program can be a chain.
+        // Sums that are only cast are converted beforehand, so that the program can be a straight line.
         let takes_integers = product.is_integer() && !only_casts_sums(program);
         let sums = Type { dtype: if takes_integers { DType::I32 } else { DType::F32 }, shape };
         let inputs = [&[sums], &request.operands[2..]].concat();
         let (dtypes, columns) = (program.register_dtypes(&inputs)?, shape.columns());
         let layouts = inputs.iter().map(|input| Layout::broadcast(input, &shape, columns));
         let in_place = &request.in_place[1..];
-        let engine = Engine::new(
+        let mut engine = Engine::new(
             request.cpu,
             program,
             &dtypes,
@@ -54,6 +54,9 @@ impl Epilogue {
             [columns, shape.elements()],
             Traffic::Tiles,
         );
+        if product.is_integer() || product.dtypes() == [DType::Bit; 2] {
+            engine.assume_numbers();
+        }
         let fold = if columns.is_multiple_of(LANES) { 1 } else { fold_for(columns) };
         Ok(Self { cpu: request.cpu, engine, rows: shape.rows(), columns, fold, takes_integers })
     }
@@ -91,14 +94,15 @@ fn only_casts_sums(program: &Program) -> bool {
 }
 
 impl BoundEpilogue<'_> {
-    /// A residual, or else the result, if it has an element for each sum and is too large to be in
-    /// a cache. Asking for a smaller one only costs time.
-    pub(crate) fn rows_ahead(&self) -> Option<RowsAhead> {
-        if self.epilogue.rows * self.epilogue.columns <= CACHED_SUMS {
-            return None;
-        }
+    /// A residual, or else the result, if it has an `f32` for each sum.
+    pub(crate) fn touched_rows(&self) -> Option<RowsAhead> {
         let start = self.epilogue.engine.first_full_buffer(&self.buffers)?.cast();
         Some(RowsAhead { start, columns: self.epilogue.columns })
+    }
+
+    /// The same, if it is too large to be in a cache. A packed kernel gains nothing by a smaller one.
+    pub(crate) fn rows_ahead(&self) -> Option<RowsAhead> {
+        self.touched_rows().filter(|_| self.epilogue.rows * self.epilogue.columns > CACHED_SUMS)
     }
 
     /// Runs the program on a tile and writes the results. The sum for `rows.start + r` and
@@ -123,24 +127,38 @@ impl BoundEpilogue<'_> {
         if rows.is_empty() || columns.is_empty() {
             return;
         }
-        let sums: &[f32] = match sums {
-            // The machine moves lanes of 32 bits, whatever they hold.
-            Sums::I32(sums) if epilogue.takes_integers => bytemuck::cast_slice(sums),
-            sums => sums.into_floats(epilogue.cpu),
+        let (start, len) = match &sums {
+            Sums::F32(sums) => (sums.as_ptr(), sums.len()),
+            Sums::I32(sums) => (sums.as_ptr().cast(), sums.len()),
         };
         assert!(rows.end <= epilogue.rows && columns.end <= epilogue.columns);
         assert!(columns.start.is_multiple_of(LANES));
-        assert!((rows.len() - 1) * stride + columns.len() <= sums.len());
-        // Where the sums would start if the tile were part of a whole value.
-        let origin = sums.as_ptr().wrapping_sub(rows.start * stride + columns.start);
+        assert!((rows.len() - 1) * stride + columns.len() <= len);
         let layout = Layout::full(8 * size_of::<f32>(), stride);
+        // Where the sums would start if the tile were part of a whole value.
+        let whole = |start: *const f32| {
+            Some((
+                start.wrapping_sub(rows.start * stride + columns.start).cast_mut().cast(),
+                &layout,
+            ))
+        };
+        let tile =
+            Panel { first_row: rows.start, fold: 1, lines: rows.len(), columns: columns.clone() };
+        let converts = matches!(sums, Sums::I32(_)) && !epilogue.takes_integers;
+        // SAFETY: the tile was checked above, and is the caller's.
+        if unsafe {
+            epilogue.engine.run_straight(&self.buffers, (whole(start), converts), &tile, scratch)
+        } {
+            return;
+        }
+        // The machine moves lanes of 32 bits, whatever they hold.
+        let sums = whole(if converts { sums.into_floats(epilogue.cpu).as_ptr() } else { start });
         let mut run = |panel: Panel| {
-            let sums = Some((origin.cast_mut().cast(), &layout));
             // SAFETY: the panel is part of the tile, which was checked above and is the caller's.
             unsafe { epilogue.engine.run(&self.buffers, sums, &panel, scratch) };
         };
         if epilogue.fold == 1 || columns.len() < epilogue.columns {
-            return run(Panel { first_row: rows.start, fold: 1, lines: rows.len(), columns });
+            return run(tile);
         }
         let fold = epilogue.fold;
         let (lines, rest) = (rows.len() / fold, rows.len() % fold);

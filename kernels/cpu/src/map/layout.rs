@@ -58,6 +58,16 @@ impl Layout {
         self.column_step == 0 && self.row_step == 0 && self.axes.is_empty()
     }
 
+    /// Whether it has an element for each column, which all rows share.
+    pub(super) fn is_row(&self) -> bool {
+        self.column_step == 1 && self.row_step == 0 && self.axes.is_empty()
+    }
+
+    /// Whether it has an element for each row, which all columns share.
+    pub(super) fn is_column(&self) -> bool {
+        self.column_step == 0 && self.row_step == 1 && self.axes.is_empty()
+    }
+
     /// Whether its elements follow each other as the positions do.
     pub(super) fn is_dense(&self, columns: usize) -> bool {
         self.column_step == 1 && self.row_step == columns && self.axes.is_empty()

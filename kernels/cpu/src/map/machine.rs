@@ -218,11 +218,6 @@ impl Vectorized for Chained<'_> {
         match chain {
             _ if !V::IN_REGISTERS => sweep.cpu.vectorized(sweep),
             Chain::COPY => sweep.follow::<V>(Chain::COPY),
-            Chain::THRESHOLD => sweep.follow::<V>(Chain::THRESHOLD),
-            Chain::RESIDUAL_BLOCK => sweep.follow::<V>(Chain::RESIDUAL_BLOCK),
-            Chain::LAST_BLOCK => sweep.follow::<V>(Chain::LAST_BLOCK),
-            Chain::NORM_RELU => sweep.follow::<V>(Chain::NORM_RELU),
-            Chain::NORM_SIGN => sweep.follow::<V>(Chain::NORM_SIGN),
             _ => sweep.follow::<V>(chain),
         }
     }
@@ -232,10 +227,6 @@ impl Sweep<'_, 1> {
     #[inline(always)]
     fn follow<V: Lanes>(self, chain: Chain) {
         let Self { opcodes, lines, line_strips, .. } = self;
-        // SAFETY: `run`'s caller vouches for the opcodes.
-        if line_strips == 1 && unsafe { super::narrow::run::<V>(opcodes, chain, lines) } {
-            return;
-        }
         for _ in 0..lines {
             for strips_left in (0..line_strips).rev() {
                 let (mut next, mut value) = (opcodes.as_mut_ptr(), [[V::splat(0); 2]]);

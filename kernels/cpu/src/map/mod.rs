@@ -8,10 +8,10 @@ mod epilogue;
 mod functions;
 mod layout;
 mod machine;
-mod narrow;
 mod opcode;
 #[cfg(feature = "std")]
 mod row_sums;
+mod straight;
 
 use alloc::boxed::Box;
 use core::ops::Range;

@@ -109,27 +109,6 @@ impl Chain {
     };
 
     pub(super) const COPY: Self = Self::of(&[Opcode::Load, Opcode::Store]).unwrap();
-    pub(super) const THRESHOLD: Self = {
-        use Opcode::*;
-        Self::of(&[Load, Sub, Negative, StoreBits]).unwrap()
-    };
-    pub(super) const RESIDUAL_BLOCK: Self = {
-        use Opcode::*;
-        Self::of(&[Load, Max, Mul, Add, Add, Store, Negative, StoreBits]).unwrap()
-    };
-
-    pub(super) const LAST_BLOCK: Self = {
-        use Opcode::*;
-        Self::of(&[Load, Max, Mul, Add, Add, Max, Store]).unwrap()
-    };
-    pub(super) const NORM_RELU: Self = {
-        use Opcode::*;
-        Self::of(&[Load, Mul, Add, Max, Store]).unwrap()
-    };
-    pub(super) const NORM_SIGN: Self = {
-        use Opcode::*;
-        Self::of(&[Load, Mul, Add, Store, Negative, StoreBits]).unwrap()
-    };
 
     pub(super) const fn of(mut opcodes: &[Opcode]) -> Option<Self> {
         let (mut chain, mut slot) = (0, 0);
@@ -142,12 +121,6 @@ impl Chain {
             slot += 1;
         }
         if opcodes.is_empty() { Some(Self(chain)) } else { None }
-    }
-
-    /// The position of a slot's opcode in the program, or of the next opcode if it is left out.
-    #[inline(always)]
-    pub(super) fn position_of(self, slot: usize) -> usize {
-        (self.0 & ((1 << slot) - 1)).count_ones() as usize
     }
 
     #[inline(always)]

@@ -53,6 +53,7 @@ impl Lanes for Avx2 {
         // These instructions give `b` if either is NaN. A lane of all ones is a NaN.
         max: |a, b| _mm256_or_ps(_mm256_max_ps(a, b), _mm256_cmp_ps::<_CMP_UNORD_Q>(a, a));
         min: |a, b| _mm256_or_ps(_mm256_min_ps(a, b), _mm256_cmp_ps::<_CMP_UNORD_Q>(a, a));
+        max_of_number: |a, b| _mm256_max_ps(a, b);
         eq: |a, b| _mm256_cmp_ps::<_CMP_EQ_OQ>(a, b);
         lt: |a, b| _mm256_cmp_ps::<_CMP_LT_OQ>(a, b);
         le: |a, b| _mm256_cmp_ps::<_CMP_LE_OQ>(a, b);
@@ -99,6 +100,15 @@ impl Lanes for Avx2 {
         Self(registers!(x = self.0 => {
             let inside = _mm256_min_ps(_mm256_max_ps(x, _mm256_set1_ps(low)), _mm256_set1_ps(high));
             _mm256_and_ps(cast(_mm256_cvttps_epi32(inside)), _mm256_cmp_ps::<_CMP_ORD_Q>(x, x))
+        }))
+    }
+
+    #[inline(always)]
+    fn to_codes<const ROUNDS: bool>(self, [low, high]: [f32; 2]) -> Self {
+        Self(registers!(x = self.0 => {
+            // A NaN passes both limits and becomes the least integer, whose low byte is 0.
+            let inside = _mm256_min_ps(_mm256_set1_ps(high), _mm256_max_ps(_mm256_set1_ps(low), x));
+            cast(if ROUNDS { _mm256_cvtps_epi32(inside) } else { _mm256_cvttps_epi32(inside) })
         }))
     }
 

@@ -40,6 +40,7 @@ impl Lanes for Avx512 {
         // Unmasked, these instructions give `b` if either is NaN.
         max: |a, b| _mm512_mask_max_ps(a, _mm512_cmpord_ps_mask(a, a), a, b);
         min: |a, b| _mm512_mask_min_ps(a, _mm512_cmpord_ps_mask(a, a), a, b);
+        max_of_number: |a, b| _mm512_max_ps(a, b);
         eq: |a, b| _mm512_movm_epi32(_mm512_cmp_ps_mask::<_CMP_EQ_OQ>(a, b));
         lt: |a, b| _mm512_movm_epi32(_mm512_cmp_ps_mask::<_CMP_LT_OQ>(a, b));
         le: |a, b| _mm512_movm_epi32(_mm512_cmp_ps_mask::<_CMP_LE_OQ>(a, b));
@@ -99,6 +100,15 @@ impl Lanes for Avx512 {
         Self(registers!(x = self.0 => {
             let inside = _mm512_min_ps(_mm512_max_ps(x, _mm512_set1_ps(low)), _mm512_set1_ps(high));
             cast(_mm512_maskz_cvttps_epi32(_mm512_cmpord_ps_mask(x, x), inside))
+        }))
+    }
+
+    #[inline(always)]
+    fn to_codes<const ROUNDS: bool>(self, [low, high]: [f32; 2]) -> Self {
+        Self(registers!(x = self.0 => {
+            // A NaN passes both limits and becomes the least integer, whose low byte is 0.
+            let inside = _mm512_min_ps(_mm512_set1_ps(high), _mm512_max_ps(_mm512_set1_ps(low), x));
+            cast(if ROUNDS { _mm512_cvtps_epi32(inside) } else { _mm512_cvttps_epi32(inside) })
         }))
     }
 

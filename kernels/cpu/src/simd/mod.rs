@@ -95,6 +95,12 @@ pub(crate) trait Lanes: Copy {
     /// As `Binary::Min`.
     fn min(self, other: Self) -> Self;
 
+    /// [`Lanes::max`], for lanes of which none is NaN. Those of `other` may be.
+    #[inline(always)]
+    fn max_of_number(self, other: Self) -> Self {
+        self.max(other)
+    }
+
     fn eq(self, other: Self) -> Self;
     fn lt(self, other: Self) -> Self;
     fn le(self, other: Self) -> Self;
@@ -200,6 +206,12 @@ pub(crate) trait Lanes: Copy {
             };
             (inside as i32).cast_unsigned()
         }))
+    }
+
+    /// Rounds if asked to, and then [saturates](Lanes::saturate). Only each lane's low byte is defined.
+    #[inline(always)]
+    fn to_codes<const ROUNDS: bool>(self, [low, high]: [f32; 2]) -> Self {
+        if ROUNDS { self.round() } else { self }.saturate(low, high)
     }
 
     #[inline(never)]

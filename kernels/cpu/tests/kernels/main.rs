@@ -14,4 +14,5 @@ mod movement;
 mod pool;
 mod reduce;
 mod sort;
+mod straight;
 mod support;

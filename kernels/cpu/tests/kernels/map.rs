@@ -11,7 +11,7 @@ use crate::support::{Data, Rng, assert_matches, check, run};
 const DTYPES: [DType; 13] = [F32, F16, BF16, I32, U8, Bool, Bit, Ternary, I2, U2, I4, U4, I8];
 
 /// Zeros, subnormals, ties and limits of each type, with both signs.
-fn awkward() -> Vec<f64> {
+pub fn awkward() -> Vec<f64> {
     let small = [0.0, 1e-45, 1e-39, 2.98e-8, 6e-8, 0.3, 0.5, 1.0, 1.00390625, 1.01171875, 1.5, 2.5];
     let large = [7.0, 88.8, 255.0, 256.0, 2049.0, 65504.0, 65520.0, 16842753.0, 2147483648.0];
     let limits = [f32::MAX.into(), f64::INFINITY, f64::NAN];
