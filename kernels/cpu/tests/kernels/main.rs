@@ -4,6 +4,7 @@ mod attention;
 mod binary;
 mod bit_planes;
 mod codes;
+mod direct;
 mod float;
 mod float_binary;
 mod graphs;

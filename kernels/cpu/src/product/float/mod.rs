@@ -6,6 +6,8 @@
 #[cfg(feature = "attention")]
 pub(super) mod attention;
 mod blocking;
+#[cfg(target_arch = "x86_64")]
+mod direct;
 mod few_rows;
 mod gemm_nn;
 mod gemm_tn;
@@ -34,5 +36,9 @@ pub(super) fn prepare(product: &Product, request: &Request) -> Result<Box<dyn Ro
         return Ok(Box::new(GemmTn::new(gemm, request.cpu)));
     }
     let epilogue = product.epilogue.map(|_| Epilogue::new(product, request)).transpose()?;
+    #[cfg(target_arch = "x86_64")]
+    if direct::Direct::suits(request.cpu, &gemm, product) {
+        return Ok(Box::new(direct::Direct::new(request.cpu, &gemm, product, epilogue)));
+    }
     Ok(Box::new(GemmNn::new(gemm, request.cpu, request.constants[1], epilogue)?))
 }
