@@ -12,11 +12,12 @@ use super::method::{self, Method, NC, ROW_UNIT, SumRow};
 use super::packing::Packing;
 use super::partition::Partition;
 use super::problem::ConvProblem;
+use super::weights::PackedWeights;
 use super::{ConvKernel, TileSink};
 use crate::prefetch::RowsAhead;
 use crate::product::vectorized;
 use crate::scratch::Carver;
-use crate::{Buffer, Cpu, Fault};
+use crate::{Cpu, Fault};
 
 /// A convolution as im2col and a GEMM.
 pub(super) struct BinaryGemm {
@@ -24,7 +25,7 @@ pub(super) struct BinaryGemm {
     method: Box<dyn Method>,
     input: InputLayout,
     weights: Packing,
-    constant: Option<Buffer>,
+    packed: PackedWeights,
     partition: Partition,
     sink_bytes: usize,
 }
@@ -66,21 +67,17 @@ impl BinaryGemm {
         };
         let partition = Partition::new(cpu, &problem, method.patch_words(), cost * depth as u64);
         let weights = Packing::new(&problem, method.sum_type(), method.panel_bytes());
-        let pack = |constant| weights.constant(cpu, &|from, to| method.pack(from, to), constant);
-        let constant = constant.map(pack).transpose()?;
-        Ok(Self { problem, method, input, weights, constant, partition, sink_bytes })
+        let pack = |from: &[u32], to: &mut [u8]| method.pack(from, to);
+        let packed = PackedWeights::new(cpu, weights.sizes(), constant, &weights.packer(pack))?;
+        Ok(Self { problem, method, input, weights, packed, partition, sink_bytes })
     }
 
     pub(super) fn problem(&self) -> &ConvProblem {
         &self.problem
     }
 
-    /// The packed weights, and the expanded input.
-    fn shared<'a>(&self, carver: &mut Carver<'a>) -> [&'a mut [u8]; 2] {
-        [
-            carver.take(if self.constant.is_some() { 0 } else { self.weights.bytes() }),
-            carver.take(self.input.expansion.as_ref().map_or(0, Expansion::bytes)),
-        ]
+    fn expanded<'a>(&self, carver: &mut Carver<'a>) -> &'a mut [u8] {
+        carver.take(self.input.expansion.as_ref().map_or(0, Expansion::bytes))
     }
 
     fn thread_scratch<'a>(&self, carver: &mut Carver<'a>) -> ThreadScratch<'a> {
@@ -163,10 +160,9 @@ impl ConvKernel for BinaryGemm {
     }
 
     fn scratch_bytes(&self) -> usize {
-        let packing = if self.constant.is_some() { 0 } else { self.weights.scratch_bytes() };
-        let own = Carver::measure(|carver| self.thread_scratch(carver)).max(packing);
-        Carver::measure(|carver| self.shared(carver))
-            .saturating_add(self.partition.cpu.scratch_for_threads(own))
+        let own = Carver::measure(|carver| self.thread_scratch(carver));
+        Carver::measure(|carver| self.expanded(carver))
+            .saturating_add(self.packed.scratch_bytes(self.partition.cpu, own))
     }
 
     fn run(
@@ -178,17 +174,11 @@ impl ConvKernel for BinaryGemm {
         _: Option<RowsAhead>,
     ) {
         let (cpu, mut carver) = (self.partition.cpu, Carver::new(scratch));
-        let ([packed, expanded], scratch) = (self.shared(&mut carver), carver.rest());
-        let packed: &[u8] = self.constant.as_deref().unwrap_or_else(|| {
-            self.weights.pack(
-                cpu,
-                &|from, to| self.method.pack(from, to),
-                weights,
-                packed,
-                scratch,
-            );
-            packed
-        });
+        let (expanded, pack) = (
+            self.expanded(&mut carver),
+            self.weights.packer(|from, to| self.method.pack(from, to)),
+        );
+        let (packed, scratch) = self.packed.get(cpu, weights, carver.rest(), &pack);
         let x = self.input.expansion.as_ref().map_or(x, |expansion| {
             let expanded = cast_slice_mut(expanded);
             expansion.run(cpu, x, expanded);

@@ -16,6 +16,7 @@ mod problem;
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 mod table;
 mod transposed;
+mod weights;
 
 use alloc::boxed::Box;
 use core::ops::Range;

@@ -10,9 +10,9 @@ use super::bits::sum_columns;
 use super::im2col::RowSet;
 use super::method::{NC, SumRow, SumType};
 use super::problem::ConvProblem;
+use crate::Cpu;
 use crate::parallel::Disjoint;
 use crate::product::vectorized;
-use crate::{Buffer, Cpu, Fault};
 
 /// What one padded tap adds to each column of a panel, in the [`SumType`].
 type Correction = [u32; WORD_BITS];
@@ -46,33 +46,24 @@ impl Packing {
         }
     }
 
-    pub(super) fn bytes(&self) -> usize {
-        self.words.saturating_mul(self.stride())
-    }
-
-    /// What [`Packing::pack`] needs on each thread.
-    pub(super) fn scratch_bytes(&self) -> usize {
-        self.depth * size_of::<u32>()
+    /// The packed bytes, and the scratch that [`Packing::pack`] needs on each thread.
+    pub(super) fn sizes(&self) -> [usize; 2] {
+        [self.words.saturating_mul(self.stride()), self.depth * size_of::<u32>()]
     }
 
     fn stride(&self) -> usize {
         self.panel_bytes + self.corrected_taps * size_of::<Correction>()
     }
 
-    /// Packs constant weights, on one thread.
-    pub(super) fn constant(
+    /// Packs all panels with `pack_panel`, as a [`Pack`](super::weights::Pack).
+    pub(super) fn packer(
         &self,
-        cpu: Cpu,
-        pack_panel: &PackPanel,
-        weights: &[u32],
-    ) -> Result<Buffer, Fault> {
-        let (cpu, mut packed) = (cpu.with_threads(1), Buffer::zeroed(self.bytes())?);
-        let mut scratch = Buffer::zeroed(cpu.scratch_for_threads(self.scratch_bytes()))?;
-        self.pack(cpu, pack_panel, weights, &mut packed, &mut scratch);
-        Ok(packed)
+        pack_panel: impl Fn(&[u32], &mut [u8]) + Sync,
+    ) -> impl Fn(Cpu, &[u32], &mut [u8], &mut [u8]) {
+        move |cpu, weights, packed, scratch| self.pack(cpu, &pack_panel, weights, packed, scratch)
     }
 
-    pub(super) fn pack(
+    fn pack(
         &self,
         cpu: Cpu,
         pack_panel: &PackPanel,
@@ -82,7 +73,7 @@ impl Packing {
     ) {
         let packed = Disjoint::new(packed);
         cpu.for_each(self.words, scratch, &|word, scratch| {
-            let column: &mut [u32] = cast_slice_mut(&mut scratch[..self.scratch_bytes()]);
+            let column: &mut [u32] = cast_slice_mut(&mut scratch[..self.sizes()[1]]);
             for (own, row) in column.iter_mut().zip(weights.chunks_exact(self.words)) {
                 *own = row[word];
             }

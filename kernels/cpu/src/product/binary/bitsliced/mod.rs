@@ -22,11 +22,12 @@ use self::tables::{Lines, Tables};
 use self::tiling::{Task, Tiling};
 use super::method::NC;
 use super::problem::ConvProblem;
+use super::weights::PackedWeights;
 use super::{ConvKernel, TileSink};
 use crate::prefetch::RowsAhead;
 use crate::product::Sums;
 use crate::scratch::Carver;
-use crate::{Buffer, Cpu, Extension, Fault, Isa};
+use crate::{Cpu, Extension, Fault, Isa};
 
 /// The pixels that share a table. Each has two bits of every entry, its *field*.
 const FIELDS: usize = 4;
@@ -61,7 +62,7 @@ struct BitSliced<L> {
     packing: Packing,
     /// Those of a whole block, and of the shorter one that may end a tile.
     positions: [Vec<Position>; 2],
-    constant: Option<Buffer>,
+    packed: PackedWeights,
     sink_bytes: usize,
     lookup: PhantomData<L>,
 }
@@ -88,36 +89,34 @@ impl<L: Lookup> BitSliced<L> {
         let packing = Packing::new(problem, &schedule);
         let blocks = [tiling.block_lines, tiling.height % tiling.block_lines];
         let positions = blocks.map(|lines| tiling.positions(problem, lines));
+        let sizes = [packing.bytes(), 0];
+        let packed =
+            PackedWeights::new(cpu, sizes, constant, &Self::packer(problem, &schedule, &packing))?;
         let (problem, lookup) = (*problem, PhantomData);
-        let mut kernel = Self {
+        Ok(Some(Box::new(Self {
             problem,
             tiling,
             schedule,
             packing,
             positions,
-            constant: None,
+            packed,
             sink_bytes,
             lookup,
-        };
-        if let Some(weights) = constant {
-            let mut packed = Buffer::zeroed(kernel.packing.bytes())?;
-            kernel.pack(cpu.with_threads(1), weights, &mut packed);
-            kernel.constant = Some(packed);
+        })))
+    }
+
+    fn packer(
+        problem: &ConvProblem,
+        schedule: &Schedule,
+        packing: &Packing,
+    ) -> impl Fn(Cpu, &[u32], &mut [u8], &mut [u8]) {
+        move |cpu, weights, packed, _| {
+            let bytes = packing.panel_bytes();
+            cpu.for_chunks(packed, bytes, &|start, panel| {
+                // SAFETY: the processor has AVX-512.
+                unsafe { packing.pack::<L>(problem, schedule, weights, start / bytes, panel) }
+            });
         }
-        Ok(Some(Box::new(kernel)))
-    }
-
-    fn pack(&self, cpu: Cpu, weights: &[u32], packed: &mut [u8]) {
-        let bytes = self.packing.panel_bytes();
-        cpu.for_chunks(packed, bytes, &|start, panel| {
-            let Self { problem, schedule, packing, .. } = self;
-            // SAFETY: the processor has AVX-512.
-            unsafe { packing.pack::<L>(problem, schedule, weights, start / bytes, panel) }
-        });
-    }
-
-    fn shared<'a>(&self, carver: &mut Carver<'a>) -> &'a mut [u8] {
-        carver.take(if self.constant.is_some() { 0 } else { self.packing.bytes() })
     }
 
     fn thread_scratch<'a>(&'a self, carver: &mut Carver<'a>) -> ThreadScratch<'a, L::Table> {
@@ -207,8 +206,7 @@ impl<L: Lookup> ConvKernel for BitSliced<L> {
 
     fn scratch_bytes(&self) -> usize {
         let own = Carver::measure(|carver| self.thread_scratch(carver));
-        Carver::measure(|carver| self.shared(carver))
-            .saturating_add(self.tiling.cpu.scratch_for_threads(own))
+        self.packed.scratch_bytes(self.tiling.cpu, own)
     }
 
     fn run(
@@ -219,12 +217,9 @@ impl<L: Lookup> ConvKernel for BitSliced<L> {
         sink: &TileSink,
         ahead: Option<RowsAhead>,
     ) {
-        let (cpu, mut carver) = (self.tiling.cpu, Carver::new(scratch));
-        let (packed, scratch) = (self.shared(&mut carver), carver.rest());
-        let packed: &[u8] = self.constant.as_deref().unwrap_or_else(|| {
-            self.pack(cpu, weights, packed);
-            packed
-        });
+        let (cpu, pack) =
+            (self.tiling.cpu, Self::packer(&self.problem, &self.schedule, &self.packing));
+        let (packed, scratch) = self.packed.get(cpu, weights, scratch, &pack);
         cpu.for_each(self.tiling.tasks(&self.problem), scratch, &|task, scratch| {
             self.run_task(x, packed, self.tiling.task(&self.problem, task), scratch, (sink, ahead));
         });

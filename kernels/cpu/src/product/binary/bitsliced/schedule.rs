@@ -33,7 +33,6 @@ pub(super) struct Pass {
 /// How a window's tables fall into stretches that lie one behind another.
 pub(super) struct Stretches {
     count: usize,
-    taps: usize,
     len: usize,
 }
 
@@ -41,7 +40,7 @@ impl Stretches {
     pub fn of<L: Lookup>(problem: &ConvProblem) -> Self {
         let horizontal = &problem.axes[2];
         let taps = if horizontal.dilation == 1 { horizontal.taps } else { 1 };
-        Self { count: problem.taps() / taps, taps, len: taps * L::groups(problem) }
+        Self { count: problem.taps() / taps, len: taps * L::groups(problem) }
     }
 
     pub fn singles(&self) -> usize {
@@ -68,14 +67,14 @@ impl Schedule {
             let table = taps[lookup / groups] as usize * groups + lookup % groups;
             (table * size_of::<L::Table>()) as u32
         };
-        let (mut singles, mut runs) = (Vec::new(), Vec::new());
-        for start in (0..stretches.count).map(|stretch| stretch * stretches.taps * groups) {
-            let rest = start + stretches.len / RUN * RUN;
-            runs.extend((start..rest).step_by(RUN));
-            singles.extend(rest..start + stretches.len);
-        }
-        // A pass then has the same groups of every tap, so that neighbouring windows share its tables.
-        runs.sort_unstable_by_key(|&first| (first % groups, first));
+        let (len, in_runs) = (stretches.len, stretches.len / RUN * RUN);
+        let singles: Vec<_> =
+            (0..taps.len() * groups).filter(|lookup| lookup % len >= in_runs).collect();
+        // By group, a pass has the same groups of every tap, so that neighbouring windows share its tables.
+        let by_group = (0..groups).flat_map(|group| (group..taps.len() * groups).step_by(groups));
+        let starts_run =
+            |lookup: &usize| lookup % len < in_runs && (lookup % len).is_multiple_of(RUN);
+        let runs: Vec<_> = by_group.filter(starts_run).collect();
         let count = stretches.passes();
         let share = |len: usize, pass: usize| pass * len / count..(pass + 1) * len / count;
         let pass =

@@ -8,35 +8,43 @@ use bytemuck::cast;
 
 use super::super::table::IS_ODD;
 use super::super::table::avx2::{separate, sums_of, widen};
-use super::{ColumnTerms, Indices, KC_STEPS, KC_WORDS, STEP_BITS, SumRow, Tables, Totals, Weights};
+use super::{
+    AHEAD, ColumnTerms, Indices, KC_STEPS, KC_WORDS, STEP_BITS, SumRow, Tables, Totals, Weights,
+};
 
-/// Cuts each pair of patches into steps, and writes the term of each. Blocks lie `stride` apart
-/// among the indices. A patch ends with a spare word.
+/// Cuts each pair of patches into the steps of so many blocks, and writes the term of each. Patches
+/// start `step` words apart, and a spare word follows the last. Blocks lie `stride` apart among the
+/// indices.
 #[target_feature(enable = "avx2")]
 pub(super) fn index(
-    patches: &[u32],
-    (indices, stride): (&mut [[Indices; 2]], usize),
+    (patches, step): (&[u32], usize),
+    blocks: usize,
+    (indices, stride): (&mut [Indices], usize),
     row_terms: &mut [[f32; 2]],
 ) {
     // As in Base64, three bytes hold four steps. Each 16-bit lane gets two, in its top twelve bits.
     let order = cast([[0_u8, 1, 1, 2, 3, 4, 4, 5, 6, 7, 7, 8, 9, 10, 10, 11]; 2]);
     let (factors, is_odd) = (cast([[16_u16, 1]; 8]), cast([IS_ODD; 2]));
-    let words = patches.len() / row_terms.len() / 2;
-    assert!((words / KC_WORDS - 1) * stride + row_terms.len() <= indices.len());
-    assert!(words % KC_WORDS == 1);
-    for (pair, (patches, terms)) in patches.chunks_exact(2 * words).zip(row_terms).enumerate() {
+    assert!((blocks - 1) * stride + 2 * row_terms.len() <= indices.len());
+    assert!((2 * row_terms.len() - 1) * step + blocks * KC_WORDS < patches.len());
+    for (pair, terms) in row_terms.iter_mut().enumerate() {
         let mut odd = _mm256_setzero_si256();
-        for block in 0..words / KC_WORDS {
+        for block in 0..blocks {
             // SAFETY: a word follows each block of both patches.
             let bytes = unsafe {
-                let first = patches.as_ptr().add(block * KC_WORDS);
-                _mm256_loadu2_m128i(first.add(words).cast(), first.cast())
+                let first = patches.as_ptr().add(2 * pair * step + block * KC_WORDS);
+                _mm256_loadu2_m128i(first.add(step).cast(), first.cast())
             };
             let lanes = _mm256_mullo_epi16(_mm256_shuffle_epi8(bytes, order), factors);
             let low = _mm256_and_si256(_mm256_srli_epi16::<2>(lanes), _mm256_set1_epi16(0xFC));
             let steps = _mm256_or_si256(low, _mm256_and_si256(lanes, _mm256_set1_epi16(!0x3FF)));
             // SAFETY: the length was checked above.
-            *unsafe { indices.get_unchecked_mut(block * stride + pair) } = cast(steps);
+            unsafe {
+                _mm256_storeu_si256(
+                    indices.as_mut_ptr().add(block * stride + 2 * pair).cast(),
+                    steps,
+                )
+            };
 
             let folded = _mm256_xor_si256(steps, _mm256_srli_epi16::<4>(steps));
             let folded = _mm256_and_si256(folded, _mm256_set1_epi8(0x0F));
@@ -103,48 +111,68 @@ fn terms(first: __m256i, [x, y, z]: [__m256i; 3]) -> [__m256i; 8] {
 ///
 /// A nibble could add up five halves, but sixteen steps take four *rounds* either way.
 ///
+/// Loads are what is scarce, so two fetch a row's indices. They do so [`AHEAD`] rows early, or the
+/// lookups would fill the processor's queues while they wait for their addresses.
+///
 /// # Safety
-/// The indices come from [`index`].
+/// The rows' indices come from [`index`].
 #[target_feature(enable = "avx2")]
 pub(super) unsafe fn count<const IS_FIRST: bool>(
     tables: &Tables,
     indices: &[Indices],
     totals: &mut [Totals],
 ) {
-    for (indices, totals) in indices.iter().zip(totals) {
+    let (first, later) = indices[..totals.len() + AHEAD].split_at(AHEAD);
+    let [[mut low, mut high], [mut next_low, mut next_high]]: [[u64; 2]; AHEAD] =
+        [cast(first[0]), cast(first[1])];
+    for (ahead, totals) in later.iter().zip(totals) {
         let [mut plain, mut shifted] =
             if IS_FIRST { [_mm256_setzero_si256(); 2] } else { cast(*totals) };
-        // Loads are what is scarce, so two fetch a round's four indices. The compiler would use four.
-        //
-        // SAFETY: it reads the indices and, by the caller's promise, an entry of each table.
+        // SAFETY: by the caller's promise, it reads an entry of each table.
         unsafe {
             asm!(
-                ".irp step,0,4,8,12",
-                r"mov ecx, [{indices} + \step]",
+                ".irp step,0,2,4,6,8,10,12,14",
+                r".if \step < 8",
                 "movzx eax, cl",
+                ".else",
+                "movzx eax, dl",
+                ".endif",
+                r".if \step % 4 == 0",
                 r"vmovdqu {round}, [{tables} + 8 * rax + {table} * \step]",
+                ".else",
+                r"vpaddb {round}, {round}, [{tables} + 8 * rax + {table} * \step]",
+                ".endif",
+                r".if \step < 8",
                 "movzx eax, ch",
+                ".else",
+                "movzx eax, dh",
+                ".endif",
                 r"vpaddb {round}, {round}, [{tables} + 8 * rax + {table} * (\step + 1)]",
-                r"movzx eax, byte ptr [{indices} + \step + 2]",
-                r"vpaddb {round}, {round}, [{tables} + 8 * rax + {table} * (\step + 2)]",
-                "shr ecx, 24",
-                r"vpaddb {round}, {round}, [{tables} + 8 * rcx + {table} * (\step + 3)]",
+                r".if \step < 6",
+                "shr rcx, 16",
+                r".elseif \step > 6 && \step < 14",
+                "shr rdx, 16",
+                ".endif",
+                r".if \step % 4 == 2",
                 "vpaddb {plain}, {plain}, {round}",
                 "vpsrlw {round}, {round}, 4",
                 "vpaddb {shifted}, {shifted}, {round}",
+                ".endif",
                 ".endr",
                 table = const size_of::<Tables>() / KC_STEPS,
                 tables = in(reg) tables.as_ptr(),
-                indices = in(reg) indices.as_ptr(),
                 plain = inout(ymm_reg) plain,
                 shifted = inout(ymm_reg) shifted,
                 round = out(ymm_reg) _,
                 out("rax") _,
-                out("rcx") _,
-                options(pure, readonly, nostack),
+                inout("rcx") low => _,
+                inout("rdx") high => _,
+                options(readonly, nostack),
             );
         }
         *totals = cast([plain, shifted]);
+        [low, high] = [next_low, next_high];
+        [next_low, next_high] = cast::<_, [u64; 2]>(*ahead);
     }
 }
 

@@ -23,11 +23,12 @@ use super::method::{NC, SumRow, SumType};
 use super::packing::Packing;
 use super::problem::ConvProblem;
 use super::table::{self, ColumnTerms};
+use super::weights::PackedWeights;
 use super::{ConvKernel, TileSink};
 use crate::prefetch::{RowsAhead, prefetch};
 use crate::product::{Sums, vectorized};
 use crate::scratch::Carver;
-use crate::{Buffer, Cpu, Fault, Isa};
+use crate::{Cpu, Fault, Isa};
 
 const STEP_BITS: usize = 6;
 
@@ -41,6 +42,9 @@ const SPAN_BLOCKS: usize = u8::MAX as usize / 3 / KC_STEPS;
 
 /// A byte counts the blocks in which a step is odd.
 const MAX_DEPTH: usize = u8::MAX as usize * KC;
+
+/// The microkernel fetches indices this many rows early, so as many spare ones follow the last.
+const AHEAD: usize = 2;
 
 /// One panel's weights for a block.
 type Weights = [Spread; KC_STEPS];
@@ -67,14 +71,13 @@ pub(super) fn prepare(
     let Some(tiling) = Tiling::if_faster(cpu, problem, &patches) else { return Ok(None) };
     let panel_bytes = size_of::<ColumnTerms>() + blocks(problem) * size_of::<Weights>();
     let packing = Packing::new(problem, SumType::F32, panel_bytes);
-    let constant =
-        constant.map(|weights| packing.constant(cpu, &pack(cpu), weights)).transpose()?;
+    let packed = PackedWeights::new(cpu, packing.sizes(), constant, &packing.packer(pack(cpu)))?;
     Ok(Some(Box::new(FourRussians {
         problem: *problem,
         patches,
         tiling,
         packing,
-        constant,
+        packed,
         sink_bytes,
     })))
 }
@@ -93,7 +96,7 @@ struct FourRussians {
     patches: Patches,
     tiling: Tiling,
     packing: Packing,
-    constant: Option<Buffer>,
+    packed: PackedWeights,
     sink_bytes: usize,
 }
 
@@ -119,13 +122,9 @@ impl FourRussians {
         self.patches.blocks() * KC_WORDS + 1
     }
 
-    fn shared<'a>(&self, carver: &mut Carver<'a>) -> &'a mut [u8] {
-        carver.take(if self.constant.is_some() { 0 } else { self.packing.bytes() })
-    }
-
     fn thread_scratch<'a>(&self, carver: &mut Carver<'a>) -> ThreadScratch<'a> {
         let (rows, blocks) = (self.tiling.task_rows, blocks(&self.problem));
-        let patches = self.patches.most(rows);
+        let patches = self.patches.most(rows) + AHEAD;
         ThreadScratch {
             tables: carver.take(1),
             indices: carver.take(self.patches.blocks() * patches),
@@ -146,13 +145,24 @@ impl FourRussians {
             GroupInput { words: x, row_words: bits.div_ceil(WORD_BITS), first_bit: 0, bits };
         let (cpu, taps) = (self.tiling.cpu, self.packing.corrected_taps);
         for (first, chunk) in chunks(self.patches.of(&rows)) {
-            let pairs = chunk.len().div_ceil(2);
-            let patches = &mut own.patches[..2 * pairs * stride];
-            gather(cpu, &self.patches.problem, &source, chunk, (patches, stride), &mut []);
-            let indices = (cast_slice_mut(&mut own.indices[first..]), own.patch_terms.len() / 2);
-            let terms = cast_slice_mut(&mut own.patch_terms[first..][..2 * pairs]);
-            // SAFETY: the processor has AVX2.
-            unsafe { avx2::index(patches, indices, terms) };
+            let mut index = |patches: &[u32], step, first: usize, count: usize| {
+                let indices = (&mut own.indices[first..], own.patch_terms.len());
+                let terms =
+                    cast_slice_mut(&mut own.patch_terms[first..][..count.next_multiple_of(2)]);
+                // SAFETY: the processor has AVX2.
+                unsafe { avx2::index((patches, step), self.patches.blocks(), indices, terms) };
+            };
+            if let Some(step) = self.patches.step_in_line() {
+                for line in self.patches.problem.lines(chunk) {
+                    self.patches.pad_line(x, &line, own.patches);
+                    index(own.patches, step, first + line.row, line.len);
+                }
+            } else {
+                let (count, problem) = (chunk.len(), &self.patches.problem);
+                let patches = &mut own.patches[..count.next_multiple_of(2) * stride];
+                gather(cpu, problem, &source, chunk, (patches, stride), &mut []);
+                index(patches, stride, first, count);
+            }
         }
         own.row_terms.fill(0.0);
         for (run, first) in self.patches.runs(&rows) {
@@ -197,7 +207,7 @@ impl FourRussians {
                         prefetch(panel.as_ptr().wrapping_add(block + 1), 1);
                     }
                     for (run, first) in patches.runs(&rows) {
-                        let (indices, totals) = (&indices[first..][..run.len()], &mut totals[run]);
+                        let (indices, totals) = (&indices[first..], &mut totals[run]);
                         match block % SPAN_BLOCKS {
                             0 => avx2::count::<true>(&own.tables[0], indices, totals),
                             _ => avx2::count::<false>(&own.tables[0], indices, totals),
@@ -238,10 +248,8 @@ impl ConvKernel for FourRussians {
     }
 
     fn scratch_bytes(&self) -> usize {
-        let packing = if self.constant.is_some() { 0 } else { self.packing.scratch_bytes() };
-        let own = Carver::measure(|carver| self.thread_scratch(carver)).max(packing);
-        Carver::measure(|carver| self.shared(carver))
-            .saturating_add(self.tiling.cpu.scratch_for_threads(own))
+        let own = Carver::measure(|carver| self.thread_scratch(carver));
+        self.packed.scratch_bytes(self.tiling.cpu, own)
     }
 
     fn run(
@@ -252,12 +260,9 @@ impl ConvKernel for FourRussians {
         sink: &TileSink,
         _: Option<RowsAhead>,
     ) {
-        let (cpu, mut carver) = (self.tiling.cpu, Carver::new(scratch));
-        let (packed, scratch) = (self.shared(&mut carver), carver.rest());
-        let packed: &[u8] = self.constant.as_deref().unwrap_or_else(|| {
-            self.packing.pack(cpu, &pack(cpu), weights, packed, scratch);
-            packed
-        });
+        let cpu = self.tiling.cpu;
+        let (packed, scratch) =
+            self.packed.get(cpu, weights, scratch, &self.packing.packer(pack(cpu)));
         cpu.for_each(self.tiling.tasks(&self.problem), scratch, &|task, scratch| {
             self.run_task(x, packed, task, scratch, sink);
         });

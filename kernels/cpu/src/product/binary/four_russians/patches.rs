@@ -10,6 +10,9 @@
 
 use core::ops::Range;
 
+use bitgrad_ir::WORD_BITS;
+
+use super::super::problem::OutputLine;
 use super::{ConvProblem, KC};
 
 /// Each task gathers the patches below its last row again.
@@ -47,6 +50,35 @@ impl Patches {
     /// Of one patch.
     pub fn blocks(&self) -> usize {
         self.problem.depth().div_ceil(KC)
+    }
+
+    /// The words from one patch to the next, if they can be read from a padded line of the input.
+    pub fn step_in_line(&self) -> Option<usize> {
+        let ConvProblem { axes: [outer, _, horizontal], group_inputs, .. } = self.problem;
+        let lies_in_line = self.parts > 1
+            && !outer.has_padding()
+            && group_inputs.is_multiple_of(WORD_BITS)
+            && horizontal.dilation == 1
+            && horizontal.stride <= horizontal.taps;
+        lies_in_line.then_some(horizontal.stride * group_inputs / WORD_BITS)
+    }
+
+    /// Copies the input under some patches that have a [step in a line](Patches::step_in_line), with
+    /// +1 in the padding.
+    pub fn pad_line(&self, x: &[u32], line: &OutputLine, padded: &mut [u32]) {
+        let ([outer, vertical, horizontal], [z, y, place]) = (&self.problem.axes, line.start);
+        let (words, span) = (self.problem.group_inputs / WORD_BITS, horizontal.span(line.len));
+        let (y, first) = (vertical.position(y, 0).cast_unsigned(), horizontal.position(place, 0));
+        let [start, end] = [0, horizontal.input.cast_signed()]
+            .map(|edge| (edge - first).clamp(0, span.cast_signed()).cast_unsigned());
+        padded[..span * words].fill(0);
+        if y < vertical.input && start < end {
+            let plane = line.image * outer.input + outer.position(z, 0).cast_unsigned();
+            let pixel =
+                (plane * vertical.input + y) * horizontal.input + first.max(0).cast_unsigned();
+            let inside = &mut padded[start * words..end * words];
+            inside.copy_from_slice(&x[pixel * words..][..inside.len()]);
+        }
     }
 
     fn overlap(&self) -> usize {

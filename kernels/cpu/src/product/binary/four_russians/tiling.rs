@@ -14,7 +14,7 @@ const MAX_TASK_BYTES: usize = 640 << 10;
 // Times in cycles, measured on a Zen 5.
 /// For one block and NC columns: to make the tables, and for each row to look them up.
 const TABULATE: f32 = 650.0;
-const COUNT: f32 = 12.5;
+const COUNT: f32 = 10.5;
 /// To gather a block of one patch, and cut it into steps. Either method does that.
 const INDEX: f32 = 4.0;
 /// What the shuffles take for a word of a patch and 32 columns.
