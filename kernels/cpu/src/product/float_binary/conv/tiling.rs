@@ -2,6 +2,7 @@
 //!
 //! Since lanes hold separate tiles, a tap moves whole lines, whatever the stride or dilation.
 
+use alloc::collections::BinaryHeap;
 use alloc::vec::Vec;
 use core::array::from_fn;
 use core::ops::Range;
@@ -99,8 +100,8 @@ impl AxisTiling {
                 tap: phase.weight_tap(tap),
             }));
         }
-        links.sort_unstable();
-        links
+        // A heapsort takes a tenth of the code.
+        BinaryHeap::from(links).into_sorted_vec()
     }
 }
 

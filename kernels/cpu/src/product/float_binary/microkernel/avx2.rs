@@ -4,7 +4,7 @@ use core::arch::x86_64::*;
 
 use super::{LANES, Line, Vector};
 
-super::loops!("avx2 float-binary table", Pair, rows = 2, "avx2,bmi2");
+super::loops!("avx2 float-binary table", Pair, ahead = 4, "avx2,bmi2");
 
 #[derive(Clone, Copy)]
 struct Pair(__m256, __m256);

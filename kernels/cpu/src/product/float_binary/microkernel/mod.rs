@@ -53,9 +53,9 @@ struct Loops {
     transpose_signs: unsafe fn(&[u32; KC], &mut [u64; WORD_BITS]),
 }
 
-/// Defines `LOOPS` for a [`Vector`]. Twice `rows` of them must fit the registers.
+/// Defines `LOOPS` for a [`Vector`]. The signs of `ahead` rows wait in general registers.
 macro_rules! loops {
-    ($name:literal, $vector:ty, rows = $rows:literal $(, $features:literal)?) => {
+    ($name:literal, $vector:ty, ahead = $ahead:literal $(, $features:literal)?) => {
         pub(super) static LOOPS: super::Loops = {
             use super::{KC, TableSweep, Tables};
 
@@ -68,7 +68,7 @@ macro_rules! loops {
             $(#[target_feature(enable = $features)])?
             fn accumulate(tables: &Tables, sweep: TableSweep, signs: &[u64], sums: &mut [Line]) {
                 // SAFETY: this function has the vector's instruction set.
-                unsafe { super::tables::accumulate::<$vector, $rows>(tables, sweep, signs, sums) }
+                unsafe { super::tables::accumulate::<$vector, $ahead>(tables, sweep, signs, sums) }
             }
 
             $(#[target_feature(enable = $features)])?

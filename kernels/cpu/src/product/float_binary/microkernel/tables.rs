@@ -2,8 +2,6 @@
 //!
 //! Every function here requires the instruction set of its `V`.
 
-use core::array::from_fn;
-
 use super::{KC, LANES, Line, Vector};
 
 /// The signs that pick an entry of each table, from the lowest bit up.
@@ -87,46 +85,59 @@ unsafe fn signed_sums<V: Vector>(a: &Line, b: &Line) -> [V; 4] {
     }
 }
 
+/// A row's signs are fetched `AHEAD` rows early, or its lookups would fill the processor's queues
+/// while they wait for their addresses.
 #[inline(always)]
-pub(super) unsafe fn accumulate<V: Vector, const ROWS: usize>(
+pub(super) unsafe fn accumulate<V: Vector, const AHEAD: usize>(
     tables: &Tables,
     sweep: TableSweep,
     signs: &[u64],
     sums: &mut [Line],
 ) {
-    let (sums, last_sums) = sums[..signs.len()].as_chunks_mut::<ROWS>();
-    let (signs, last_signs) = signs.as_chunks::<ROWS>();
+    let (sums, last_sums) = sums[..signs.len()].as_chunks_mut::<AHEAD>();
+    let (signs, last_signs) = signs.as_chunks::<AHEAD>();
     // SAFETY: the caller's promise.
     unsafe {
-        for (signs, sums) in signs.iter().zip(sums) {
-            add_rows::<V, ROWS>(tables, sweep, *signs, sums);
+        macro_rules! add_rows {
+            ($sweep:ident) => {{
+                let mut held = signs[0];
+                for (group, sums) in sums.iter_mut().enumerate() {
+                    let next = signs.get(group + 1).unwrap_or(&signs[0]);
+                    for row in 0..AHEAD {
+                        add_row::<V>(tables, TableSweep::$sweep, held[row], &mut sums[row]);
+                        held[row] = opaque(next[row]);
+                    }
+                }
+            }};
         }
-        for (&signs, sum) in last_signs.iter().zip(last_sums) {
-            add_rows::<V, 1>(tables, sweep, [signs], core::array::from_mut(sum));
+        match sweep {
+            _ if AHEAD == 1 || signs.is_empty() => {}
+            TableSweep::Front => add_rows!(Front),
+            TableSweep::Back => add_rows!(Back),
+            TableSweep::Both => add_rows!(Both),
+        }
+        let (signs, sums) = if AHEAD == 1 {
+            (signs.as_flattened(), sums.as_flattened_mut())
+        } else {
+            (last_signs, last_sums)
+        };
+        for (&signs, sum) in signs.iter().zip(sums) {
+            add_row::<V>(tables, sweep, signs, sum);
         }
     }
 }
 
-/// Each half is summed on its own before it meets the running sums, which keeps errors small.
+/// Each half is summed on its own before it meets the running sum, which keeps errors small.
 #[inline(always)]
-unsafe fn add_rows<V: Vector, const N: usize>(
-    tables: &Tables,
-    sweep: TableSweep,
-    signs: [u64; N],
-    sums: &mut [Line; N],
-) {
+unsafe fn add_row<V: Vector>(tables: &Tables, sweep: TableSweep, signs: u64, sum: &mut Line) {
     // SAFETY: the caller's promise.
     unsafe {
-        let mut totals: [V; N] = from_fn(|row| V::load(&sums[row]));
+        let mut total = V::load(sum);
         macro_rules! add_half {
             ($first:literal $($table:literal)*) => {{
-                let mut half: [V; N] = from_fn(|row| V::load(entry::<$first>(tables, signs[row])));
-                $(for (half, &signs) in half.iter_mut().zip(&signs) {
-                    *half = half.add(V::load(entry::<$table>(tables, signs)));
-                })*
-                for (total, half) in totals.iter_mut().zip(half) {
-                    *total = total.add(half);
-                }
+                let mut half = V::load(entry::<$first>(tables, signs));
+                $(half = half.add(V::load(entry::<$table>(tables, signs)));)*
+                total = total.add(half);
             }};
         }
         if sweep != TableSweep::Back {
@@ -135,9 +146,7 @@ unsafe fn add_rows<V: Vector, const N: usize>(
         if sweep != TableSweep::Front {
             add_half!(6 7 8 9 10);
         }
-        for (total, sum) in totals.into_iter().zip(sums) {
-            total.store(sum);
-        }
+        total.store(sum);
     }
 }
 
