@@ -15,11 +15,14 @@ const models = readdirSync(FIXTURES).filter((name) => name.endsWith(".json"));
 assert(models.length > 0);
 for (const module of [simd, scalar]) {
   for (const name of models) {
-    const { batch, inputs, outputs } = JSON.parse(fixture(name));
-    const results = (await load(module, fixture(name.replace(".json", ".bnn")), batch))(inputs);
-    for (const [output, wanted] of Object.entries(outputs)) {
-      const close = (x, at) => Math.abs(results[output][at] - x) <= 1e-4 * Math.max(Math.abs(x), 1);
-      assert(wanted.every(close), `${name}, ${output}: ${results[output]}`);
+    const recorded = JSON.parse(fixture(name));
+    const run = await load(module, fixture(name.replace(".json", ".bnn")), recorded.batch, Object.values(recorded.sizes ?? {}));
+    for (const { inputs, outputs } of [recorded, ...(recorded["later runs"] ?? [])]) {
+      const results = run(inputs);
+      for (const [output, wanted] of Object.entries(outputs)) {
+        const close = (x, at) => Math.abs(results[output][at] - x) <= 1e-4 * Math.max(Math.abs(x), 1);
+        assert(wanted.every(close), `${name}, ${output}: ${results[output]}`);
+      }
     }
   }
   await assert.rejects(load(module, fixture("fashion.bnn").subarray(0, 100)), /truncated/);

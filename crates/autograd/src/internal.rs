@@ -11,7 +11,7 @@ pub use bitgrad_ir::{Origin, Requirement};
 
 pub use crate::apply::{apply, apply_all, fail};
 pub use crate::audit::{Flow, Mark};
-pub use crate::cx::{Finished, StatisticsObserver, Use};
+pub use crate::cx::{Finished, StatePort, StatisticsObserver, Use};
 pub use crate::fusion::fused;
 pub use crate::grad::grad_of_many;
 pub use crate::layer_norm::layer_norm;
@@ -19,6 +19,7 @@ pub use crate::norm::Norm;
 pub use crate::quantization::{Codes, Quantization};
 pub use crate::rules::passes_gradient;
 pub use crate::scan::{run_step_by_step, scan_many};
+use crate::session::stray_tensor;
 pub use crate::session::{Execution, Observer, Source, Trace};
 pub use crate::step::{Compiled, Executable, Memory};
 pub use crate::storage::Bytes;
@@ -156,6 +157,22 @@ pub fn statistics_observer(cx: &Cx) -> Option<&StatisticsObserver> {
 /// The value that a parameter would start with, without making it.
 pub fn first_value(var: &crate::VarBuilder<'_>) -> Result<Tensor> {
     var.first_value(crate::Role::Param)
+}
+
+/// Says that this capture is for export. With open sizes, what is made of them must be in its graph.
+pub fn begin_export(cx: &Cx, has_open_sizes: bool) {
+    let mut state = cx.session().state();
+    (state.is_export, state.has_open_sizes) = (true, has_open_sizes);
+}
+
+/// Whether the pass is a capture for export, in which ops on variables alone will run only once.
+pub fn is_exporting(cx: &Cx) -> bool {
+    cx.session().state().is_export
+}
+
+/// Captures `body` as one run of a stream, and gives the state that it took up.
+pub fn streaming<T>(cx: &Cx, body: impl FnOnce() -> T) -> (T, Vec<StatePort>) {
+    cx.streaming(body)
 }
 
 /// How many epochs `fit` has begun on these variables.
@@ -314,6 +331,22 @@ pub fn bytes(tensor: &Tensor) -> Option<&[u8]> {
 /// The same values in the host's memory, where [`bytes`] cannot fail to read them.
 pub fn on_host(tensor: &Tensor) -> Result<Tensor> {
     tensor.moved_to(tensor.device.host())
+}
+
+/// The same values in a device's memory.
+pub fn moved_to(tensor: &Tensor, device: Device) -> Result<Tensor> {
+    tensor.moved_to(device)
+}
+
+/// Writes `bytes` over those of a tensor from `offset` on: in place, unless another tensor shares them.
+pub fn overwrite(tensor: &mut Tensor, offset: usize, bytes: &[u8]) -> Result<()> {
+    let Content::Stored(storage) = &mut tensor.content else { return Err(stray_tensor()) };
+    Bytes::overwrite(storage, tensor.device, offset, bytes)
+}
+
+/// A tensor of the bytes of a captured constant.
+pub fn from_storage(ty: Type, storage: &Arc<Bytes>) -> Tensor {
+    Tensor::from_parts(ty, Content::Stored(storage.clone()), Device::cpu())
 }
 
 /// A GPU that a test has emulated.

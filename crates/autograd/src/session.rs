@@ -131,7 +131,8 @@ pub(crate) struct State {
     pub mean_weights: Vec<Tensor>,
     /// The state that layers have taken up, while a model is captured for streaming.
     pub ports: Option<Vec<StatePort>>,
-    /// Whether a model is being captured for export with open sizes.
+    /// Whether a model is being captured for export, and whether its sizes then stand for others.
+    pub is_export: bool,
     pub has_open_sizes: bool,
     frames: Vec<Origin>,
 }

@@ -61,6 +61,28 @@ impl Bytes {
         }
     }
 
+    /// Writes `bytes` from `offset` on. Bytes that are shared are first copied, to `device`.
+    pub(crate) fn overwrite(
+        storage: &mut Storage,
+        device: Device,
+        offset: usize,
+        bytes: &[u8],
+    ) -> Result<()> {
+        #[cfg(feature = "cuda")]
+        if let Some(Self::Gpu(memory, copy)) = Arc::get_mut(storage) {
+            copy.take();
+            return memory.write_at(offset, bytes);
+        }
+        if let Some(buffer) = Self::own_buffer(storage) {
+            buffer[offset..][..bytes.len()].copy_from_slice(bytes);
+            return Ok(());
+        }
+        let mut copy = Buffer::copy_of(storage.host()?)?;
+        copy[offset..][..bytes.len()].copy_from_slice(bytes);
+        *storage = Self::on_host(copy).moved_to(device)?;
+        Ok(())
+    }
+
     /// The same bytes in a device's memory.
     pub(crate) fn moved_to(self: &Arc<Self>, device: Device) -> Result<Storage> {
         match (&**self, device.gpu) {

@@ -50,6 +50,7 @@ pub use bitgrad_autograd::{
 };
 pub use bitgrad_export::{
     Exported, Int8Layer, Int8Options, Int8Report, LayerSummary, Summary, export, export_network,
+    export_streaming,
 };
 #[cfg(any(feature = "keras", feature = "onnx", feature = "tflite", feature = "transformers"))]
 pub use bitgrad_import::{Import, Imported, Weight, import};

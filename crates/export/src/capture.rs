@@ -1,64 +1,95 @@
-//! Traces a network in eval mode.
+//! Traces a network in eval mode, at one size of each axis.
 
+use std::ops::Range;
 use std::panic::Location;
+use std::sync::OnceLock;
 
-use bitgrad_autograd::internal::{self, Execution, Source, Trace};
-use bitgrad_autograd::{DType, Error, ErrorKind, Result, Step, Tensor, TensorSpec, Vars};
+use bitgrad_autograd::internal::{self, Execution, Source, StatePort, Trace};
+use bitgrad_autograd::{Cx, DType, Error, ErrorKind, Result, Step, Tensor, Vars};
 use bitgrad_cpu::Buffer;
 use bitgrad_ir::{Type, passes};
 use bitgrad_layers::Network;
+use bitgrad_runtime::internal::{Input, Sizes};
+
+use crate::axes::Axes;
+
+/// What is traced.
+#[derive(Clone, Copy)]
+pub(crate) struct Subject<'a> {
+    pub network: &'a Network<'a>,
+    pub vars: &'a Vars,
+    pub axes: &'a Axes,
+    pub caller: &'static Location<'static>,
+}
 
 /// One trace, without the ops that no output needs.
+///
+/// Its outputs are the network's, and then three for each piece of state: the input that holds it,
+/// its initial value or a cache's length, and what it hands on.
 pub(crate) struct Capture {
     pub batch: usize,
+    /// That of each open axis.
+    pub sizes: Vec<usize>,
     pub trace: Trace,
+    pub carried: Vec<Carried>,
+}
+
+/// One piece of state.
+#[derive(Clone)]
+pub(crate) struct Carried {
+    pub name: String,
+    pub cache_axis: Option<usize>,
+    /// The origins of the ops that may look across frames.
+    pub ops: Range<usize>,
 }
 
 impl Capture {
-    pub fn new(
-        network: &Network,
-        vars: &Vars,
-        batch: usize,
-        caller: &'static Location<'static>,
-    ) -> Result<Self> {
-        let placeholder = |spec: &TensorSpec| {
-            let ty = Type::new(spec.dtype(), &[&[batch], &sample_shape(spec)?[..]].concat())?;
+    pub fn new(subject: Subject, batch: usize, sizes: &[usize]) -> Result<Self> {
+        let Subject { network, vars, axes, caller } = subject;
+        let placeholder = |input: &Input| {
+            let sample = Sizes::new(batch, sizes, &[]).all(&input.shape)?;
+            let ty = Type::new(input.dtype, &[&[batch], &sample[..]].concat())?;
             Ok(internal::from_buffer(ty, Buffer::zeroed(ty.bytes())?))
         };
-        let inputs = network.inputs().iter().map(placeholder).collect::<Result<Vec<_>>>()?;
+        let inputs = axes.inputs.iter().map(placeholder).collect::<Result<Vec<_>>>()?;
+        let carried = OnceLock::<Vec<Carried>>::new();
         let step = Step::eval_variadic(|cx, inputs| {
-            internal::called_from(cx, caller, || {
-                network.call_with_softmax(cx, inputs).iter().map(readable).collect()
-            })
+            internal::begin_export(cx, !sizes.is_empty());
+            let call = || -> Vec<Tensor> {
+                internal::called_from(cx, caller, || {
+                    network.call_with_softmax(cx, inputs).iter().map(readable).collect()
+                })
+            };
+            let (mut outputs, ports) =
+                if axes.time.is_some() { internal::streaming(cx, call) } else { (call(), vec![]) };
+            let ports = ports.into_iter().map(|port| hand_on(cx, port, &mut outputs)).collect();
+            carried.get_or_init(|| ports);
+            outputs
         });
-        let finished = internal::pass(&step, vars, &inputs, Execution::Captured)
-            .map_err(|error| error.context(format_args!("export, tried on a batch of {batch}")))?;
+        let finished =
+            internal::pass(&step, vars, &inputs, Execution::Captured).map_err(|error| {
+                let at = if sizes.is_empty() {
+                    String::new()
+                } else {
+                    format!(" at {}", axes.listed(sizes))
+                };
+                error.context(format_args!("export, tried on a batch of {batch}{at}"))
+            })?;
+        let carried = carried.get().cloned().unwrap_or_default();
         let mut trace = finished.trace.expect("the pass was a capture");
-        // Metrics and inspections come behind the network's own outputs.
-        trace.graph.truncate_outputs(network.outputs().len());
+        // Metrics and inspections come behind these.
+        trace.graph.truncate_outputs(network.outputs().len() + 3 * carried.len());
         passes::remove_dead_code(&mut trace.graph);
-        Ok(Self { batch, trace })
+        Ok(Self { batch, sizes: sizes.into(), trace, carried })
     }
 
-    /// The value of one of the graph's inputs, unless it comes with the batch.
+    /// The value of one of the graph's inputs, unless it changes from run to run.
     pub fn data(&self, position: usize, vars: &Vars) -> Result<Option<Tensor>> {
         let ty = self.trace.graph.type_of(self.trace.graph.inputs()[position]);
         Ok(match &self.trace.sources[position] {
             Source::Batch(_) => None,
-            Source::Var(var) => {
-                let value = vars.get(var)?;
-                // Packing would turn a NaN into +1 without a word.
-                if ty.dtype.is_float() && (value * 0.0).sum(..).item::<f32>() != 0.0 {
-                    return Err(Error::new(
-                        ErrorKind::NonFinite,
-                        format!("`{}` holds an infinity or NaN", var.path()),
-                    ));
-                }
-                Some(value.clone())
-            }
-            Source::Constant(bytes) => {
-                Some(internal::from_buffer(ty, Buffer::copy_of(bytes.host()?)?))
-            }
+            Source::Var(var) => Some(vars.get(var)?.clone()),
+            Source::Constant(bytes) => Some(internal::on_host(&internal::from_storage(ty, bytes))?),
             Source::Host(fill) => {
                 let mut bytes = Buffer::zeroed(ty.bytes())?;
                 fill(vars, &mut bytes);
@@ -68,40 +99,20 @@ impl Capture {
     }
 }
 
-/// The batch size that the inputs fix, if they do.
-pub(crate) fn fixed_batch(network: &Network) -> Result<Option<usize>> {
-    let mut sizes = network.inputs().iter().map(|spec| spec.shape().first().copied().flatten());
-    let first =
-        sizes.next().ok_or_else(|| Error::new(ErrorKind::Usage, "a model needs an input"))?;
-    if first == Some(0) || sizes.any(|size| size != first) {
-        return Err(Error::new(
-            ErrorKind::Shape,
-            "the first axis of every input must be `None`, or one batch size of at least 1",
-        ));
-    }
-    Ok(first)
-}
-
-pub(crate) fn sample_shape(spec: &TensorSpec) -> Result<Vec<usize>> {
-    if !matches!(spec.dtype(), DType::F32 | DType::U8 | DType::I32) {
-        return Err(Error::new(
-            ErrorKind::DType,
-            format!("a model takes f32, u8 or i32, not {spec}"),
-        ));
-    }
-    let sizes = spec.shape().split_first().and_then(|(_, sizes)| sizes.iter().copied().collect());
-    sizes.ok_or_else(|| {
-        Error::new(
-            ErrorKind::Shape,
-            format!("the input {spec} needs a batch axis, and a size on every other axis"),
-        )
-    })
+fn hand_on(cx: &Cx, port: StatePort, outputs: &mut Vec<Tensor>) -> Carried {
+    let StatePort { name, current, companion, cache_axis, next, ops } = port;
+    let next = next.unwrap_or_else(|| {
+        let call = if cache_axis.is_some() { "append" } else { "carry" };
+        cx.fail(Error::new(ErrorKind::Usage, format!("`{name}` was never given to `Cx::{call}`")))
+    });
+    outputs.extend([current, companion, next]);
+    Carried { name, cache_axis, ops }
 }
 
 /// In a type that the runtime returns.
 fn readable(output: &Tensor) -> Tensor {
     output.cast(match output.dtype() {
-        DType::I32 => DType::I32,
+        dtype @ (DType::I32 | DType::I8) => dtype,
         DType::U8 | DType::Bool => DType::U8,
         _ => DType::F32,
     })

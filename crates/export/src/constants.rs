@@ -71,7 +71,7 @@ pub(crate) fn provisions(lowered: &Lowered, trace: &Trace) -> Vec<Provision> {
                 if stored { Provision::Stored(Encoding::Plain) } else { Provision::Computed };
         }
     };
-    lowered.outputs.iter().for_each(|&output| need(&mut provisions, output));
+    lowered.results().for_each(|output| need(&mut provisions, output));
     for node in lowered.nodes.iter().rev() {
         // Nothing reads an assertion. One on constants has been run already.
         if matches!(node.op, Op::Assert(_)) && values[node.results[0]].data.is_none() {

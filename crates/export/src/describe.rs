@@ -1,60 +1,100 @@
-//! Numbers a lowered model's values as the file does.
+//! Numbers a lowered model's values and terms as the file does.
 
-use bitgrad_autograd::Result;
-use bitgrad_autograd::internal::Trace;
-use bitgrad_layers::Network;
-use bitgrad_runtime::internal::{Description, Input, Node};
+use bitgrad_runtime::internal::{Cache, Description, Node, OpenAxis, Size, State, Term};
 
-use crate::capture::sample_shape;
+use crate::axes::Axes;
 use crate::constants::{Provision, provisions, store};
 use crate::layers::Layers;
-use crate::lowered::Lowered;
+use crate::lowered::{Id, Lowered};
 
 /// The file's description and data.
 pub(crate) fn describe(
     lowered: &Lowered,
-    network: &Network,
-    layers: Layers,
-    trace: &Trace,
-) -> Result<(Description, Vec<u8>)> {
-    let mut description = Description { layers: layers.rows, ..Description::default() };
-    if !lowered.has_free_batch() {
-        description.fixed_batch = lowered.batches[0];
-    }
-    for (position, spec) in network.inputs().iter().enumerate() {
-        let unnamed = || {
-            if network.inputs().len() == 1 { "input".into() } else { format!("input_{position}") }
-        };
-        let name = spec.name().map_or_else(unnamed, String::from);
-        description.inputs.push(Input { name, dtype: spec.dtype(), shape: sample_shape(spec)? });
-    }
+    (axes, open): (&Axes, Vec<OpenAxis>),
+    output_names: &[String],
+) -> (Description, Vec<u8>) {
+    let (values, layers) = (&lowered.values, Layers::new(lowered, &lowered.trace));
+    let mut description = Description {
+        fixed_batch: axes.fixed_batch.unwrap_or(0),
+        inputs: axes.inputs.clone(),
+        axes: open,
+        layers: layers.rows,
+        ..Description::default()
+    };
+    let provisions = provisions(lowered, &lowered.trace);
+    let (caches, states): (Vec<_>, Vec<_>) =
+        lowered.ports.iter().partition(|port| port.carried.cache_axis.is_some());
 
-    let provisions = provisions(lowered, trace);
-    let mut numbers: Vec<usize> = (0..lowered.values.len()).collect();
-    let mut fresh = description.inputs.len()..;
+    let mut order: Vec<Id> = (0..axes.inputs.len()).collect();
+    order.extend(states.iter().map(|state| state.current));
+    order.extend(caches.iter().flat_map(|cache| [cache.current, cache.companion]));
     let mut data = Vec::new();
-    for (id, value) in lowered.values.iter().enumerate() {
+    for (id, value) in values.iter().enumerate() {
         if let (Provision::Stored(encoding), Some(tensor)) = (provisions[id], &value.data) {
             description.constants.push(store(tensor, encoding, &mut data));
-            numbers[id] = fresh.next().expect("the range has no end");
+            order.push(id);
         }
     }
-    for (node, &layer) in lowered.nodes.iter().zip(&layers.of_node) {
-        if node.results.iter().any(|&result| provisions[result] == Provision::Computed) {
-            let operands = node.operands.iter().map(|&operand| numbers[operand]).collect();
-            description.nodes.push(Node {
-                tag: node.tag,
-                attributes: node.attributes.clone(),
-                operands,
-                layer,
-            });
-            node.results
-                .iter()
-                .zip(&mut fresh)
-                .for_each(|(&result, number)| numbers[result] = number);
+    for (id, value) in values.iter().enumerate() {
+        if let (Provision::Computed, Some(of_size)) = (provisions[id], value.of_size) {
+            description.size_values.push(of_size);
+            order.push(id);
         }
     }
-    let outputs = lowered.outputs.iter().map(|&output| numbers[output]);
-    description.outputs = network.outputs().iter().cloned().zip(outputs).collect();
-    Ok((description, data))
+    let mut nodes: Vec<_> = lowered.nodes.iter().zip(&layers.of_node).collect();
+    nodes.retain(|(node, _)| node.results.iter().any(|&id| provisions[id] == Provision::Computed));
+    order.extend(nodes.iter().flat_map(|(node, _)| &node.results));
+    let mut numbers = vec![0; values.len()];
+    // A result that is stored as well keeps the number of its constant.
+    order.iter().enumerate().rev().for_each(|(number, &id)| numbers[id] = number);
+
+    for (node, &layer) in nodes {
+        let operands = node.operands.iter().map(|&operand| numbers[operand]).collect();
+        let attributes = node.attributes.clone();
+        description.nodes.push(Node { tag: node.tag, attributes, operands, layer });
+    }
+    for (name, &output) in output_names.iter().zip(&lowered.outputs) {
+        description.outputs.push((name.clone(), numbers[output]));
+        if !axes.names.is_empty() {
+            description.output_shapes.push(values[output].shape[1..].to_vec());
+        }
+    }
+    for port in &lowered.ports {
+        let (name, own) = (port.carried.name.clone(), &values[port.current]);
+        let (dtype, shape, next) = (own.ty.dtype, own.shape.clone(), numbers[port.next]);
+        let initial = numbers[port.companion];
+        match port.carried.cache_axis {
+            Some(axis) => description.caches.push(Cache { name, dtype, shape, axis, rows: next }),
+            None => description.states.push(State { name, dtype, shape, initial, next }),
+        }
+    }
+    keep_used_terms(&mut description, &lowered.symbols.terms);
+    (description, data)
+}
+
+/// The search for expressions leaves many terms that nothing reads.
+fn keep_used_terms(description: &mut Description, terms: &[Term]) {
+    let first = 1 + description.axes.len();
+    let mut is_used = vec![false; first + terms.len()];
+    let mark = |is_used: &mut [bool], size: Size| {
+        if let Size::Open(symbol) = size {
+            is_used[symbol] = true;
+        }
+    };
+    description.sizes_mut().for_each(|size| mark(&mut is_used, *size));
+    for (position, term) in terms.iter().enumerate().rev() {
+        if is_used[first + position] {
+            [term.left, term.right].into_iter().for_each(|size| mark(&mut is_used, size));
+        }
+    }
+    let mut numbers: Vec<usize> = (0..is_used.len()).collect();
+    for (position, &term) in terms.iter().enumerate().filter(|(at, _)| is_used[first + at]) {
+        numbers[first + position] = first + description.terms.len();
+        description.terms.push(term);
+    }
+    for size in description.sizes_mut() {
+        if let Size::Open(symbol) = size {
+            *symbol = numbers[*symbol];
+        }
+    }
 }

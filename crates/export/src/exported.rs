@@ -7,17 +7,14 @@ use std::path::Path;
 use bitgrad_autograd::{DType, Device, Error, ErrorKind, Result, Tensor, TensorSpec, Vars};
 use bitgrad_data::save::{FileFormat, write_atomically};
 use bitgrad_layers::{Layer, Network};
-use bitgrad_runtime::internal::{Description, bytes_to_run, write};
+use bitgrad_runtime::internal::{Description, bytes_to_run, from_vec, write, write_around};
 use bitgrad_runtime::{Limits, Model};
 
-use crate::capture::{Capture, fixed_batch};
+use crate::axes::{Axes, Unnamed};
+use crate::capture::Subject;
 use crate::describe::describe;
-use crate::layers::Layers;
-use crate::lowered::Lowered;
-use crate::{Int8Options, Int8Report, Summary, int8, rows};
-
-/// The batch sizes of the two traces: primes, so that no other size passes for a multiple of both.
-const PROBES: [usize; 2] = [11, 13];
+use crate::probing::Probes;
+use crate::{Int8Options, Int8Report, Summary, int8};
 
 /// Packs a layer that takes `f32` samples of this shape. See [`export_network`].
 ///
@@ -50,26 +47,75 @@ pub fn export(
 /// Packs a network as it runs in eval mode, with one bit for each binary weight. The runtime then
 /// gives the same results, bit for bit.
 ///
-/// The model runs at any batch size, unless the first axis of its inputs has a size.
+/// The model runs at any batch size, unless the first axis of its inputs has a size. Any other axis
+/// that is `None` stays open too, and gets its size from [`Model::with_sizes`]. Export traces the
+/// network at a dozen sizes or so, and skips those at which it fails.
+///
+/// ```
+/// # use {bitgrad_autograd::*, bitgrad_export::*, bitgrad_layers::{*, layers::*}};
+/// let mut vars = Vars::new(Device::best(), 0);
+/// let conv = Conv2d::builder(vars.scope("conv"), 3, 8, 3).strides(2).padding(Padding::Same).build();
+/// let network = Network::from_layer(conv, TensorSpec::new(DType::F32, [None, None, None, Some(3)]));
+///
+/// let model = export_network(&network, &vars)?.to_model()?;
+/// let sized = model.with_sizes(&[("height", 15), ("width", 40)])?;
+/// assert_eq!(sized.outputs()[0].shape(), [8, 20, 8]);
+/// # Ok::<(), Error>(())
+/// ```
 ///
 /// # Errors
 /// If the network fails on its inputs, or a variable is not finite. With a free batch size, also
-/// if an op mixes the samples of a batch or depends on their number; the error names it.
+/// if an op mixes the samples of a batch or depends on their number; and with another open axis, if
+/// an op follows its size in a way that a file cannot say. The error names the op.
 #[track_caller]
 pub fn export_network(network: &Network, vars: &Vars) -> Result<Exported> {
+    pack(network, vars, false)
+}
+
+/// [`export_network`], for a sequence that arrives in chunks of any length.
+///
+/// Axis 1 of the inputs is time, and must be `None`. What recurrent layers, causal convolutions and
+/// attention keep of earlier frames becomes the runner's state, so the chunks' results are those of
+/// the whole sequence.
+///
+/// ```
+/// # use {bitgrad_autograd::*, bitgrad_export::*, bitgrad_layers::{*, layers::*}};
+/// let mut vars = Vars::new(Device::best(), 0);
+/// let ones = Tensor::ones([3, 1, 1]);
+/// let conv = Conv1d::builder(vars.scope("conv"), 1, 1, 3).padding(Padding::Causal).kernel_value(&ones);
+/// let network = Network::from_layer(conv.build(), TensorSpec::new(DType::F32, [None, None, Some(1)]));
+///
+/// let model = export_streaming(&network, &vars)?.to_model()?;
+/// let mut runner = model.with_sizes(&[("length", 1)])?.runner(1)?;
+/// for (frame, sum_of_three) in [(1.0f32, 1.0), (2.0, 3.0), (4.0, 7.0), (8.0, 14.0)] {
+///     assert_eq!(runner.run(&[frame])?, [sum_of_three]);
+/// }
+/// # Ok::<(), Error>(())
+/// ```
+///
+/// # Errors
+/// As [`export_network`], and if an op that carries no state looks from one frame to another.
+#[track_caller]
+pub fn export_streaming(network: &Network, vars: &Vars) -> Result<Exported> {
+    pack(network, vars, true)
+}
+
+#[track_caller]
+fn pack(network: &Network, vars: &Vars, streams: bool) -> Result<Exported> {
     let caller = Location::caller();
     // Constants fold on the CPU, whose eval mode the runtime equals.
     let vars = &if vars.device().is_gpu() { vars.to_device(Device::cpu()) } else { vars.clone() };
-    let batches = fixed_batch(network)?.map_or(PROBES, |batch| [batch; 2]);
-    let captures = [
-        Capture::new(network, vars, batches[0], caller)?,
-        Capture::new(network, vars, batches[1], caller)?,
-    ];
-    let (lowered, trace) = (Lowered::new(captures.each_ref(), vars)?, &captures[0].trace);
-    rows::check_outputs(&lowered, network.outputs())?;
-    let (description, data) = describe(&lowered, network, Layers::new(&lowered, trace), trace)?;
-    check_distinct("inputs", description.inputs.iter().map(|input| &input.name))?;
+    let apart = &Axes::new(network, streams, Unnamed::Apart)?;
+    let tied = &Axes::new(network, streams, Unnamed::Tied)?;
+    let probe =
+        |axes| Ok::<_, Error>((Probes::new(Subject { network, vars, axes, caller })?, axes));
+    let (probes, axes) =
+        probe(apart).or_else(|error| if apart == tied { Err(error) } else { probe(tied) })?;
+    let (mut lowered, open) = probes.lower()?;
+    lowered.fold_constants(vars)?;
+    check_distinct("inputs", axes.inputs.iter().map(|input| &input.name))?;
     check_distinct("outputs", network.outputs())?;
+    let (description, data) = describe(&lowered, (axes, open), network.outputs());
     Ok(Exported { description, data })
 }
 
@@ -160,8 +206,15 @@ impl Exported {
     /// # Errors
     /// If there is not enough memory.
     pub fn to_model(&self) -> Result<Model> {
-        let limits = Limits::default().max_file_bytes(u64::MAX).max_ops(usize::MAX);
-        Model::from_bytes_within(&self.to_bytes(), limits.max_memory(u64::MAX).max_work(u64::MAX))
+        from_vec(self.to_bytes(), no_limits())
+    }
+
+    /// [`Exported::to_model`], without a copy of the weights.
+    ///
+    /// # Errors
+    /// If there is not enough memory.
+    pub fn into_model(self) -> Result<Model> {
+        from_vec(write_around(&self.description, self.data), no_limits())
     }
 
     /// Its layers, sizes, work and kernels.
@@ -171,6 +224,11 @@ impl Exported {
     pub fn summary(&self) -> Result<Summary> {
         Summary::of(&self.to_model()?)
     }
+}
+
+fn no_limits() -> Limits {
+    let limits = Limits::default().max_file_bytes(u64::MAX).max_ops(usize::MAX);
+    limits.max_memory(u64::MAX).max_work(u64::MAX)
 }
 
 impl fmt::Debug for Exported {

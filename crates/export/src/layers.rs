@@ -20,7 +20,7 @@ impl Layers {
     /// Each run of ops under one name is a row. Outside any named layer, so is each product and each
     /// pool, and each run of other ops.
     pub fn new(lowered: &Lowered, trace: &Trace) -> Self {
-        let (values, batch) = (&lowered.values, lowered.batches[0] as u64);
+        let (values, of_one_sample) = (&lowered.values, lowered.sizes_at(1, &lowered.sizes));
         let mut rows: Vec<Layer> = Vec::new();
         let mut of_node = vec![None; lowered.nodes.len()];
         // The kinds of op in the last row, if that is such a run.
@@ -73,7 +73,9 @@ impl Layers {
                 None if is_uniform[node.operands[1]] && product_layers.contains(name) => continue,
                 None => plain,
             };
-            rows[index].products.push(Product { macs: product.macs / batch, ..product });
+            let times =
+                lowered.batch as u64 * of_one_sample.value(node.repeats).unwrap_or(1).max(1);
+            rows[index].products.push(Product { macs: product.macs / times, ..product });
         }
         if rows.is_empty() {
             rows.push(Layer::default());
@@ -101,10 +103,8 @@ impl Layers {
     }
 }
 
-fn sample_shape(shape: &[Size], lowered: &Lowered) -> Vec<usize> {
-    let leads = |size| size == Size::PerSample(1) || lowered.batches.map(Size::Fixed) == [size; 2];
-    let skipped = usize::from(shape.first().copied().is_some_and(leads));
-    shape[skipped..].iter().map(|&(Size::Fixed(size) | Size::PerSample(size))| size).collect()
+fn sample_shape(shape: &[Size], lowered: &Lowered) -> Vec<Size> {
+    shape.strip_prefix(&[lowered.symbols.batch()]).unwrap_or(shape).to_vec()
 }
 
 /// The work of a product for the whole batch, as its operands' types tell it.
@@ -122,6 +122,7 @@ fn plain_product(node: &LoweredNode, lowered: &Lowered) -> Option<Product> {
         input_bits: x.dtype.bits() as u64,
         weight_bits: weights.dtype.bits() as u64,
         macs: product.macs(),
+        repeats: node.repeats,
         remark: remark.into(),
     })
 }

@@ -4,20 +4,24 @@
 
 #![forbid(unsafe_code)]
 
+mod axes;
 mod capture;
 mod constants;
 mod describe;
 mod device_runner;
+mod device_state;
 mod exported;
+mod frames;
 mod int8;
 mod layers;
 mod lowered;
 mod predict;
+mod probing;
 mod rows;
 mod summary;
 
 pub use device_runner::DeviceRunner;
-pub use exported::{Exported, export, export_network};
+pub use exported::{Exported, export, export_network, export_streaming};
 pub use int8::{Int8Layer, Int8Options, Int8Report};
 pub use predict::Predict;
 pub use summary::{LayerSummary, Summary};

@@ -23,7 +23,7 @@ pub trait Predict {
     /// are in the order of the model's ports, and have a batch axis.
     ///
     /// # Errors
-    /// If the inputs do not fit the model or a [`Runner`]'s batch size, or have a NaN that a binary
+    /// If the inputs do not fit the model or a [`Runner`]'s sizes, or have a NaN that a binary
     /// layer would hide, or the device fails or has too little memory.
     fn predict(&mut self, inputs: &[Tensor]) -> Result<Vec<Tensor>>;
 }
@@ -45,10 +45,18 @@ impl Predict for Runner {
     }
 }
 
+/// The model at the sizes of a batch that fits its [`signature`].
+pub(crate) fn sized_for(model: &Model, inputs: &[Tensor]) -> Result<Model> {
+    model.with_input_shapes(&inputs.iter().map(|input| &input.shape()[1..]).collect::<Vec<_>>())
+}
+
 /// What the model takes, in batches of one size or of any.
 pub(crate) fn signature(model: &Model, batch: Option<usize>) -> Vec<TensorSpec> {
     let spec = |port: &Port| {
-        let sizes = [batch].into_iter().chain(port.shape().iter().copied().map(Some));
+        let is_open =
+            |position| port.axis_name(position).is_some_and(|it| model.size_of(it).is_none());
+        let size = |(position, &size): (usize, &usize)| (!is_open(position)).then_some(size);
+        let sizes = [batch].into_iter().chain(port.shape().iter().enumerate().map(size));
         TensorSpec::new(port.dtype(), sizes.collect::<Vec<_>>()).named(port.name())
     };
     model.inputs().iter().map(spec).collect()

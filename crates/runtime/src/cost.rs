@@ -76,7 +76,7 @@ pub(crate) fn of_evaluating(graph: &Graph, node: &Node, kernel: &Kernel) -> u64 
 }
 
 /// What a runner and its caller hold: the workspace, the inputs and the outputs. The first `inputs`
-/// of the graph's are the caller's.
+/// of the graph's are the caller's, or the state.
 pub(crate) fn of_running(executable: &Executable, inputs: usize) -> u64 {
     let graph = executable.plan().graph();
     let ports = [bytes(graph, &graph.inputs()[..inputs]), bytes(graph, graph.outputs())];

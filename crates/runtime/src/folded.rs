@@ -6,6 +6,7 @@ use alloc::vec::Vec;
 use bitgrad_cpu::{Buffer, Cpu, Encoded, Kernel};
 use bitgrad_ir::{ALIGNMENT, Graph, passes};
 
+use crate::format::Sizes;
 use crate::limits::Budget;
 use crate::{Error, Model, cost};
 
@@ -13,7 +14,7 @@ use crate::{Error, Model, cost};
 /// a vector that straddles two lines takes twice as long, and a file aligns only to 4 bytes.
 const REALIGNED_BYTES: usize = 16 << 10;
 
-/// The values of a graph's inputs. The model's own come first, and have none.
+/// The values of a graph's inputs. The model's own and its state's come first, and have none.
 pub struct Constants(Vec<Option<Constant>>);
 
 enum Constant {
@@ -44,6 +45,7 @@ impl Constants {
     pub(crate) fn new(
         model: &Model,
         graph: &Graph,
+        sizes: &Sizes,
         cpu: Cpu,
         memory: &mut Budget,
     ) -> Result<Self, Error> {
@@ -52,7 +54,7 @@ impl Constants {
             plain_uses[node.operands[1].index()] -= 1;
         }
         let mut constants = vec![];
-        constants.resize_with(model.inputs().len(), || None);
+        constants.resize_with(model.0.description.varying(), || None);
         let values = &graph.inputs()[constants.len()..];
         for (position, constant) in model.0.description.constants.iter().enumerate() {
             let (value, bytes) = (values[position], model.stored(position));
@@ -68,6 +70,17 @@ impl Constants {
             } else {
                 Constant::Owned(constant.expand(bytes, memory)?)
             }));
+        }
+        for value in &model.0.description.size_values {
+            // The graph's types have shown that the size fits.
+            let (size, ty) =
+                (sizes.get(value.size)? as i32, graph.type_of(graph.inputs()[constants.len()]));
+            memory.spend(ty.bytes() as u64)?;
+            let (mut bytes, first) =
+                (Buffer::zeroed(ty.bytes())?, if value.rank == 0 { size } else { 0 });
+            let numbers = bytes.as_chunks_mut().0.iter_mut().zip(first..=i32::MAX);
+            numbers.for_each(|(place, number)| *place = number.to_le_bytes());
+            constants.push(Some(Constant::Owned(bytes)));
         }
         Ok(Self(constants))
     }

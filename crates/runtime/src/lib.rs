@@ -11,6 +11,9 @@
 //! # Ok(()) }
 //! ```
 //!
+//! A model with open axes gets its sizes from [`Model::with_sizes`]. One that was exported for
+//! streaming has state, which its [`Runner`] carries from run to run.
+//!
 //! Without the default `std` feature the crate is `no_std + alloc`.
 
 #![no_std]
@@ -22,6 +25,7 @@ extern crate std;
 
 #[macro_use]
 mod error;
+mod carried;
 mod compiled;
 mod cost;
 mod element;
@@ -30,66 +34,93 @@ mod format;
 mod limits;
 mod model;
 mod nan_guard;
+mod port;
 mod runner;
+mod sizes;
 
 pub use bitgrad_ir::{DType, Error, ErrorKind, Result};
 pub use element::{Element, Values};
 pub use limits::Limits;
-pub use model::{Model, Port};
+pub use model::Model;
+pub use port::Port;
 pub use runner::{Outputs, Runner};
 
 /// What the exporter and the benchmarks build on. It is not part of the stable API.
 #[doc(hidden)]
 pub mod internal {
-    use bitgrad_cpu::Buffer;
-    use bitgrad_ir::passes;
+    use alloc::vec::Vec;
 
+    use bitgrad_cpu::{Buffer, Cpu};
+    use bitgrad_ir::{Graph, passes};
+
+    pub use crate::carried::{CacheLayout, Carried, Layout, check_saved};
+    pub use crate::compiled::Plain;
+    use crate::error::blame_the_file;
     pub use crate::folded::Constants;
     pub use crate::format::*;
-    use crate::{Error, Model, Runner, compiled};
+    use crate::{DType, Error, Limits, Model, Runner, compiled};
 
     /// All that a model's file says, apart from its constants' values.
     pub fn description(model: &Model) -> &Description {
         &model.0.description
     }
 
-    /// The graph with a node for each of the file's, and a value for each of its numbers.
-    pub fn plain_graph(
-        model: &Model,
-        batch: usize,
-    ) -> Result<(bitgrad_ir::Graph, Constants), Error> {
-        let graph = compiled::checked_graph(model, batch)?;
-        let memory = &mut model.0.limits.memory(compiled::samples(model, batch));
-        let constants = Constants::new(model, &graph, bitgrad_cpu::Cpu::best(), memory)?;
+    /// Loads a file's bytes, and keeps them where they are.
+    pub fn from_vec(bytes: Vec<u8>, limits: Limits) -> Result<Model, Error> {
+        Model::from_vec(bytes, limits)
+    }
+
+    /// The model as it is if its axes have sizes, and else at those that its file suggests.
+    pub fn at_example_sizes(model: &Model) -> Result<Model, Error> {
+        model.at_example_sizes()
+    }
+
+    /// The value of each of the file's symbols, for a model whose axes have sizes.
+    pub fn sizes(model: &Model, batch: usize) -> Result<Sizes, Error> {
+        model.sizes(batch)
+    }
+
+    /// The graph with a node for each of the file's, and a value for each of its numbers. Its
+    /// outputs are the model's, each state's next value, each cache's new rows, and each state's
+    /// initial value.
+    pub fn plain_graph(model: &Model, batch: usize) -> Result<(Graph, Constants), Error> {
+        let Plain { mut graph, constants, initial, .. } =
+            Plain::new(model, batch, Cpu::best(), &|_| Ok(()))?;
+        initial.into_iter().for_each(|value| graph.output(value));
         Ok((graph, constants))
     }
 
     /// The graph that a runner optimizes and plans, with `precision` as the type of its float
-    /// factors. Its inputs are the model's, and then the constants.
+    /// factors, and the position of each state's initial value among its constants.
     pub fn folded_graph(
         model: &Model,
         batch: usize,
-        precision: crate::DType,
-    ) -> Result<(bitgrad_ir::Graph, Constants), Error> {
+        precision: DType,
+    ) -> Result<(Plain, Vec<usize>), Error> {
         model.check_batch(batch)?;
-        let fold = || {
-            let plain = compiled::checked_graph(model, batch)?;
-            let mut graph = passes::lower_precision(&plain, precision, model.inputs().len())?;
-            let memory = &mut model.0.limits.memory(compiled::samples(model, batch));
-            let cpu = bitgrad_cpu::Cpu::best();
-            let mut constants = Constants::new(model, &graph, cpu, memory)?;
-            constants.fold(model, &mut graph, cpu, memory)?;
-            Ok((graph, constants))
+        let lower = |graph: &mut Graph| {
+            *graph = passes::lower_precision(graph, precision, description(model).varying())?;
+            Ok(())
         };
-        fold().map_err(crate::error::blame_the_file)
+        let mut plain = Plain::new(model, batch, Cpu::best(), &lower).map_err(blame_the_file)?;
+        let initial = plain.fold(model, Cpu::best()).map_err(blame_the_file)?;
+        Ok((plain, initial))
+    }
+
+    /// The bytes of each state and cache as a stream begins.
+    pub fn initial_state(model: &Model, batch: usize) -> Result<Carried, Error> {
+        let (plain, initial) = folded_graph(model, batch, DType::F32)?;
+        let mut carried = Carried::zeroed(plain.layout, Cpu::best())?;
+        carried.reset(initial.iter().filter_map(|&at| plain.constants.get(model, at)));
+        Ok(carried)
     }
 
     /// What the smallest runner and its caller hold, if that is within the model's limits.
     pub fn bytes_to_run(model: &Model) -> Result<u64, Error> {
-        let batch = model.fixed_batch_size().unwrap_or(1);
-        let compiled = compiled::Compiled::new(model, batch, bitgrad_cpu::Cpu::best());
-        let executable = compiled.map_err(crate::error::blame_the_file)?.executable;
-        Ok(crate::cost::of_running(&executable, model.inputs().len()))
+        let (model, batch) = (model.at_example_sizes()?, model.fixed_batch_size().unwrap_or(1));
+        let compiled = compiled::Compiled::new(&model, batch, Cpu::best());
+        let executable = compiled.map_err(blame_the_file)?.executable;
+        Ok(crate::cost::of_running(&executable, description(&model).varying()))
     }
 
     /// Runs once on one input per port, whose lengths the caller has checked, and gives the outputs.
@@ -102,7 +133,7 @@ pub mod internal {
     }
 
     /// A runner on a given instruction set.
-    pub fn runner_on(model: &Model, batch: usize, cpu: bitgrad_cpu::Cpu) -> Result<Runner, Error> {
+    pub fn runner_on(model: &Model, batch: usize, cpu: Cpu) -> Result<Runner, Error> {
         Runner::new(model, batch, cpu)
     }
 
@@ -118,11 +149,10 @@ pub mod internal {
         inputs: &[&[u8]],
         times: &mut [core::time::Duration],
     ) -> Result<(), Error> {
-        let Runner { model, compiled, outputs, workspace, .. } = runner;
-        let input = |position| compiled.input(model, position, |port| inputs[port]);
-        compiled
-            .executable
-            .run_timed(&input, outputs, workspace, times)
-            .map_err(|fault| fault.fault.into())
+        let ran =
+            runner.execute_by(&|port| inputs[port], &mut |executable, input, out, workspace| {
+                executable.run_timed(input, out, workspace, times)
+            });
+        ran.map(drop)
     }
 }

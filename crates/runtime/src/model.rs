@@ -1,19 +1,20 @@
-use alloc::string::String;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::fmt;
 use core::ops::{Deref, Range};
 
 use bitgrad_cpu::{Buffer, Cpu};
-use bitgrad_ir::{Graph, Shape, Type};
+use bitgrad_ir::Shape;
 
-use crate::error::{blame_the_file, damaged};
-use crate::format::{self, Description};
-use crate::{DType, Error, Limits, Runner};
+use crate::carried::Layout;
+use crate::error::blame_the_file;
+use crate::format::{self, Description, Sizes};
+use crate::port::Ports;
+use crate::{Error, Limits, Port, Runner, compiled};
 
 /// A loaded and checked model. It is `Send + Sync`, and cloning it shares it.
 #[derive(Clone)]
-pub struct Model(pub(crate) Arc<Loaded>);
+pub struct Model(pub(crate) Arc<Loaded>, pub(crate) Arc<Ports>);
 
 pub(crate) struct Loaded {
     pub description: Description,
@@ -21,13 +22,12 @@ pub(crate) struct Loaded {
     file: File,
     /// Where each lies in the file.
     constants: Vec<Range<usize>>,
-    inputs: Vec<Port>,
-    outputs: Vec<Port>,
 }
 
 enum File {
     Static(&'static [u8]),
-    Owned(Buffer),
+    Copied(Buffer),
+    Given(Vec<u8>),
 }
 
 impl Deref for File {
@@ -36,48 +36,8 @@ impl Deref for File {
     fn deref(&self) -> &[u8] {
         match self {
             Self::Static(bytes) => bytes,
-            Self::Owned(bytes) => bytes,
-        }
-    }
-}
-
-/// One input or output of a [`Model`].
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Port {
-    name: String,
-    dtype: DType,
-    shape: Vec<usize>,
-}
-
-impl Port {
-    /// Its name.
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    /// The type of its elements: [`DType::F32`], [`DType::U8`] or [`DType::I32`].
-    pub fn dtype(&self) -> DType {
-        self.dtype
-    }
-
-    /// The shape of one sample: channels last, and without the batch axis.
-    pub fn shape(&self) -> &[usize] {
-        &self.shape
-    }
-
-    /// The number of elements in one sample.
-    pub fn size(&self) -> usize {
-        self.shape.iter().product()
-    }
-
-    fn new(name: &str, ty: Type, batch: usize) -> Result<Self, Error> {
-        match (ty.dtype, ty.shape.split_first()) {
-            (dtype @ (DType::F32 | DType::U8 | DType::I32), Some((&rows, shape)))
-                if rows == batch =>
-            {
-                Ok(Self { name: name.into(), dtype, shape: shape.into() })
-            }
-            _ => Err(damaged(format_args!("{name:?} cannot be {ty}"))),
+            Self::Copied(bytes) => bytes,
+            Self::Given(bytes) => bytes,
         }
     }
 }
@@ -98,7 +58,7 @@ impl Model {
     pub fn from_bytes_within(bytes: &[u8], limits: Limits) -> Result<Self, Error> {
         format::claimed_length(bytes, &limits)?;
         limits.check_file(bytes.len() as u64)?;
-        Self::decode(File::Owned(Buffer::copy_of(bytes)?), limits).map_err(blame_the_file)
+        Self::decode(File::Copied(Buffer::copy_of(bytes)?), limits).map_err(blame_the_file)
     }
 
     /// Loads a model without copying its bytes. Its weights are read in place if the bytes start
@@ -134,23 +94,29 @@ impl Model {
     #[cfg(feature = "std")]
     pub fn load_within(path: impl AsRef<std::path::Path>, limits: Limits) -> Result<Self, Error> {
         read_file(path.as_ref(), &limits)
-            .and_then(|bytes| Self::from_bytes_within(&bytes, limits))
+            .and_then(|bytes| Self::from_vec(bytes, limits))
             .map_err(|error| error.context(path.as_ref().display()))
     }
 
     /// What it takes.
     pub fn inputs(&self) -> &[Port] {
-        &self.0.inputs
+        &self.1.inputs
     }
 
     /// What it returns.
     pub fn outputs(&self) -> &[Port] {
-        &self.0.outputs
+        &self.1.outputs
     }
 
     /// The only batch size that it runs at, if it was exported for one.
     pub fn fixed_batch_size(&self) -> Option<usize> {
         Some(self.0.description.fixed_batch).filter(|&batch| batch > 0)
+    }
+
+    /// Whether its runners carry state from one run to the next, as in a model that was exported
+    /// for streaming.
+    pub fn has_state(&self) -> bool {
+        self.0.description.has_state()
     }
 
     /// The keys and values that were stored at export, such as class names.
@@ -166,8 +132,8 @@ impl Model {
     /// Prepares to run batches of `batch` samples on the calling thread.
     ///
     /// # Errors
-    /// If the batch size is 0 or not the model's fixed one, or the model needs more memory
-    /// than there is, or than its [`Limits`] allow, or a cargo feature that is off.
+    /// If the batch size is 0 or not the model's fixed one, or an open axis has no size, or the model
+    /// needs more memory than there is, or than its [`Limits`] allow, or a cargo feature that is off.
     pub fn runner(&self, batch: usize) -> Result<Runner, Error> {
         Runner::new(self, batch, Cpu::best())
     }
@@ -206,6 +172,15 @@ impl Model {
         self.0.file.get(self.0.constants[position].clone()).unwrap_or(&[])
     }
 
+    pub(crate) fn from_vec(bytes: Vec<u8>, limits: Limits) -> Result<Self, Error> {
+        Self::decode(File::Given(bytes), limits).map_err(blame_the_file)
+    }
+
+    /// The same model with other sizes for its open axes.
+    pub(crate) fn bound_to(&self, axes: &[usize]) -> Result<Self, Error> {
+        Ok(Self(self.0.clone(), Arc::new(self.0.ports(axes, axes)?)))
+    }
+
     fn decode(file: File, limits: Limits) -> Result<Self, Error> {
         require!(Unsupported: cfg!(target_endian = "little"), "bitgrad needs a little-endian processor");
         let mut memory = limits.memory(1);
@@ -220,11 +195,23 @@ impl Model {
             constant.check(&data[range.clone()])?;
             constants.push(start + range.start..start + range.end);
         }
-        let batch = description.fixed_batch.max(1);
-        let graph = crate::compiled::graph(&description, batch)?;
-        crate::cost::check(&graph, &limits, 1)?;
-        let (inputs, outputs) = ports(&description, &graph, batch)?;
-        Ok(Self(Arc::new(Loaded { description, limits, file, constants, inputs, outputs })))
+        let loaded = Loaded { description, limits, file, constants };
+        let ports = loaded.ports(&loaded.description.examples(), &[])?;
+        Ok(Self(Arc::new(loaded), Arc::new(ports)))
+    }
+}
+
+impl Loaded {
+    /// Checks the model at the sizes `axes`. The ports have the sizes that are `shown`.
+    fn ports(&self, axes: &[usize], shown: &[usize]) -> Result<Ports, Error> {
+        let (description, batch) = (&self.description, self.description.fixed_batch.max(1));
+        let graph = compiled::graph(description, &Sizes::new(batch, axes, &description.terms))?;
+        // The examples need not be within the limits for smaller sizes to be.
+        if axes == shown {
+            crate::cost::check(&graph, &self.limits, 1)?;
+        }
+        Layout::new(description, &graph)?;
+        Ports::new(description, &graph, batch, shown)
     }
 }
 
@@ -238,17 +225,6 @@ fn read_file(path: &std::path::Path, limits: &Limits) -> Result<Vec<u8>, Error> 
     let rest = format::claimed_length(&bytes, limits)?.saturating_sub(bytes.len() as u64);
     file.take(rest + 1).read_to_end(&mut bytes)?;
     Ok(bytes)
-}
-
-pub(crate) fn ports(
-    description: &Description,
-    graph: &Graph,
-    batch: usize,
-) -> Result<(Vec<Port>, Vec<Port>), Error> {
-    let port = |(name, &value): (&String, _)| Port::new(name, graph.type_of(value), batch);
-    let inputs = description.inputs.iter().map(|input| &input.name).zip(graph.inputs()).map(port);
-    let outputs = description.outputs.iter().map(|(name, _)| name).zip(graph.outputs()).map(port);
-    Ok((inputs.collect::<Result<_, _>>()?, outputs.collect::<Result<_, _>>()?))
 }
 
 impl fmt::Debug for Model {

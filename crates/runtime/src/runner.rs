@@ -2,22 +2,37 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::fmt;
 
-use bitgrad_cpu::{Buffer, Cpu, NodeFault};
+use bitgrad_cpu::{Buffer, Cpu, Executable, NodeFault};
 
+use crate::carried::{Carried, Layout};
 use crate::compiled::Compiled;
 use crate::error::blame_the_file;
+use crate::format::checksum_of;
 use crate::{DType, Element, Error, ErrorKind, Model, Port, Values};
 
 /// A [`Model`] with the memory to run one batch. A run allocates nothing, unless the model
 /// computes in `f64`, or has an empty tensor or a pool with enormous windows, or a quantized layer
 /// depends on a value that is not finite.
+///
+/// If the model [has state](Model::has_state), each run goes on where the last one ended. A run
+/// that fails leaves the state as it was.
 pub struct Runner {
     pub(crate) model: Model,
     pub(crate) compiled: Arc<Compiled>,
     pub(crate) outputs: Vec<Buffer>,
     pub(crate) workspace: Buffer,
+    pub(crate) carried: Carried,
     batch: usize,
 }
+
+/// Runs an executable on inputs, into outputs, with a workspace.
+type Run<'r> = dyn for<'a> FnMut(
+        &Executable,
+        &(dyn Fn(usize) -> &'a [u8] + Sync),
+        &mut [Buffer],
+        &mut Buffer,
+    ) -> Result<(), NodeFault>
+    + 'r;
 
 impl Runner {
     /// Runs a model that has one input and one `f32` output. `input` is the whole batch, in
@@ -77,6 +92,59 @@ impl Runner {
         self.execute(|position| given(position).map_or(&[], |values| values.bytes))
     }
 
+    /// Runs any model, given its inputs in the order of [`Model::inputs`].
+    ///
+    /// # Errors
+    /// As [`Runner::run_named`].
+    pub fn run_values(&mut self, inputs: &[Values<'_>]) -> Result<Outputs<'_>, Error> {
+        let ports = self.model.inputs();
+        require!(Usage: inputs.len() == ports.len(), "the model takes {}, but was given {} inputs", Names(ports), inputs.len());
+        ports.iter().zip(inputs).try_for_each(|(port, &values)| self.check(port, values))?;
+        self.execute(|position| inputs[position].bytes)
+    }
+
+    /// Begins a new stream: each state has its initial value again, and each cache is empty.
+    pub fn reset(&mut self) {
+        let Self { model, compiled, carried, .. } = self;
+        carried.reset(compiled.initial.iter().filter_map(|&at| compiled.constants.get(model, at)));
+    }
+
+    /// A copy of the state. Any runner of this model with the same batch size can
+    /// [restore](Runner::restore_state) it, on any machine.
+    pub fn save_state(&self) -> Vec<u8> {
+        self.carried.save(&self.model)
+    }
+
+    /// Goes on from where [`Runner::save_state`] was called.
+    ///
+    /// # Errors
+    /// If the bytes are damaged, or of another model or batch size. The state is then as it was.
+    pub fn restore_state(&mut self, saved: &[u8]) -> Result<(), Error> {
+        self.carried.restore(&self.model, saved)
+    }
+
+    /// Trades states with another runner of this model, and copies nothing. So a stream can go on
+    /// in chunks of another length.
+    ///
+    /// ```no_run
+    /// # fn main() -> Result<(), bitgrad_runtime::Error> {
+    /// let model = bitgrad_runtime::Model::load("text.bnn")?;
+    /// let mut prompt = model.with_sizes(&[("length", 3)])?.runner(1)?;
+    /// let mut step = model.with_sizes(&[("length", 1)])?.runner(1)?;
+    /// prompt.run(&[7, 21, 4])?;
+    /// step.swap_state(&mut prompt)?;
+    /// let logits = step.run(&[19])?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    /// If the other runner has another model, or a state of another size.
+    pub fn swap_state(&mut self, other: &mut Self) -> Result<(), Error> {
+        let [own, others] = [&self.model, &other.model].map(|model| checksum_of(model.as_bytes()));
+        require!(Usage: own == others, "the two runners have different models");
+        self.carried.swap(&mut other.carried)
+    }
+
     /// The number of samples in each run.
     pub fn batch_size(&self) -> usize {
         self.batch
@@ -87,7 +155,8 @@ impl Runner {
         &self.model
     }
 
-    /// A runner for another thread, which shares this one's prepared weights.
+    /// A runner for another thread, which shares this one's prepared weights. Its state is the
+    /// initial one.
     ///
     /// # Errors
     /// If there is not enough memory.
@@ -109,13 +178,16 @@ impl Runner {
         let outputs =
             graph.outputs().iter().map(|&output| Buffer::zeroed(graph.type_of(output).bytes()));
         let outputs = outputs.collect::<Result<_, _>>()?;
-        Ok(Self {
+        let mut runner = Self {
+            carried: Carried::zeroed(compiled.layout.clone(), compiled.cpu)?,
             workspace: Buffer::zeroed(compiled.executable.workspace_bytes())?,
             outputs,
             model,
             compiled,
             batch,
-        })
+        };
+        runner.reset();
+        Ok(runner)
     }
 
     fn check(&self, port: &Port, values: Values<'_>) -> Result<(), Error> {
@@ -133,9 +205,24 @@ impl Runner {
         &mut self,
         given: impl Fn(usize) -> &'a [u8] + Sync,
     ) -> Result<Outputs<'_>, Error> {
-        let Self { model, compiled, outputs, workspace, .. } = self;
-        let input = |position| compiled.input(model, position, |port| given(port));
-        compiled.executable.run(&input, outputs, workspace).map_err(
+        self.execute_by(&given, &mut |executable, input, outputs, workspace| {
+            executable.run(input, outputs, workspace)
+        })
+    }
+
+    pub(crate) fn execute_by<'a>(
+        &mut self,
+        given: &(dyn Fn(usize) -> &'a [u8] + Sync),
+        run: &mut Run,
+    ) -> Result<Outputs<'_>, Error> {
+        let Self { model, compiled, outputs, workspace, carried, .. } = self;
+        carried.check_room(model)?;
+        let given = |position: usize| match position.checked_sub(model.inputs().len()) {
+            Some(port) => &carried.buffers[port],
+            None => given(position),
+        };
+        let input = |position| compiled.input(model, position, given);
+        run(&compiled.executable, &input, outputs, workspace).map_err(
             |NodeFault { node, fault }| {
                 let layer =
                     node.map(|node| compiled.executable.plan().graph().nodes()[node].tag as usize);
@@ -145,8 +232,17 @@ impl Runner {
                 })
             },
         )?;
-        let (buffers, probes) = outputs.split_at(model.outputs().len());
-        compiled.nan_guard.check(model, &compiled.constants, &given, probes)?;
+        let (buffers, rest) = outputs.split_at_mut(model.outputs().len());
+        let Layout { states, caches } = &compiled.layout;
+        let (next, probes) = rest.split_at_mut(states.len() + caches.len());
+        compiled.nan_guard.check(
+            model,
+            &compiled.constants,
+            &given,
+            probes,
+            carried.is_doubtful,
+        )?;
+        carried.advance(next);
         Ok(Outputs { ports: model.outputs(), buffers })
     }
 }
@@ -180,6 +276,14 @@ impl<'a> Outputs<'a> {
             )
         };
         self.at(self.ports.iter().position(|port| port.name() == name).ok_or_else(unknown)?)
+    }
+
+    /// Each output, whatever its type, in the order of [`Model::outputs`].
+    pub fn iter(&self) -> impl Iterator<Item = (&'a Port, Values<'a>)> + use<'a> {
+        self.ports.iter().zip(self.buffers).map(|(port, bytes)| {
+            let (dtype, len) = (port.dtype(), bytes.len() / (port.dtype().bits() / 8));
+            (port, Values { dtype, len, bytes })
+        })
     }
 
     fn at<T: Element>(&self, position: usize) -> Result<&'a [T], Error> {

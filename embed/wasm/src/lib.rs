@@ -6,12 +6,14 @@
 use std::cell::RefCell;
 use std::fmt::Write;
 
-use bitgrad_runtime::{DType, Error, ErrorKind, Model, Outputs, Port, Runner, Values};
+use bitgrad_runtime::{DType, Error, ErrorKind, Model, Runner, Values};
 use bytemuck::cast_slice;
 
 #[derive(Default)]
 struct State {
     file: Vec<u8>,
+    /// That of each open axis, in the model's order.
+    sizes: Vec<usize>,
     runner: Option<Runner>,
     /// Words, so that they are aligned for every type.
     inputs: Vec<Vec<u32>>,
@@ -25,6 +27,8 @@ thread_local!(static STATE: RefCell<State> = RefCell::default());
 impl State {
     fn load(&mut self, batch: usize) -> Result<(), Error> {
         let model = Model::from_bytes(&std::mem::take(&mut self.file))?;
+        let sizes: Vec<_> = model.open_axes().zip(self.sizes.drain(..)).collect();
+        let model = model.with_sizes(&sizes)?;
         self.runner = Some(model.runner(batch)?);
         self.inputs = model.inputs().iter().map(|port| vec![0; batch * port.size()]).collect();
         self.text.clear();
@@ -42,33 +46,15 @@ impl State {
             .runner
             .as_mut()
             .ok_or_else(|| Error::new(ErrorKind::Usage, "no model is loaded"))?;
-        let model = runner.model().clone();
-        let inputs = model
-            .inputs()
-            .iter()
-            .zip(&self.inputs)
-            .map(|(port, words)| (port.name(), values(port, words)));
-        let outputs = runner.run_named(&inputs.collect::<Vec<_>>())?;
-        self.outputs =
-            model.outputs().iter().map(|port| address(outputs, port)).collect::<Result<_, _>>()?;
+        let mut inputs = Vec::new();
+        for (port, words) in runner.model().inputs().iter().zip(&self.inputs) {
+            let len = if matches!(port.dtype(), DType::U8 | DType::I8) { words.len() } else { 4 * words.len() };
+            inputs.push(Values::from_bytes(port.dtype(), &cast_slice(words)[..len])?);
+        }
+        let outputs = runner.run_values(&inputs)?;
+        self.outputs = outputs.iter().map(|(_, values)| values.as_bytes().as_ptr()).collect();
         Ok(())
     }
-}
-
-fn values<'a>(port: &Port, words: &'a [u32]) -> Values<'a> {
-    match port.dtype() {
-        DType::F32 => Values::new::<f32>(cast_slice(words)),
-        DType::U8 => Values::new::<u8>(&cast_slice(words)[..words.len()]),
-        _ => Values::new::<i32>(cast_slice(words)),
-    }
-}
-
-fn address(outputs: Outputs, port: &Port) -> Result<*const u8, Error> {
-    Ok(match port.dtype() {
-        DType::F32 => outputs.get::<f32>(port.name())?.as_ptr().cast(),
-        DType::U8 => outputs.get::<u8>(port.name())?.as_ptr(),
-        _ => outputs.get::<i32>(port.name())?.as_ptr().cast(),
-    })
 }
 
 fn attempt(work: impl FnOnce(&mut State) -> Result<(), Error>) -> bool {
@@ -86,6 +72,12 @@ extern "C" fn bnn_file(len: usize) -> *mut u8 {
         state.file = vec![0; len];
         state.file.as_mut_ptr()
     })
+}
+
+/// Gives the next open axis its size.
+#[unsafe(no_mangle)]
+extern "C" fn bnn_size(size: usize) {
+    STATE.with_borrow_mut(|state| state.sizes.push(size));
 }
 
 #[unsafe(no_mangle)]

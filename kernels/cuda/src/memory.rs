@@ -142,12 +142,22 @@ impl Memory {
     /// If the lengths differ.
     pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
         assert_eq!(bytes.len(), self.len);
+        self.write_at(0, bytes)
+    }
+
+    /// [`Memory::write`], for a part of it.
+    ///
+    /// # Panics
+    /// If the part does not lie within it.
+    pub fn write_at(&mut self, offset: usize, bytes: &[u8]) -> Result<()> {
+        assert!(offset <= self.len && bytes.len() <= self.len - offset);
         if bytes.is_empty() {
             return Ok(());
         }
+        let address = self.address + offset as Address;
         lock(&self.gpu.traffic).uploaded += bytes.len();
         // SAFETY: the block is this long, and is only freed after the queue has been waited for.
-        self.gpu.enqueue(|| unsafe { self.gpu.driver.upload(self.address, bytes) })
+        self.gpu.enqueue(|| unsafe { self.gpu.driver.upload(address, bytes) })
     }
 
     /// Waits for all work queued so far, and copies it to the host.

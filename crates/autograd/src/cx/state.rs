@@ -139,8 +139,7 @@ impl Cx {
     }
 
     /// Captures `body` as one run of a stream, and gives the state that it took up.
-    #[doc(hidden)]
-    pub fn streaming<T>(&self, body: impl FnOnce() -> T) -> (T, Vec<StatePort>) {
+    pub(crate) fn streaming<T>(&self, body: impl FnOnce() -> T) -> (T, Vec<StatePort>) {
         self.session().state().ports = Some(Vec::new());
         let result = body();
         (result, self.session().state().ports.take().unwrap_or_default())

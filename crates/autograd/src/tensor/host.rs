@@ -78,7 +78,8 @@ impl Tensor {
         };
         // Ops on a constant run at once, which would hide from export how they follow `len`.
         let export = crate::ambient::innermost().filter(|session| session.state().has_open_sizes);
-        Self { bounds: Bounds::between(0.0, len as f64).into(), ..Self::made("arange", range) }
+        let most = if export.is_some() { i32::MAX.into() } else { len as f64 };
+        Self { bounds: Bounds::between(0.0, most).into(), ..Self::made("arange", range) }
             .in_session(export)
     }
 

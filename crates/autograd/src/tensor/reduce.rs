@@ -225,8 +225,10 @@ impl Tensor {
         let mut result = self.reduce_runs(kind, &axes);
         if kind == Reduction::Sum {
             // Those of the last run would take for granted that no earlier one has wrapped.
-            result.bounds =
-                Bounds::of(self).times((self.size() / result.size().max(1)) as f64).into();
+            let is_open = self.live_session().is_some_and(|it| it.state().has_open_sizes);
+            let terms =
+                if is_open { i32::MAX as usize } else { self.size() / result.size().max(1) };
+            result.bounds = Bounds::of(self).times(terms as f64).into();
             result.check_sum(self, |terms| terms.reduce_runs(kind, &axes));
         }
         result.reshape(result_shape)

@@ -1,7 +1,7 @@
 //! Resampling the spatial axes of `[batch, spatial.., channels]` to any size.
 
 use crate::apply::fail;
-use crate::{Error, ErrorKind, PerAxis, Tensor};
+use crate::{DType, Error, ErrorKind, PerAxis, Result, Tensor};
 
 /// How [`Tensor::resize`] finds the value of a new cell.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -18,17 +18,43 @@ pub enum Interpolation {
 }
 
 impl Interpolation {
-    /// Where a new cell lies among the old ones: the one at or before it, and the way to the next.
-    fn source(self, at: usize, old: usize, new: usize) -> (usize, f64) {
-        let [at, old, new] = [at, old, new].map(|number| number as u128);
-        let (numerator, denominator) = match self {
-            Self::Nearest => ((2 * at + 1) * old, 2 * new),
-            Self::NearestFloor => (at * old, new),
-            Self::Bilinear => (((2 * at + 1) * old).saturating_sub(new), 2 * new),
-            Self::BilinearAlignCorners => (at * (old - 1), (new - 1).max(1)),
+    /// The new cell `at` lies at `(slope * at + offset) / divisor` among the old ones, or at 0.
+    fn line(self, old: usize, new: usize) -> [i128; 3] {
+        let [old, new] = [old, new].map(|size| size as i128);
+        match self {
+            Self::Nearest => [2 * old, old, 2 * new],
+            Self::NearestFloor => [old, 0, new],
+            Self::Bilinear => [2 * old, old - new, 2 * new],
+            Self::BilinearAlignCorners => [old - 1, 0, (new - 1).max(1)],
+        }
+    }
+
+    /// Where each new cell lies among the old ones: the one at or before it, and the way to the next.
+    #[track_caller]
+    fn sources(self, old: usize, new: usize, is_open: bool) -> Result<[Tensor; 2]> {
+        if i32::try_from(old).is_err() {
+            return Err(Error::new(
+                ErrorKind::Shape,
+                format!("{old} is too long for i32 positions"),
+            ));
+        }
+        let [slope, offset, divisor] = self.line(old, new);
+        if is_open {
+            // The same in ops, which an exported model runs for the sizes that it is given.
+            let [slope, divisor, old] = [slope, divisor, old as i128].map(|number| number as i32);
+            let half_step = if matches!(self, Self::Nearest | Self::Bilinear) { old } else { 0 };
+            let back = if self == Self::Bilinear { new as i32 } else { 0 };
+            let place = (Tensor::arange(new) * slope + half_step - back).maximum(0);
+            let cell = place.floor_divide(divisor);
+            let way = (place - &cell * divisor).cast(DType::F64) / f64::from(divisor);
+            return Ok([cell.clone(), (cell + 1).less(old).select(way, 0.0)]);
+        }
+        let place = |at: usize| (slope * at as i128 + offset).max(0);
+        let way = |at| match place(at) / divisor + 1 < old as i128 {
+            true => (place(at) % divisor) as f64 / divisor as f64,
+            false => 0.0,
         };
-        let (cell, rest) = (numerator / denominator, numerator % denominator);
-        (cell as usize, if cell + 1 < old { rest as f64 / denominator as f64 } else { 0.0 })
+        Ok([Tensor::from_fn(new, |at| (place(at) / divisor) as i32)?, Tensor::from_fn(new, way)?])
     }
 }
 
@@ -48,29 +74,33 @@ impl Tensor {
                 return fail(&[self], Error::new(ErrorKind::Shape, message));
             }
         };
-        // Axes that shrink come first, so that nothing on the way is larger than both ends.
-        let mut axes: Vec<usize> = (0..old.len()).filter(|&axis| old[axis] != new[axis]).collect();
-        axes.sort_by_key(|&axis| new[axis] > old[axis]);
         let blends = !matches!(interpolation, Interpolation::Nearest | Interpolation::NearestFloor);
+        let is_open = self.live_session().is_some_and(|session| session.state().has_open_sizes);
+        let mut axes: Vec<usize> =
+            (0..old.len()).filter(|&it| is_open || old[it] != new[it]).collect();
+        // Axes that shrink come first, so that nothing on the way is larger than both ends. Only
+        // blends depend on the order, so picks can keep one for all open sizes.
+        axes.sort_by_key(|&axis| (blends || !is_open) && new[axis] >= old[axis]);
         let mut cells = if blends { self.fractional() } else { self.clone() };
         for axis in axes {
-            let source = |at| interpolation.source(at, old[axis], new[axis]);
-            cells = match blends {
-                true => cells.blended(axis + 1, new[axis], source),
-                false => cells.picked(axis + 1, new[axis], |at| source(at).0),
+            let [cell, way] =
+                or_fail!(self, "resize", interpolation.sources(old[axis], new[axis], is_open));
+            cells = if blends {
+                cells.blended(axis + 1, &cell, &way)
+            } else {
+                cells.gather(axis + 1, &cell)
             };
         }
         self.narrowed(cells)
     }
 
     #[track_caller]
-    fn blended(&self, axis: usize, len: usize, source: impl Fn(usize) -> (usize, f64)) -> Self {
-        let first = self.picked(axis, len, |at| source(at).0);
+    fn blended(&self, axis: usize, cell: &Self, way: &Self) -> Self {
         // A cell that lies on an old one takes two halves of it. A weight of 0 would make NaN of an infinity.
-        let second = self.picked(axis, len, |at| source(at).0 + usize::from(source(at).1 > 0.0));
-        let share = |at| Some(source(at).1).filter(|&share| share > 0.0).unwrap_or(0.5);
-        let shape = [vec![len], vec![1; self.rank().saturating_sub(axis + 1)]].concat();
-        let shares = or_fail!(self, "resize", Self::from_fn(len, share)).reshape(shape);
+        let is_between = way.greater(0.0);
+        let (first, second) = (self.gather(axis, cell), self.gather(axis, &(cell + &is_between)));
+        let shape = [vec![way.size()], vec![1; self.rank().saturating_sub(axis + 1)]].concat();
+        let shares = is_between.select(way, 0.5).reshape(shape);
         first * (1.0 - &shares).cast(self.dtype()) + second * shares.cast(self.dtype())
     }
 }

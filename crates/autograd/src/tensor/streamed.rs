@@ -37,11 +37,6 @@ impl Tensor {
         if is_widened {
             chunk = chunk.cast(DType::Ternary);
         }
-        if stride > 1 {
-            // So that a runner refuses the lengths that are refused above.
-            let strides = [&[self.dim(0), length / stride, stride], &self.shape()[2..]].concat();
-            chunk = chunk.reshape(strides).reshape(self.shape());
-        }
         let shape = or_fail!(self, "conv", self.ty.shape.with(1, time.before.max(1)));
         let padding = Self::scalar(value.into(), chunk.dtype()).in_session(Some(session.clone()));
         let tail = session.take_up("tail", padding.broadcast_to(&*shape));

@@ -33,6 +33,7 @@ pub(super) fn calibrate(
         (Probe::new(source, graph, &[])?, source.model.runner(source.batch)?);
     let mut histograms: Vec<Option<Histogram>> = layers.iter().map(|_| None).collect();
     let mut observe = |batch: &Batch| {
+        runner.reset();
         // A NaN that a sign hides leaves no trace in a range, but a runner refuses it.
         run_on_bytes(&mut runner, &batch.inputs.iter().map(|input| &**input).collect::<Vec<_>>())?;
         for (samples, &owner) in probe.run(batch)?.into_iter().zip(&owners) {

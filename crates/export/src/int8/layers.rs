@@ -29,7 +29,7 @@ impl Layers {
             let (Op::Conv { .. } | Op::ConvInputGrad { .. }) = node.op else { continue };
             // The graph's inputs are its first values.
             let weights = node.operands[1].index();
-            let constant = weights.checked_sub(source.model.inputs().len());
+            let constant = weights.checked_sub(description(source.model).varying());
             let Some(constant) = constant.and_then(|constant| constants.get(constant)) else {
                 continue;
             };

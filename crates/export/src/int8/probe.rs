@@ -17,6 +17,8 @@ pub(super) struct Source<'a> {
     /// It has a node for each of the file's.
     pub graph: Graph,
     pub constants: Constants,
+    /// What each sample starts from.
+    pub state: Vec<Buffer>,
 }
 
 impl Source<'_> {
@@ -40,7 +42,10 @@ pub(super) struct Probe<'a> {
 impl<'a> Probe<'a> {
     /// The inputs of `graph` are those of the source's, and then `added`.
     pub fn new(source: &'a Source, mut graph: Graph, added: &'a [Tensor]) -> Result<Self> {
-        let own = (0..source.graph.inputs().len()).map(|at| source.constants.get(source.model, at));
+        let own = (0..source.graph.inputs().len()).map(|at| {
+            let state = source.state.get(at.wrapping_sub(source.model.inputs().len()));
+            state.map(|state| &**state).or_else(|| source.constants.get(source.model, at))
+        });
         let constants: Vec<_> = own.chain(added.iter().map(internal::bytes)).collect();
         passes::optimize(&mut graph);
         let types = graph.types_of(graph.outputs());

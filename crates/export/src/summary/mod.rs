@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use bitgrad_autograd::Result;
 use bitgrad_runtime::Model;
-use bitgrad_runtime::internal::{description, executable};
+use bitgrad_runtime::internal::{at_example_sizes, description, executable, sizes};
 
 /// A model's layers, sizes, work and kernels. `Display` prints it as a table.
 ///
@@ -15,6 +15,7 @@ use bitgrad_runtime::internal::{description, executable};
 pub struct Summary {
     layers: Vec<LayerSummary>,
     file_bytes: u64,
+    sizes: Vec<(String, usize)>,
 }
 
 /// One row of a [`Summary`], or its total.
@@ -90,19 +91,24 @@ impl Summary {
     /// The summary of a loaded model. For one that is being trained, see
     /// [`Exported::summary`](crate::Exported::summary).
     ///
+    /// Shapes and work are those at the model's [`sizes`](Self::sizes).
+    ///
     /// # Errors
     /// If there is not enough memory to prepare its kernels.
     pub fn of(model: &Model) -> Result<Self> {
-        let description = description(model);
+        let model = &at_example_sizes(model)?;
+        let (description, sizes) = (description(model), sizes(model, 1)?);
+        let number = |size| sizes.value(size).unwrap_or(0);
         let mut layers = Vec::new();
         for layer in &description.layers {
             let mut macs = BTreeMap::new();
             layer.products.iter().for_each(|product| {
-                add(&mut macs, width(product.input_bits.max(product.weight_bits)), product.macs)
+                let count = product.macs.saturating_mul(number(product.repeats));
+                add(&mut macs, width(product.input_bits.max(product.weight_bits)), count)
             });
             layers.push(LayerSummary {
                 name: layer.name.clone(),
-                output_shape: layer.output.clone(),
+                output_shape: layer.output.iter().map(|&size| number(size) as usize).collect(),
                 input_bits: layer.products.first().map(|product| width(product.input_bits)),
                 parameters: layer.parameters,
                 trainable: layer.trainable,
@@ -118,10 +124,8 @@ impl Summary {
 
         let mut unclaimed: Vec<_> = description.constants.iter().map(Some).collect();
         for node in &description.nodes {
-            let positions = node
-                .operands
-                .iter()
-                .filter_map(|number| number.checked_sub(description.inputs.len()));
+            let positions =
+                node.operands.iter().filter_map(|number| number.checked_sub(description.varying()));
             for constant in positions.filter_map(|position| unclaimed.get_mut(position)?.take()) {
                 let (ty, layer) = (constant.ty()?, &mut layers[node.layer]);
                 // A scalar is a number in a formula, such as the 0 of a ReLU, and not a weight.
@@ -143,7 +147,14 @@ impl Summary {
                 layers[node.tag as usize].kernels.push(executable.kernel_name(position));
             }
         }
-        Ok(Self { layers, file_bytes: model.as_bytes().len() as u64 })
+        let sized = |axis: &str| Some((axis.into(), model.size_of(axis)?));
+        let sizes = model.open_axes().filter_map(sized).collect();
+        Ok(Self { layers, file_bytes: model.as_bytes().len() as u64, sizes })
+    }
+
+    /// The size of each open axis: what [`Model::with_sizes`] gave it, or else an example.
+    pub fn sizes(&self) -> &[(String, usize)] {
+        &self.sizes
     }
 
     /// The rows, in the order in which they run.

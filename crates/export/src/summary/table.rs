@@ -49,6 +49,11 @@ impl fmt::Display for Summary {
             grouped(self.file_bytes()),
             size(as_floats)
         )?;
+        if !self.sizes().is_empty() {
+            let sizes =
+                self.sizes().iter().map(|(axis, size)| format!("{} {size}", printable(axis)));
+            writeln!(f, "Open sizes: shown at {}", sizes.collect::<Vec<_>>().join(", "))?;
+        }
         write!(f, "MACs:       {}", grouped(macs))?;
         total.macs.iter().filter(|_| macs > 0).try_for_each(|(bits, &count)| {
             write!(f, ", {:.1}% {bits}-bit", 100.0 * count as f64 / macs as f64)

@@ -22,7 +22,7 @@ static TABLES: [[u32; 256]; STEP] = {
     tables
 };
 
-pub(super) fn crc32(bytes: &[u8]) -> u32 {
+pub(crate) fn crc32(bytes: &[u8]) -> u32 {
     let (words, rest) = if STEP == 8 { bytes.as_chunks::<8>() } else { (&[][..], bytes) };
     let mut state = u32::MAX;
     for word in words {

@@ -5,9 +5,9 @@ use core::ops::Range;
 
 use bitgrad_ir::FileKind;
 
-use super::Description;
 use super::checksum::crc32;
-use super::wire::{Reader, Wire};
+use super::wire::Reader;
+use super::{Description, sections, version_1};
 use crate::limits::Budget;
 use crate::{Error, Limits};
 
@@ -18,21 +18,40 @@ const LENGTH_AT: Range<usize> = 16..24;
 pub(crate) const HEADER_BYTES: usize = LENGTH_AT.end;
 
 /// The newest version of the format that this crate reads, and the one that it writes.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 /// The data, and each constant in it, start on a multiple of this many bytes.
 pub const DATA_ALIGNMENT: usize = 4;
 
 /// The bytes of a file.
 pub fn write(description: &Description, data: &[u8]) -> Vec<u8> {
-    let mut file = Vec::from(MAGIC);
-    file.extend(VERSION.to_le_bytes());
-    file.resize(HEADER_BYTES, 0);
-    description.put(&mut file);
-    file.resize(file.len().next_multiple_of(DATA_ALIGNMENT), 0);
+    let mut file = head(description);
     file.extend(data);
     seal(&mut file);
     file
+}
+
+/// [`write`], in the memory that holds the data.
+pub fn write_around(description: &Description, mut data: Vec<u8>) -> Vec<u8> {
+    let head = head(description);
+    data.reserve_exact(head.len());
+    data.splice(..0, head);
+    seal(&mut data);
+    data
+}
+
+fn head(description: &Description) -> Vec<u8> {
+    let mut file = Vec::from(MAGIC);
+    file.extend(VERSION.to_le_bytes());
+    file.resize(HEADER_BYTES, 0);
+    sections::put(description, &mut file);
+    file.resize(file.len().next_multiple_of(DATA_ALIGNMENT), 0);
+    file
+}
+
+/// The checksum in the header of a file that has been read.
+pub(crate) fn checksum_of(file: &[u8]) -> &[u8] {
+    &file[CHECKSUM_AT]
 }
 
 /// Fills in the length and the checksum of a file that has at least its header.
@@ -76,7 +95,8 @@ pub(crate) fn read_within(
     let intact = field(file, CHECKSUM_AT) == u64::from(crc32(&file[CHECKSUM_AT.end..]));
     require!(Format: intact, "the model is damaged: its checksum does not match");
     let mut reader = Reader { rest: &file[HEADER_BYTES..], limits, memory };
-    let description = Description::take(&mut reader)?;
+    let take = if field(file, VERSION_AT) == 1 { version_1::take } else { sections::take };
+    let description = take(&mut reader)?;
     description.check()?;
     Ok((description, (file.len() - reader.rest.len()).next_multiple_of(DATA_ALIGNMENT)))
 }

@@ -8,8 +8,8 @@ use bitgrad_ir::{
 };
 
 use super::wire::from_code;
-use crate::Error;
 use crate::error::damaged;
+use crate::{Error, ErrorKind};
 
 enumeration! {
     /// What a node of a file does. `docs/formats.md` has a row for each.
@@ -97,11 +97,16 @@ pub fn encode(op: &Op) -> Option<(usize, Vec<usize>)> {
 }
 
 /// The inverse of [`encode`]. The op has yet to pass its shape rule.
-pub(crate) fn decode(tag: usize, attributes: &[usize], operands: &[Type]) -> Result<Op, Error> {
+pub fn decode(tag: usize, attributes: &[usize], operands: &[Type]) -> Result<Op, Error> {
     let map = |program: Program| {
         Shape::common(operands.iter().map(|operand| operand.shape))
             .map(|shape| Op::Map { shape, program })
-            .ok_or_else(|| damaged("shapes do not broadcast"))
+            .ok_or_else(|| {
+                Error::new(
+                    ErrorKind::Shape,
+                    format_args!("the shapes do not broadcast: {operands:?}"),
+                )
+            })
     };
     let single = |instruction| map(Program::single(instruction));
     Ok(match from_code(tag, "op")? {

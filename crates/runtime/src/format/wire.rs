@@ -5,7 +5,6 @@ use alloc::vec::Vec;
 
 use bitgrad_ir::{DType, Enumeration, Repr};
 
-use super::Size;
 use crate::error::damaged;
 use crate::limits::Budget;
 use crate::{Error, ErrorKind, Limits};
@@ -14,7 +13,7 @@ pub(super) fn from_code<T: Enumeration>(code: usize, what: &str) -> Result<T, Er
     T::ALL.get(code).copied().ok_or_else(|| unknown(what, code))
 }
 
-fn unknown(what: &str, code: usize) -> Error {
+pub(super) fn unknown(what: &str, code: usize) -> Error {
     let message = format_args!("the model uses {what} {code}, which needs a newer bitgrad-runtime");
     Error::new(ErrorKind::Unsupported, message)
 }
@@ -89,22 +88,6 @@ impl Wire for usize {
     }
 }
 
-impl Wire for Size {
-    fn put(&self, out: &mut Vec<u8>) {
-        match *self {
-            Self::Fixed(size) => size << 1,
-            Self::PerSample(size) => size << 1 | 1,
-        }
-        .put(out);
-    }
-
-    fn take(input: &mut Reader) -> Result<Self, Error> {
-        usize::take(input).map(|code| {
-            if code & 1 == 0 { Self::Fixed(code >> 1) } else { Self::PerSample(code >> 1) }
-        })
-    }
-}
-
 impl Wire for DType {
     fn put(&self, out: &mut Vec<u8>) {
         Repr::of(*self).code().put(out);
@@ -136,18 +119,30 @@ impl<T: Wire> Wire for Vec<T> {
     }
 
     fn take(input: &mut Reader) -> Result<Self, Error> {
-        let len = usize::take(input)?;
-        if len > input.rest.len() {
-            return Err(ends_early());
-        }
-        input.limits.check_items(len)?;
-        input.memory.spend(len as u64 * size_of::<T>() as u64)?;
-        let mut items = Self::with_capacity(len);
-        for _ in 0..len {
-            items.push(T::take(input)?);
-        }
-        Ok(items)
+        take_list(input, T::take)
     }
+}
+
+pub(super) fn take_list<T>(
+    input: &mut Reader,
+    take: fn(&mut Reader) -> Result<T, Error>,
+) -> Result<Vec<T>, Error> {
+    let len = take_count(input, size_of::<T>())?;
+    let mut items = Vec::with_capacity(len);
+    for _ in 0..len {
+        items.push(take(input)?);
+    }
+    Ok(items)
+}
+
+fn take_count(input: &mut Reader, item_bytes: usize) -> Result<usize, Error> {
+    let len = usize::take(input)?;
+    if len > input.rest.len() {
+        return Err(ends_early());
+    }
+    input.limits.check_items(len)?;
+    input.memory.spend(len as u64 * item_bytes as u64)?;
+    Ok(len)
 }
 
 impl<A: Wire, B: Wire> Wire for (A, B) {
@@ -161,6 +156,6 @@ impl<A: Wire, B: Wire> Wire for (A, B) {
     }
 }
 
-fn ends_early() -> Error {
+pub(super) fn ends_early() -> Error {
     damaged("its description ends early")
 }

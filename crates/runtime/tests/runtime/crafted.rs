@@ -3,7 +3,7 @@
 use std::fs;
 
 use bitgrad_ir::DType;
-use bitgrad_runtime::internal::{Description, Encoding, Product, seal};
+use bitgrad_runtime::internal::{Description, Encoding, Product, Size, seal};
 use bitgrad_runtime::{Error, ErrorKind, Limits, Model};
 
 use crate::support::tag::*;
@@ -134,10 +134,18 @@ fn constants_must_lie_apart_and_inside_the_data() {
         with(|m| m.description.constants[1].encoding = Encoding::Palette(1 << 61)),
         "palette of",
     );
-    assert_refused(with(|m| m.description.layers[0].output = vec![1; 9]), "impossible shape");
+    assert_refused(
+        with(|m| m.description.layers[0].output = vec![Size::Fixed(1); 9]),
+        "impossible shape",
+    );
     let too_wide = |m: &mut Draft| {
-        m.description.layers[0].products =
-            vec![Product { input_bits: 65, weight_bits: 1, macs: 0, remark: String::new() }];
+        m.description.layers[0].products = vec![Product {
+            input_bits: 65,
+            weight_bits: 1,
+            macs: 0,
+            repeats: Size::BATCH,
+            remark: String::new(),
+        }];
     };
     assert_refused(with(too_wide), "or width");
 }

@@ -1,10 +1,10 @@
-//! Files of version 1, which every release must open and run to the same results.
+//! Files of each version, which every release must open and run to the same results.
 
 use std::collections::BTreeSet;
 
 use bitgrad_cpu::{Cpu, Isa};
-use bitgrad_runtime::internal::{executable, read, runner_on};
-use bitgrad_runtime::{DType, ErrorKind, Model, Port, Values};
+use bitgrad_runtime::internal::{at_example_sizes, executable, read, runner_on};
+use bitgrad_runtime::{DType, ErrorKind, Model, Port, Runner, Values};
 use serde_json::Value;
 
 use crate::exercise::with_zeros;
@@ -15,7 +15,17 @@ fn numbers(list: &Value) -> Vec<f32> {
 }
 
 fn check(model: &Model, recorded: &Value, cpu: Cpu) {
-    let mut runner = runner_on(model, recorded["batch"].as_u64().unwrap() as usize, cpu).unwrap();
+    let number = |number: &Value| number.as_u64().unwrap() as usize;
+    let sizes: Vec<_> =
+        model.open_axes().map(|axis| (axis, number(&recorded["sizes"][axis]))).collect();
+    let model = model.with_sizes(&sizes).unwrap();
+    let mut runner = runner_on(&model, number(&recorded["batch"]), cpu).unwrap();
+    let later = recorded["later runs"].as_array().into_iter().flatten();
+    [recorded].into_iter().chain(later).for_each(|run| check_run(&mut runner, run, cpu));
+}
+
+fn check_run(runner: &mut Runner, recorded: &Value, cpu: Cpu) {
+    let model = runner.model().clone();
     let in_each_type = |port: &Port| {
         let floats = numbers(&recorded["inputs"][port.name()]);
         let bytes: Vec<u8> = floats.iter().map(|&x| x as u8).collect();
@@ -33,10 +43,11 @@ fn check(model: &Model, recorded: &Value, cpu: Cpu) {
     });
     let outputs = runner.run_named(&inputs.collect::<Vec<_>>()).unwrap();
     assert_eq!(model.outputs().len(), recorded["outputs"].as_object().unwrap().len());
-    for port in model.outputs() {
+    for (port, values) in outputs.iter() {
         let name = port.name();
+        assert_eq!(values.dtype(), port.dtype());
         let got: Vec<f32> = match port.dtype() {
-            DType::F32 => outputs.get(name).unwrap().to_vec(),
+            DType::F32 => bytemuck::cast_slice(values.as_bytes()).to_vec(),
             DType::U8 => outputs.get::<u8>(name).unwrap().iter().map(|&x| x.into()).collect(),
             _ => outputs.get::<i32>(name).unwrap().iter().map(|&x| x as f32).collect(),
         };
@@ -67,6 +78,7 @@ fn of_all_the_ops_only_those_that_reach_the_reference_kernel_allocate() {
         WRITTEN_FROM_THE_PAGE.iter().flat_map(|name| cpus().map(move |cpu| (*name, cpu)))
     {
         let model = Model::from_bytes(&fixture(&format!("{name}.bnn"))).unwrap();
+        let model = at_example_sizes(&model).unwrap();
         let mut runner = runner_on(&model, model.fixed_batch_size().unwrap_or(2), cpu).unwrap();
         let allocated = with_zeros(&model, runner.batch_size(), |inputs| {
             allocation_counter::measure(|| assert!(runner.run_named(inputs).is_ok()))
@@ -108,10 +120,10 @@ fn together_they_hold_every_op() {
 #[test]
 fn a_newer_version_is_refused_by_name() {
     let mut file = fixture("fixed.bnn");
-    file[8] = 2;
+    file[8] = 3;
     let error = Model::from_bytes(&file).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Unsupported);
-    assert!(error.to_string().contains("format version 2"), "{error}");
+    assert!(error.to_string().contains("format version 3"), "{error}");
 }
 
 #[test]

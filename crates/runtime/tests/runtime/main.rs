@@ -8,3 +8,4 @@ mod mutations;
 mod odd_values;
 mod support;
 mod threads;
+mod version_2;

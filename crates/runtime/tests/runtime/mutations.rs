@@ -41,13 +41,17 @@ fn changed_bytes_cause_no_panic() {
 }
 
 fn sizes(description: &mut Description) -> Vec<&mut usize> {
-    let Description { inputs, constants, nodes, .. } = description;
-    let shapes = inputs.iter_mut().map(|input| &mut input.shape);
-    let shapes = shapes.chain(constants.iter_mut().map(|constant| &mut constant.shape));
-    let attributes = nodes.iter_mut().flat_map(|node| &mut node.attributes);
-    shapes
-        .flatten()
-        .chain(attributes.map(|(Size::Fixed(size) | Size::PerSample(size))| size))
+    let Description { inputs, constants, nodes, axes, terms, states, caches, size_values, .. } =
+        description;
+    let sizes = (nodes.iter_mut().flat_map(|node| &mut node.attributes))
+        .chain(inputs.iter_mut().flat_map(|input| &mut input.shape))
+        .chain(states.iter_mut().flat_map(|state| &mut state.shape))
+        .chain(caches.iter_mut().flat_map(|cache| &mut cache.shape))
+        .chain(terms.iter_mut().flat_map(|term| [&mut term.left, &mut term.right]))
+        .chain(size_values.iter_mut().map(|value| &mut value.size));
+    (constants.iter_mut().flat_map(|constant| &mut constant.shape))
+        .chain(axes.iter_mut().map(|axis| &mut axis.example))
+        .chain(sizes.map(|(Size::Fixed(size) | Size::Open(size))| size))
         .collect()
 }
 

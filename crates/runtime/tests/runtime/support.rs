@@ -9,18 +9,20 @@ use bitgrad_cpu::Cpu;
 use bitgrad_ir::DType;
 use bitgrad_runtime::internal::{Constant, Description, Encoding, Input, Layer, Node, Size, write};
 
-/// `write_version_1.py` wrote these, and `read_bnn.py` their results.
-pub const WRITTEN_FROM_THE_PAGE: [&str; 10] = [
+/// `write_version_1.py` and `write_version_2.py` wrote these, and `read_bnn.py` their results.
+pub const WRITTEN_FROM_THE_PAGE: [&str; 12] = [
     "asserts",
     "codes",
     "elementwise",
     "encodings",
     "fixed",
     "movement",
+    "open_sizes",
     "packed",
     "pools",
     "products",
     "rows",
+    "stream",
 ];
 
 pub fn fixture(file: &str) -> Vec<u8> {
@@ -77,7 +79,8 @@ pub struct Draft {
 
 impl Draft {
     pub fn new(sample: &[usize]) -> Self {
-        let inputs = vec![Input { name: "x".into(), dtype: DType::F32, shape: sample.into() }];
+        let shape = sample.iter().copied().map(Size::Fixed).collect();
+        let inputs = vec![Input { name: "x".into(), dtype: DType::F32, shape }];
         let (layers, outputs) = (vec![Layer::default()], vec![("y".into(), 0)]);
         Self {
             description: Description { inputs, layers, outputs, ..Description::default() },
@@ -99,7 +102,7 @@ impl Draft {
 
     /// Its result becomes the first output.
     pub fn op(&mut self, tag: usize, attributes: &[usize], operands: &[usize]) -> usize {
-        let size = |&size| if size == BATCH { Size::PerSample(1) } else { Size::Fixed(size) };
+        let size = |&size| if size == BATCH { Size::BATCH } else { Size::Fixed(size) };
         let Description { nodes, constants, outputs, .. } = &mut self.description;
         nodes.push(Node {
             tag,

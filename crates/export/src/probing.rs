@@ -1,0 +1,231 @@
+//! Chooses the sizes at which a network is traced.
+//!
+//! A first round of sizes gives each number's expression. Further traces then test what that leaves
+//! in doubt: which multiples the model takes, rival expressions, its least sizes and a great one. In the end the
+//! program is the very graph of eval mode at every size that was tried.
+
+use std::collections::HashSet;
+
+use bitgrad_autograd::{Error, ErrorKind, Result};
+use bitgrad_runtime::internal::OpenAxis;
+
+use crate::capture::{Capture, Subject};
+use crate::lowered::{Lowered, gcd};
+
+/// The batch sizes of a model with no other open axis: primes, so that no other size passes for a
+/// multiple of both.
+const BATCHES: [usize; 2] = [11, 13];
+/// Those beside open axes, in turn.
+const SMALL_BATCHES: [usize; 4] = [3, 5, 2, 7];
+
+/// A size for each of three axes. Each round has sizes that stay even through several halvings, that
+/// stay odd whether halves are rounded up or down, and that do neither.
+type Round = &'static [[usize; 3]];
+#[rustfmt::skip]
+const USUAL: Round = &[[128; 3], [192, 256, 64], [320, 192, 192], [129, 193, 65], [191, 127, 63], [105, 134, 75], [150, 111, 70]];
+#[rustfmt::skip]
+const SMALL: Round = &[[32; 3], [48, 64, 16], [16, 48, 64], [33, 49, 17], [47, 31, 63], [21, 26, 15], [30, 19, 22]];
+const TINY: Round = &[[8; 3], [12, 4, 6], [4, 6, 12], [9, 5, 7], [7, 11, 5], [10, 13, 9]];
+const LARGE: Round =
+    &[[512; 3], [768, 1024, 256], [1024, 768, 768], [513, 769, 257], [767, 511, 255]];
+/// For sound, whose strides are in the hundreds.
+const LONG: Round = &[[19_200; 3], [38_400; 3], [57_600; 3], [19_201; 3], [38_399; 3]];
+
+/// The sizes of each axis that a round must find.
+const ENOUGH: usize = 3;
+/// How many of an axis's least sizes are traced.
+const LEAST_SIZES: usize = 3;
+/// How many times the first size the greatest is, with one open axis and with several.
+const FAR_BEYOND: [usize; 2] = [130, 9];
+/// How far from a size that works rivals are compared, in multiples.
+const RIVAL_REACH: usize = 2048;
+/// The most traces that settle rivals.
+const MAX_TIEBREAKS: usize = 32;
+
+/// Traces of a network that ran at enough sizes.
+pub(crate) struct Probes<'a> {
+    subject: Subject<'a>,
+    captures: Vec<Capture>,
+}
+
+impl<'a> Probes<'a> {
+    /// The error is that of the first size at which the network fails.
+    pub fn new(subject: Subject<'a>) -> Result<Self> {
+        let (axes, mut probes) = (subject.axes, Self { subject, captures: Vec::new() });
+        let rounds: &[Round] = match axes.names.len() {
+            0 => {
+                for batch in axes.fixed_batch.map_or(BATCHES.to_vec(), |batch| vec![batch]) {
+                    probes.captures.push(Capture::new(subject, batch, &[])?);
+                }
+                return Ok(probes);
+            }
+            1 => &[USUAL, SMALL, TINY, LARGE, LONG],
+            2 => &[USUAL, SMALL, TINY, LARGE],
+            _ => &[SMALL, TINY, USUAL],
+        };
+        let mut first_error = None;
+        for round in rounds {
+            for row in 0..round.len() {
+                let size = |axis: usize| round[(row + axis / 3) % round.len()][axis % 3];
+                if let Err(error) = probes.add(&(0..axes.names.len()).map(size).collect::<Vec<_>>())
+                {
+                    first_error.get_or_insert(error);
+                }
+            }
+            if (0..axes.names.len()).all(|axis| probes.varies(axis)) {
+                return Ok(probes);
+            }
+        }
+        Err(first_error.unwrap_or_else(undecided))
+    }
+
+    /// The program for all sizes, and what it demands of each open axis.
+    pub fn lower(mut self) -> Result<(Lowered, Vec<OpenAxis>)> {
+        let names = &self.subject.axes.names;
+        let mut axes = Vec::new();
+        for (axis, name) in names.iter().enumerate() {
+            let multiple = self.find_multiple(axis);
+            let example = self.captures[0].sizes[axis];
+            axes.push(OpenAxis { name: name.clone(), least: multiple, multiple, example });
+        }
+        let mut lowered = self.settle_rivals(Lowered::new(self.subject, &self.captures)?, &axes)?;
+        for axis in 0..axes.len() {
+            lowered = self.try_least_sizes(lowered, axis, &mut axes[axis]);
+        }
+        let count = self.captures.len();
+        for (axis, open) in axes.iter().enumerate() {
+            let size = open.example * FAR_BEYOND[usize::from(axes.len() > 1)] + open.multiple;
+            // Many a model has a greatest size, which its ops then refuse by themselves.
+            let _ = self.add(&self.with(axis, size));
+        }
+        if self.captures.len() > count {
+            lowered = Lowered::new(self.subject, &self.captures)?;
+        }
+        let lowered = self.settle_rivals(lowered, &axes)?;
+        // A stream is best shown by one step.
+        if let Some(time) = self.subject.axes.time {
+            let of_time = self.captures.iter().filter(|it| self.differs_only_in(it, time - 1));
+            axes[time - 1].example = of_time.map(|it| it.sizes[time - 1]).min().unwrap_or(1);
+        }
+        Ok((lowered, axes))
+    }
+
+    fn add(&mut self, sizes: &[usize]) -> Result<()> {
+        let free = SMALL_BATCHES[self.captures.len() % SMALL_BATCHES.len()];
+        let batch = self.subject.axes.fixed_batch.unwrap_or(free);
+        self.captures.push(Capture::new(self.subject, batch, sizes)?);
+        Ok(())
+    }
+
+    /// The first sizes that worked, with another for one axis.
+    fn with(&self, axis: usize, size: usize) -> Vec<usize> {
+        let mut sizes = self.captures[0].sizes.clone();
+        sizes[axis] = size;
+        sizes
+    }
+
+    fn differs_only_in(&self, capture: &Capture, axis: usize) -> bool {
+        capture.sizes == self.with(axis, capture.sizes[axis])
+    }
+
+    /// Whether an axis has had enough sizes, and not always those of another.
+    fn varies(&self, axis: usize) -> bool {
+        let sizes: HashSet<_> = self.captures.iter().map(|capture| capture.sizes[axis]).collect();
+        let is_apart = |other| self.captures.iter().any(|it| it.sizes[other] != it.sizes[axis]);
+        sizes.len() >= ENOUGH && (0..axis).all(is_apart)
+    }
+
+    /// What all sizes that work are multiples of. Nothing is known of others, so runners refuse them.
+    fn find_multiple(&mut self, axis: usize) -> usize {
+        let common =
+            |all: &[Capture]| all.iter().map(|it| it.sizes[axis] as u64).fold(0, gcd) as usize;
+        let (base, mut factor) = (self.captures[0].sizes[axis], 2);
+        while factor <= common(&self.captures) {
+            let multiple = common(&self.captures);
+            let step = multiple / factor;
+            let mut others = [base + step, base - step].into_iter();
+            if !multiple.is_multiple_of(factor)
+                || !others.any(|size| self.add(&self.with(axis, size)).is_ok())
+            {
+                factor += 1;
+            }
+        }
+        common(&self.captures)
+    }
+
+    /// Traces where two expressions part that fit all traces so far.
+    fn settle_rivals(&mut self, mut lowered: Lowered, axes: &[OpenAxis]) -> Result<Lowered> {
+        let mut tried = Vec::new();
+        while let Some(sizes) = self.where_rivals_part(&lowered, axes, &tried) {
+            if tried.len() == MAX_TIEBREAKS {
+                return Err(undecided());
+            }
+            if self.add(&sizes).is_ok() {
+                lowered = Lowered::new(self.subject, &self.captures)?;
+            } else if tried.len() >= MAX_TIEBREAKS / 4 {
+                // The model itself does not run where they part.
+                break;
+            }
+            tried.push(sizes);
+        }
+        Ok(lowered)
+    }
+
+    fn where_rivals_part(
+        &self,
+        lowered: &Lowered,
+        axes: &[OpenAxis],
+        tried: &[Vec<usize>],
+    ) -> Option<Vec<usize>> {
+        let (doubts, base) = (&lowered.symbols.doubts, &self.captures[0].sizes);
+        let steps = (1..RIVAL_REACH).filter(|_| !doubts.is_empty());
+        let along_each = |steps: usize| {
+            (0..axes.len())
+                .map(move |axis| self.with(axis, base[axis] + steps * axes[axis].multiple))
+        };
+        steps.flat_map(along_each).filter(|sizes| !tried.contains(sizes)).find(|sizes| {
+            let sizes = lowered.sizes_at(lowered.batch, sizes);
+            doubts.iter().any(|&[chosen, rival]| sizes.value(chosen) != sizes.value(rival))
+        })
+    }
+
+    /// A model is likeliest to change where a size is 1. Runners refuse the sizes at which it does.
+    fn try_least_sizes(
+        &mut self,
+        mut lowered: Lowered,
+        axis: usize,
+        open: &mut OpenAxis,
+    ) -> Lowered {
+        let below = self.captures.iter().map(|capture| capture.sizes[axis]).min().unwrap_or(0);
+        let fitting = (open.multiple..below).step_by(open.multiple);
+        let fitting = fitting.filter(|&size| lowered.fits(&self.with(axis, size)));
+        let (least, count) = (fitting.take(LEAST_SIZES).collect::<Vec<_>>(), self.captures.len());
+        for first in 0..least.len() {
+            let added =
+                least[first..].iter().try_for_each(|&size| self.add(&self.with(axis, size)));
+            match added.and_then(|()| Lowered::new(self.subject, &self.captures)) {
+                Ok(with_them) => return with_them,
+                Err(_) => open.least = least[first] + open.multiple,
+            }
+            self.captures.truncate(count);
+        }
+        // None of them agrees, so the others must be looked for.
+        for size in (open.least..below).step_by(open.multiple).filter(|_| !least.is_empty()) {
+            let added = self.add(&self.with(axis, size));
+            if let Ok(with_it) = added.and_then(|()| Lowered::new(self.subject, &self.captures)) {
+                lowered = with_it;
+                break;
+            }
+            open.least = size + open.multiple;
+            self.captures.truncate(count);
+        }
+        lowered
+    }
+}
+
+fn undecided() -> Error {
+    Error::new(
+        ErrorKind::Unsupported,
+        "cannot tell how the model follows its open axes; give them sizes",
+    )
+}
