@@ -3,7 +3,7 @@
 use alloc::vec;
 use alloc::vec::Vec;
 
-use bitgrad_cpu::{Buffer, Cpu, Encoded, Kernel};
+use bitgrad_cpu::{Buffer, Cpu, Encoded, Kernel, SharedBuffer};
 use bitgrad_ir::{ALIGNMENT, Graph, passes};
 
 use crate::format::Sizes;
@@ -21,7 +21,7 @@ enum Constant {
     /// The model's constant at this position, read where it lies. Only products read one that is
     /// encoded.
     OfModel(usize, Option<Encoded>),
-    Owned(Buffer),
+    Owned(SharedBuffer),
 }
 
 impl Constant {
@@ -68,7 +68,7 @@ impl Constants {
             constants.push(Some(if stays {
                 Constant::OfModel(position, encoded)
             } else {
-                Constant::Owned(constant.expand(bytes, memory)?)
+                Constant::Owned(constant.expand(bytes, memory)?.shared())
             }));
         }
         for value in &model.0.description.size_values {
@@ -80,7 +80,7 @@ impl Constants {
                 (Buffer::zeroed(ty.bytes())?, if value.rank == 0 { size } else { 0 });
             let numbers = bytes.as_chunks_mut().0.iter_mut().zip(first..=i32::MAX);
             numbers.for_each(|(place, number)| *place = number.to_le_bytes());
-            constants.push(Some(Constant::Owned(bytes)));
+            constants.push(Some(Constant::Owned(bytes.shared())));
         }
         Ok(Self(constants))
     }
@@ -103,7 +103,9 @@ impl Constants {
             memory.spend(cost::of_evaluating(graph, node, &kernel))?;
             let operands: Vec<_> = operands.iter().map(|operand| operand.bytes(model)).collect();
             let results = kernel.evaluate(&operands)?;
-            Ok::<_, Error>(Some(results.into_iter().map(Constant::Owned).collect()))
+            Ok::<_, Error>(Some(
+                results.into_iter().map(|it| Constant::Owned(it.shared())).collect(),
+            ))
         })
     }
 

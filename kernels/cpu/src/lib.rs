@@ -44,7 +44,7 @@ mod simd;
 #[cfg(feature = "std")]
 mod sort;
 
-pub use buffer::Buffer;
+pub use buffer::{Buffer, SharedBuffer};
 pub use encoded::Encoded;
 pub use executable::{Executable, NodeFault};
 pub use fault::Fault;

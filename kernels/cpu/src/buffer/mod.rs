@@ -8,6 +8,9 @@ use crate::Fault;
 
 #[cfg(feature = "std")]
 mod cache;
+mod shared;
+
+pub use shared::SharedBuffer;
 
 /// Owned bytes that start on a cache line.
 #[derive(Default)]

@@ -22,7 +22,7 @@ use crate::product::Sums;
 use crate::product::tasks::{block, unravel};
 use crate::routine::Routine;
 use crate::scratch::Carver;
-use crate::{Buffer, Cpu, Fault};
+use crate::{Buffer, Cpu, Fault, SharedBuffer};
 
 /// A task's sums stay in the caches while the blocks of channels pass. Those that wait for an
 /// epilogue come on top of the result, so they get less memory.
@@ -39,7 +39,7 @@ pub(super) struct GemmNn {
     blocking: Blocking,
     epilogue: Option<Epilogue>,
     /// Constant weights: for each block of channels, the panels of all columns.
-    packed: Option<Buffer>,
+    packed: Option<SharedBuffer>,
     thread_scratch: usize,
 }
 
@@ -80,7 +80,7 @@ impl GemmNn {
 
         let mut routine =
             Self { gemm, threads, blocking, epilogue, packed: None, thread_scratch: 0 };
-        routine.packed = routine.pack_constant(weights)?;
+        routine.packed = routine.pack_constant(weights)?.map(Buffer::shared);
         routine.thread_scratch = Carver::measure(|carver| routine.carve(carver));
         Ok(routine)
     }

@@ -17,7 +17,7 @@ use super::microkernel::LutKernels;
 use crate::map::Epilogue;
 use crate::routine::{Request, Routine};
 use crate::scratch::Carver;
-use crate::{Buffer, Cpu, Fault};
+use crate::{Buffer, Cpu, Fault, SharedBuffer};
 use output::Destination;
 use packing::SignPacking;
 use task::{ConvScratch, ConvTask};
@@ -29,7 +29,7 @@ pub(super) struct LutConv {
     dtype: DType,
     groups: usize,
     weights: SignPacking,
-    constant_signs: Option<Buffer>,
+    constant_signs: Option<SharedBuffer>,
     tiling: Tiling,
     links: [Vec<Link>; 3],
     epilogue: Option<Epilogue>,
@@ -43,7 +43,7 @@ impl LutConv {
         let pack = |bytes| {
             let mut signs = Buffer::zeroed(weights.len() * size_of::<u64>())?;
             weights.pack(cpu.with_threads(1), bytes, cast_slice_mut(&mut signs));
-            Ok::<_, Fault>(signs)
+            Ok::<_, Fault>(signs.shared())
         };
         let tiling = Tiling::new(product, direction, cpu.threads());
         Ok(Self {
