@@ -1,6 +1,6 @@
 //! A stream gives the whole sequence's results, however it is cut, and its state is the runner's.
 
-use bitgrad::layers::{Conv1d, QuantConv1d, UpSampling};
+use bitgrad::layers::{Conv1d, QuantConv1d, QuantGru, QuantLstm, UpSampling};
 use bitgrad::prelude::*;
 use bitgrad::quantizers::{DoReFa, SteTern};
 use bitgrad::runtime::{DeviceRunner, Model, Predict, Runner};
@@ -280,4 +280,21 @@ fn int8_keeps_the_state() {
     assert_eq!(int8.summary().unwrap().total().weights()[&8], 3 * 4 * 8);
     let streamed = in_chunks(&int8.to_model().unwrap(), &x, &[1, 5, 3], Model::runner);
     assert_close(&streamed, &values(&whole(&network, &vars, &x)), 0.05);
+}
+
+#[test]
+fn recurrent_layers_and_convolutions_stream_together() {
+    let mut vars = new_vars();
+    let conv = QuantConv1d::builder(vars.scope("conv"), 3, 8, 3).padding(Padding::Causal).build();
+    let gru = QuantGru::builder(vars.scope("gru"), 8, 33).return_sequences(true).build();
+    let lstm = QuantLstm::builder(vars.scope("lstm"), 33, 5).return_sequences(true).build();
+    let net = Sequential::new().then(conv).then(gru).then(lstm);
+    let network = of(3, |cx, x| net.forward(cx, x));
+    let (model, x) = (packed(&network, &vars), Tensor::random_normal([2, 9, 3], 1));
+    let wanted = values(&whole(&network, &vars, &x));
+    assert_eq!(values(&in_chunks(&model, &x, &[1; 9], Model::runner)), wanted);
+    assert_eq!(values(&in_chunks(&model, &x, &[4, 5], Model::compact_runner)), wanted);
+
+    let backward = QuantGru::builder(vars.scope("back"), 3, 4).go_backwards(true).build();
+    assert_error(export_streaming(&of(3, |cx, x| backward.forward(cx, x)), &vars), &["back"]);
 }
