@@ -1,7 +1,7 @@
 //! Weights in a kernel's own layout: packed once if they are constant, and otherwise in every run.
 
 use crate::scratch::Carver;
-use crate::{Buffer, Cpu, Fault};
+use crate::{Buffer, Cpu, Fault, SharedBuffer};
 
 /// Packs the weights into the first slice. The second is scratch for all threads.
 pub(super) type Pack<'a> = dyn Fn(Cpu, &[u32], &mut [u8], &mut [u8]) + 'a;
@@ -10,7 +10,7 @@ pub(super) struct PackedWeights {
     bytes: usize,
     /// What packing needs on each thread.
     thread_bytes: usize,
-    constant: Option<Buffer>,
+    constant: Option<SharedBuffer>,
 }
 
 impl PackedWeights {
@@ -31,7 +31,7 @@ impl PackedWeights {
             &mut packed,
             &mut Buffer::zeroed(cpu.scratch_for_threads(thread_bytes))?,
         );
-        Ok(Self { bytes: 0, thread_bytes: 0, constant: Some(packed) })
+        Ok(Self { bytes: 0, thread_bytes: 0, constant: Some(packed.shared()) })
     }
 
     /// For [`PackedWeights::get`], which then leaves each thread `own` bytes.

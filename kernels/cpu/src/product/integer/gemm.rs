@@ -17,7 +17,7 @@ use crate::product::tasks::block;
 use crate::product::tiled::Tiled;
 use crate::scratch::Carver;
 use crate::simd::name_on;
-use crate::{Buffer, Cpu, Fault};
+use crate::{Buffer, Cpu, Fault, SharedBuffer};
 
 /// The sums that go to the epilogue at once: a third of a first-level cache.
 const TILE_SUMS: usize = 4096;
@@ -70,7 +70,7 @@ pub(super) struct IntegerGemm {
     widened: Option<Widened>,
     /// [`Staging::rows`], in bytes.
     rows: Vec<usize>,
-    constant: Option<Buffer>,
+    constant: Option<SharedBuffer>,
     /// MC and NC.
     tile: [usize; 2],
     /// The spare columns on each side of a tile, for the panels of groups that straddle its edges.
@@ -153,7 +153,7 @@ impl IntegerGemm {
             let mut packed = Buffer::zeroed(gemm.lines().saturating_mul(size_of::<Line>()))?;
             let mut scratch = Buffer::zeroed(cpu.scratch_for_threads(gemm.packing_bytes()))?;
             gemm.pack(cpu, weights, cast_slice_mut(&mut packed), &mut scratch);
-            gemm.constant = Some(packed);
+            gemm.constant = Some(packed.shared());
         }
         Ok(gemm)
     }
