@@ -2,9 +2,10 @@
 
 use core::arch::x86_64::*;
 
-use super::{LANES, Line, Vector};
+use super::avx2_loop::{GROUP, add_groups};
+use super::{LANES, Line, TableSweep, Tables, Vector};
 
-super::loops!("avx2 float-binary table", Pair, ahead = 4, "avx2,bmi2");
+super::loops!("avx2 float-binary table", Pair, rows = 1, "avx2,bmi2");
 
 #[derive(Clone, Copy)]
 struct Pair(__m256, __m256);
@@ -35,6 +36,19 @@ impl Vector for Pair {
     unsafe fn sub(self, other: Self) -> Self {
         // SAFETY: the caller has AVX2.
         unsafe { Self(_mm256_sub_ps(self.0, other.0), _mm256_sub_ps(self.1, other.1)) }
+    }
+
+    #[inline(always)]
+    unsafe fn add_first_rows(
+        tables: &Tables,
+        sweep: TableSweep,
+        signs: &[u64],
+        sums: &mut [Line],
+    ) -> usize {
+        let groups = signs.as_chunks().0;
+        // SAFETY: the caller has AVX2 and BMI2.
+        unsafe { add_groups(tables, sweep, groups, sums.as_chunks_mut().0) };
+        groups.len() * GROUP
     }
 
     #[inline(always)]

@@ -4,7 +4,7 @@ use core::arch::x86_64::*;
 
 use super::{LANES, Line, Vector};
 
-super::loops!("avx512 float-binary table", __m512, ahead = 4, "avx512f,avx512vl,bmi2");
+super::loops!("avx512 float-binary table", __m512, rows = 8, "avx512f,avx512vl,bmi2");
 
 impl Vector for __m512 {
     #[inline(always)]

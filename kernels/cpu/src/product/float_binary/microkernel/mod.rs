@@ -4,6 +4,8 @@
 #[cfg(target_arch = "x86_64")]
 mod avx2;
 #[cfg(target_arch = "x86_64")]
+mod avx2_loop;
+#[cfg(target_arch = "x86_64")]
 mod avx512;
 #[cfg(target_arch = "x86_64")]
 mod cache;
@@ -39,6 +41,13 @@ trait Vector: Copy {
 
     /// Lane `j` of `target[i * step]` becomes lane `i` of `rows[j]`.
     unsafe fn transpose(rows: [&Line; LANES], target: &mut [Line], step: usize);
+
+    /// Lets a loop of the port's own take the first rows of [`LutKernels::accumulate`], and returns
+    /// how many it took.
+    #[inline(always)]
+    unsafe fn add_first_rows(_: &Tables, _: TableSweep, _signs: &[u64], _: &mut [Line]) -> usize {
+        0
+    }
 }
 
 /// One instruction set's loops.
@@ -53,9 +62,9 @@ struct Loops {
     transpose_signs: unsafe fn(&[u32; KC], &mut [u64; WORD_BITS]),
 }
 
-/// Defines `LOOPS` for a [`Vector`]. The signs of `ahead` rows wait in general registers.
+/// Defines `LOOPS` for a [`Vector`]. Twice `rows` of them must fit the registers.
 macro_rules! loops {
-    ($name:literal, $vector:ty, ahead = $ahead:literal $(, $features:literal)?) => {
+    ($name:literal, $vector:ty, rows = $rows:literal $(, $features:literal)?) => {
         pub(super) static LOOPS: super::Loops = {
             use super::{KC, TableSweep, Tables};
 
@@ -68,7 +77,7 @@ macro_rules! loops {
             $(#[target_feature(enable = $features)])?
             fn accumulate(tables: &Tables, sweep: TableSweep, signs: &[u64], sums: &mut [Line]) {
                 // SAFETY: this function has the vector's instruction set.
-                unsafe { super::tables::accumulate::<$vector, $ahead>(tables, sweep, signs, sums) }
+                unsafe { super::tables::accumulate::<$vector, $rows>(tables, sweep, signs, sums) }
             }
 
             $(#[target_feature(enable = $features)])?

@@ -4,7 +4,7 @@ use core::arch::aarch64::*;
 
 use super::{LANES, Line, Vector};
 
-super::loops!("neon float-binary table", Quad, ahead = 2);
+super::loops!("neon float-binary table", Quad, rows = 2);
 
 #[derive(Clone, Copy)]
 struct Quad([float32x4_t; 4]);

@@ -4,7 +4,7 @@ use core::array::from_fn;
 
 use super::{LANES, Line, Vector};
 
-super::loops!("portable float-binary table", Line, ahead = 1);
+super::loops!("portable float-binary table", Line, rows = 1);
 
 impl Vector for Line {
     #[inline(always)]

@@ -2,13 +2,15 @@
 //!
 //! Every function here requires the instruction set of its `V`.
 
+use core::array::from_fn;
+
 use super::{KC, LANES, Line, Vector};
 
 /// The signs that pick an entry of each table, from the lowest bit up.
-const WIDTHS: [usize; 11] = [6, 6, 6, 6, 6, 6, 6, 6, 6, 5, 5];
+pub(super) const WIDTHS: [usize; 11] = [6, 6, 6, 6, 6, 6, 6, 6, 6, 5, 5];
 
 /// The tables of the front half.
-const FRONT: usize = 6;
+pub(super) const FRONT: usize = 6;
 
 /// Entry `e` of a table is the sum of its terms, with term `i` negated where `e` has bit `i`.
 pub(in crate::product::float_binary) type Tables = [[Line; 32]; first_entry(WIDTHS.len()) / 32];
@@ -85,59 +87,49 @@ unsafe fn signed_sums<V: Vector>(a: &Line, b: &Line) -> [V; 4] {
     }
 }
 
-/// A row's signs are fetched `AHEAD` rows early, or its lookups would fill the processor's queues
-/// while they wait for their addresses.
 #[inline(always)]
-pub(super) unsafe fn accumulate<V: Vector, const AHEAD: usize>(
+pub(super) unsafe fn accumulate<V: Vector, const ROWS: usize>(
     tables: &Tables,
     sweep: TableSweep,
     signs: &[u64],
     sums: &mut [Line],
 ) {
-    let (sums, last_sums) = sums[..signs.len()].as_chunks_mut::<AHEAD>();
-    let (signs, last_signs) = signs.as_chunks::<AHEAD>();
+    // SAFETY: the caller's promise.
+    let done = unsafe { V::add_first_rows(tables, sweep, signs, sums) };
+    let (signs, sums) = (&signs[done..], &mut sums[done..]);
+    let (sums, last_sums) = sums[..signs.len()].as_chunks_mut::<ROWS>();
+    let (signs, last_signs) = signs.as_chunks::<ROWS>();
     // SAFETY: the caller's promise.
     unsafe {
-        macro_rules! add_rows {
-            ($sweep:ident) => {{
-                let mut held = signs[0];
-                for (group, sums) in sums.iter_mut().enumerate() {
-                    let next = signs.get(group + 1).unwrap_or(&signs[0]);
-                    for row in 0..AHEAD {
-                        add_row::<V>(tables, TableSweep::$sweep, held[row], &mut sums[row]);
-                        held[row] = opaque(next[row]);
-                    }
-                }
-            }};
+        for (signs, sums) in signs.iter().zip(sums) {
+            add_rows::<V, ROWS>(tables, sweep, *signs, sums);
         }
-        match sweep {
-            _ if AHEAD == 1 || signs.is_empty() => {}
-            TableSweep::Front => add_rows!(Front),
-            TableSweep::Back => add_rows!(Back),
-            TableSweep::Both => add_rows!(Both),
-        }
-        let (signs, sums) = if AHEAD == 1 {
-            (signs.as_flattened(), sums.as_flattened_mut())
-        } else {
-            (last_signs, last_sums)
-        };
-        for (&signs, sum) in signs.iter().zip(sums) {
-            add_row::<V>(tables, sweep, signs, sum);
+        for (&signs, sum) in last_signs.iter().zip(last_sums) {
+            add_rows::<V, 1>(tables, sweep, [signs], core::array::from_mut(sum));
         }
     }
 }
 
-/// Each half is summed on its own before it meets the running sum, which keeps errors small.
+/// Each half is summed on its own before it meets the running sums, which keeps errors small.
 #[inline(always)]
-unsafe fn add_row<V: Vector>(tables: &Tables, sweep: TableSweep, signs: u64, sum: &mut Line) {
+unsafe fn add_rows<V: Vector, const N: usize>(
+    tables: &Tables,
+    sweep: TableSweep,
+    signs: [u64; N],
+    sums: &mut [Line; N],
+) {
     // SAFETY: the caller's promise.
     unsafe {
-        let mut total = V::load(sum);
+        let mut totals: [V; N] = from_fn(|row| V::load(&sums[row]));
         macro_rules! add_half {
             ($first:literal $($table:literal)*) => {{
-                let mut half = V::load(entry::<$first>(tables, signs));
-                $(half = half.add(V::load(entry::<$table>(tables, signs)));)*
-                total = total.add(half);
+                let mut half: [V; N] = from_fn(|row| V::load(entry::<$first>(tables, signs[row])));
+                $(for (half, &signs) in half.iter_mut().zip(&signs) {
+                    *half = half.add(V::load(entry::<$table>(tables, signs)));
+                })*
+                for (total, half) in totals.iter_mut().zip(half) {
+                    *total = total.add(half);
+                }
             }};
         }
         if sweep != TableSweep::Back {
@@ -146,7 +138,9 @@ unsafe fn add_row<V: Vector>(tables: &Tables, sweep: TableSweep, signs: u64, sum
         if sweep != TableSweep::Front {
             add_half!(6 7 8 9 10);
         }
-        total.store(sum);
+        for (total, sum) in totals.into_iter().zip(sums) {
+            total.store(sum);
+        }
     }
 }
 
