@@ -1,6 +1,6 @@
 //! Runs a packed model on batches of any size.
 
-use bitgrad::runtime::{DeviceRunner, Model, Predict};
+use bitgrad::runtime::{DeviceRunner, Model, Predict, Runner};
 use bitgrad::{Device, Result, Tensor};
 use bitgrad_autograd::internal::on_host;
 
@@ -8,7 +8,12 @@ pub struct Engine {
     model: Model,
     device: Device,
     /// For the last batch, with its size.
-    runner: Option<(usize, Box<dyn Predict>)>,
+    runner: Option<(usize, AnyRunner)>,
+}
+
+enum AnyRunner {
+    Cpu(Runner),
+    Gpu(Box<DeviceRunner>),
 }
 
 impl Engine {
@@ -16,14 +21,27 @@ impl Engine {
         Self { model, device, runner: None }
     }
 
-    /// [`Predict::predict`], with the outputs in the host's memory, so it waits for a GPU.
+    /// [`Predict::predict`], with the outputs in the host's memory, so it waits for a GPU. If the
+    /// model has state, each sample is a stream of its own.
     pub fn predict(&mut self, batch: &[Tensor]) -> Result<Vec<Tensor>> {
         let rows = batch[0].dim(0);
-        let runner: Box<dyn Predict> = match self.runner.take().filter(|&(size, _)| size == rows) {
+        let runner = match self.runner.take().filter(|&(size, _)| size == rows) {
             Some((_, runner)) => runner,
-            None if self.device.is_gpu() => Box::new(DeviceRunner::new(&self.model, self.device)),
-            None => Box::new(self.model.parallel_runner(rows, rayon::current_num_threads())?),
+            None if self.device.is_gpu() => {
+                AnyRunner::Gpu(DeviceRunner::new(&self.model, self.device).into())
+            }
+            None => AnyRunner::Cpu(self.model.parallel_runner(rows, rayon::current_num_threads())?),
         };
-        self.runner.insert((rows, runner)).1.predict(batch)?.iter().map(on_host).collect()
+        let outputs = match &mut self.runner.insert((rows, runner)).1 {
+            AnyRunner::Cpu(runner) => {
+                runner.reset();
+                runner.predict(batch)
+            }
+            AnyRunner::Gpu(runner) => {
+                runner.reset();
+                runner.predict(batch)
+            }
+        };
+        outputs?.iter().map(on_host).collect()
     }
 }

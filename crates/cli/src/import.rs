@@ -8,12 +8,13 @@ use std::path::{Path, PathBuf};
 use bitgrad::runtime::Limits;
 use bitgrad::{Device, ErrorKind, Int8Options, Result};
 use bitgrad_data::save::FileFormat;
+use bitgrad_import::Format as ModelFormat;
 use walkdir::WalkDir;
 
 use crate::batch::within_budget;
 use crate::files::check_output;
 use crate::inputs::{Format, Source};
-use crate::model::AnyModel;
+use crate::model::{AnyModel, sized};
 use crate::options::{ImportFlags, misuse};
 
 #[derive(clap::Args)]
@@ -28,6 +29,10 @@ pub struct Options {
     /// Packs for this batch size alone, as a model that mixes the samples of a batch needs.
     #[arg(long, value_name = "N")]
     batch: Option<NonZero<usize>>,
+    /// Packs for a sequence that arrives in chunks, with what the model keeps of earlier frames as
+    /// state. It is the default for a Hugging Face model, unless --input-shape is given.
+    #[arg(long, conflicts_with = "input_shape")]
+    streaming: bool,
     /// Quantizes the float layers to int8, with ranges from these samples, and reports the error
     /// that each adds. For each of the model's inputs, in order: a .npy file, a CSV file, or images
     /// and folders of them.
@@ -41,15 +46,25 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let Options { model, output, import, batch, int8, keep_float, format } = options;
+    let Options { model, output, import, batch, streaming, int8, keep_float, format } = options;
     let sources = Source::all(int8)?;
     format.check(&sources)?;
     let inputs = sources.iter().flat_map(Source::files).chain([model]).chain(&import.weights);
     check_output(output, FileFormat::PackedModel, inputs.map(PathBuf::as_path))?;
-    let keras = AnyModel::open_for(&sources, model, import, Device::cpu(), Limits::default())?
+    let mut keras = AnyModel::open_for(&sources, model, import, Device::cpu(), Limits::default())?
         .into_keras(model, "import")?;
-    let exported = keras.export(batch.map(NonZero::get)).map_err(|error| match error.kind() {
-        ErrorKind::Unsupported if batch.is_none() && keras.export(Some(1)).is_ok() => {
+    let is_language_model =
+        ModelFormat::of(model).is_ok_and(|it| it == Some(ModelFormat::Transformers));
+    let streams = *streaming || (is_language_model && import.input_shape.is_empty());
+    // The samples' sizes are fixed only if the model's cannot stay open.
+    let (batch, of_samples) = (batch.map(NonZero::get), std::mem::take(&mut keras.shapes));
+    let mut exported = keras.export(batch, streams);
+    if exported.is_err() && !of_samples.is_empty() && !streams {
+        keras.shapes = of_samples;
+        exported = keras.export(batch, streams);
+    }
+    let exported = exported.map_err(|error| match error.kind() {
+        ErrorKind::Unsupported if batch.is_none() && keras.export(Some(1), streams).is_ok() => {
             let place = error.layer().map_or(String::new(), |layer| format!(", in `{layer}`"));
             misuse(format_args!(
                 "this model depends on its batch{place}; give its size with --batch"
@@ -57,10 +72,11 @@ pub fn run(options: &Options) -> Result<()> {
         }
         _ => error,
     })?;
+    drop(keras);
     let (exported, report) = if sources.is_empty() {
         (exported, None)
     } else {
-        let packed = exported.to_model()?;
+        let packed = sized(exported.to_model()?, &sources)?;
         let samples = Source::batches(&sources, &packed, within_budget(&packed)?, format)?;
         let options = keep_float.iter().fold(Int8Options::new(), Int8Options::keep_float);
         exported.to_int8(samples, &options).map(|(exported, report)| (exported, Some(report)))?

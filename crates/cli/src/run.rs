@@ -14,7 +14,7 @@ use crate::engine::Engine;
 use crate::files::check_output;
 use crate::inputs::{Format, Source};
 use crate::limits::LimitFlags;
-use crate::model::{AnyModel, Keras};
+use crate::model::{AnyModel, Keras, sized};
 use crate::options::{Hardware, ImportFlags, misuse};
 
 #[derive(clap::Args)]
@@ -108,15 +108,13 @@ fn open(
     Ok(match model {
         AnyModel::Packed(model) => (model, None),
         AnyModel::Keras(keras) => {
-            let model = keras.pack(batch)?;
-            let is_repacked = model.fixed_batch_size().is_some() && keras.fixed_batch().is_none();
-            let keras = is_repacked.then_some(keras);
+            let (model, keras) = keras.into_packed(batch)?;
             if keras.is_some() {
                 eprintln!(
                     "note: this model's results depend on the batch, of up to {batch} samples; see --batch"
                 );
             }
-            (model, keras)
+            (sized(model, sources)?, keras)
         }
     })
 }

@@ -28,7 +28,7 @@ pub fn run(options: &Options) -> Result<()> {
     let (import, limits) = (&options.import, options.limits.get());
     let model = match AnyModel::open(&options.model, import, Device::cpu(), limits)? {
         AnyModel::Packed(model) => model,
-        AnyModel::Keras(keras) => keras.pack(1)?,
+        AnyModel::Keras(keras) => keras.into_packed(1)?.0,
     };
     let summary = Summary::of(&model)?;
     let text =
@@ -38,7 +38,9 @@ pub fn run(options: &Options) -> Result<()> {
 
 fn as_json(model: &Model, summary: &Summary) -> Value {
     let ports = |ports: &[Port]| {
-        let port = |port: &Port| json!({"name": port.name(), "dtype": port.dtype().to_string(), "shape": port.shape()});
+        let is_open = model.open_axes().any(|axis| model.size_of(axis).is_none());
+        let size = |&size: &usize| (size > 0 || !is_open).then_some(size);
+        let port = |port: &Port| json!({"name": port.name(), "dtype": port.dtype().to_string(), "shape": port.shape().iter().map(size).collect::<Value>()});
         ports.iter().map(port).collect::<Value>()
     };
     let counts = |layer: &LayerSummary| {
@@ -62,6 +64,8 @@ fn as_json(model: &Model, summary: &Summary) -> Value {
     json!({
         "inputs": ports(model.inputs()),
         "outputs": ports(model.outputs()),
+        "open_sizes": summary.sizes().iter().cloned().collect::<Value>(),
+        "has_state": model.has_state(),
         "metadata": model.metadata().collect::<Value>(),
         "layers": summary.layers().iter().map(row).collect::<Value>(),
         "total": counts(&summary.total()),

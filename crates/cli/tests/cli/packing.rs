@@ -88,12 +88,41 @@ fn open_sizes_come_from_the_flag_or_the_input() {
         &format!("[null, {length}, {channels}], \"dtype\": "),
         &format!("[null,null,{channels}],\"dtype\":"),
     );
-    folder.assert_fails("import model.h5 -o model.bnn", &["--input-shape"]);
-    folder.run(&format!("import model.h5 -o model.bnn --input-shape {length},{channels}"));
-    for model in ["model.h5", "model.bnn"] {
+    folder.run("import model.h5 -o open.bnn");
+    folder.run("import model.h5 -o int8.bnn --int8 input.npy");
+    folder.run(&format!("import model.h5 -o fixed.bnn --input-shape {length},{channels}"));
+    for model in ["model.h5", "open.bnn", "fixed.bnn"] {
         folder.run(&format!("run {model} input.npy -o out.npy"));
         assert_agrees(&folder.npy("out.npy").to_vec(), &folder.npy("output.npy").to_vec(), model);
     }
+    folder.write_npy("longer.npy", Tensor::random_normal([3, 2 * length + 1, channels], 0));
+    assert_eq!(folder.run("run open.bnn longer.npy"), folder.run("run model.h5 longer.npy"));
+    assert_eq!(folder.run("run int8.bnn longer.npy").lines().count(), 3);
+    folder.assert_fails("run fixed.bnn longer.npy", &["the model takes"]);
+
+    assert!(folder.run("summary open.bnn").contains("shown at length 128"));
+    assert!(folder.run("summary model.h5 --json").contains("null,"));
+    let sized = folder.run(&format!("summary open.bnn --input-shape 50,{channels}"));
+    assert!(sized.contains("shown at length 50"), "{sized}");
+    folder.assert_fails(&format!("summary open.bnn --input-shape 1,{channels}"), &["\"length\" 1"]);
+    folder.assert_fails("bench open.bnn", &["\"length\" open", "--input-shape"]);
+    folder
+        .assert_fails("import model.h5 -o stream.bnn --streaming", &["from one frame to another"]);
+}
+
+#[test]
+fn each_sample_of_a_streaming_model_starts_afresh() {
+    let (folder, spec) = (Folder::new(), TensorSpec::new(DType::F32, [None, None]));
+    let totals = Network::new([spec], ["total"], |cx, [x]| {
+        let total = cx.state("total", &Tensor::zeros([x.dim(0)]));
+        let sum = total.value() + x.sum(1);
+        cx.carry(total, &sum);
+        [sum]
+    });
+    let exported = bitgrad::export_streaming(&totals, &Vars::new(Device::cpu(), 0)).unwrap();
+    exported.save(folder.path("totals.bnn")).unwrap();
+    folder.write_npy("x.npy", Tensor::from([[1.0, 2.0], [3.0, 4.0]]));
+    assert_eq!(folder.run("run totals.bnn x.npy --batch 1"), "3.0\n7.0\n");
 }
 
 #[test]
