@@ -137,12 +137,12 @@ impl Keras {
         })
     }
 
-    /// Packs it for any batch size if it can be, and otherwise for this one.
+    /// Packs it for any batch size if it can be, and otherwise for this one. No size may be open.
     pub fn pack(&self, batch: usize) -> Result<Model> {
-        load(self.export_for(batch)?.0, self.limits)
+        sized(load(self.export_for(batch)?.0, self.limits)?, &[])
     }
 
-    /// [`Keras::pack`]. It comes back too if another batch size needs another model.
+    /// [`Keras::pack`], with sizes that may stay open. It comes back too if another batch size needs another model.
     pub fn into_packed(self: Box<Self>, batch: usize) -> Result<(Model, Option<Box<Self>>)> {
         let ((exported, is_for_batch), limits) = (self.export_for(batch)?, self.limits);
         // Otherwise its weights go before the model's are made.

@@ -360,3 +360,19 @@ fn signed_bytes_go_in_and_come_out_as_they_are() {
     let outputs = runner.run_values(&[Values::new(&[-128i8, 5, 127])]).unwrap();
     assert_eq!(outputs.get::<i8>("y").unwrap(), [127, 5, -128]);
 }
+
+#[test]
+fn runners_of_two_sizes_share_their_prepared_weights() {
+    let mut vars = new_vars();
+    let net = Sequential::new()
+        .then(Dense::new(vars.scope("float"), 512, 1024))
+        .then(QuantDense::new(vars.scope("binary"), 1024, 16_384));
+    let model = packed(&Network::from_layer(net, sequences(512)), &vars);
+    let mut runners = Vec::with_capacity(2);
+    let [first, second] = [6, 7].map(|length| {
+        let make = || model.with_sizes(&[("length", length)]).unwrap().runner(1).unwrap();
+        allocation_counter::measure(|| runners.push(make())).bytes_current
+    });
+    // Each layer has 2 MiB of weights, and the output takes less than half of one.
+    assert!(first > 2 << 20 && second < 1 << 20, "{first}, then {second}");
+}

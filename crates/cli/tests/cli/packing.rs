@@ -1,5 +1,6 @@
 //! `import`, `summary` and `bench`.
 
+use bitgrad::prelude::*;
 use serde_json::Value;
 
 use crate::support::{Folder, assert_agrees};
@@ -105,7 +106,7 @@ fn open_sizes_come_from_the_flag_or_the_input() {
     let sized = folder.run(&format!("summary open.bnn --input-shape 50,{channels}"));
     assert!(sized.contains("shown at length 50"), "{sized}");
     folder.assert_fails(&format!("summary open.bnn --input-shape 1,{channels}"), &["\"length\" 1"]);
-    folder.assert_fails("bench open.bnn", &["\"length\" open", "--input-shape"]);
+    folder.assert_fails("bench model.h5", &["\"length\" open", "--input-shape"]);
     folder
         .assert_fails("import model.h5 -o stream.bnn --streaming", &["from one frame to another"]);
 }

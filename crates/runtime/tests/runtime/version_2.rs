@@ -111,6 +111,25 @@ fn a_saved_cache_cannot_claim_more_than_it_holds() {
 }
 
 #[test]
+fn changed_bytes_of_a_saved_state_cause_no_panic() {
+    let model = Model::from_bytes(&fixture("stream.bnn")).unwrap();
+    let model = model.with_sizes(&[("length", 2)]).unwrap();
+    let mut runner = model.runner(1).unwrap();
+    with_zeros(&model, 1, |inputs| runner.run_named(inputs).map(drop)).unwrap();
+    let (saved, mut restored) = (runner.save_state(), 0);
+    for at in 0..saved.len() - 4 {
+        for byte in [1, 0x7f, 0xff] {
+            let mut changed = saved[..saved.len() - 4].to_vec();
+            changed[at] = byte;
+            changed.extend(crc32fast::hash(&changed).to_le_bytes());
+            restored += usize::from(runner.restore_state(&changed).is_ok());
+            let _ = with_zeros(&model, 1, |inputs| runner.run_named(inputs).map(drop));
+        }
+    }
+    assert!(restored > saved.len() && restored < 3 * (saved.len() - 4), "{restored}");
+}
+
+#[test]
 fn a_stream_allocates_nothing_and_neither_does_handing_it_on() {
     let model = Model::from_bytes(&fixture("stream.bnn")).unwrap();
     let model = model.with_sizes(&[("length", 2)]).unwrap();
