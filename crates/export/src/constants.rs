@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use bitgrad_autograd::internal::Trace;
 use bitgrad_autograd::{DType, Tensor, internal};
 use bitgrad_ir::Op;
-use bitgrad_layers::internal::Factors;
 use bitgrad_runtime::internal::{Constant, DATA_ALIGNMENT, Encoding};
 
 use crate::lowered::{Id, Lowered};
+use crate::products::products;
 
 /// What a constant must save, in bytes, to be computed at load and not stored.
 const WORTH_COMPUTING: usize = 1024;
@@ -31,11 +31,12 @@ pub(crate) fn provisions(lowered: &Lowered, trace: &Trace) -> Vec<Provision> {
     // Such as the ones that a zero point is multiplied by. They are no weights, and cost nothing.
     let is_uniform = lowered.uniform_values();
     let live = lowered.nodes.iter().filter(|node| values[node.results[0]].data.is_none());
-    for (node, weights) in live.filter_map(|node| Some((node, node.weights()?))) {
+    for product in live.flat_map(|node| products(node, lowered, trace)) {
+        let Some(weights) = product.right.filter(|_| product.has_weights) else { continue };
         let Some(data) = &values[weights].data else { continue };
         // Float weights stay as they are, however few values they happen to have.
         let is_float = values[weights].var.as_ref().is_some_and(|var| var.bits().is_none());
-        let bits = Factors::of(trace, node.origin).map(|factors| factors.weights.bits);
+        let bits = product.factors.map(|factors| factors.weights.bits);
         provisions[weights] = match bits {
             None if is_uniform[weights] => Provision::Computed,
             _ if is_float => Provision::Stored(Encoding::Plain),

@@ -5,10 +5,10 @@ use std::collections::HashSet;
 use bitgrad_autograd::Role;
 use bitgrad_autograd::internal::Trace;
 use bitgrad_ir::Op;
-use bitgrad_layers::internal::Factors;
 use bitgrad_runtime::internal::{Layer, Product, Size};
 
 use crate::lowered::{Lowered, LoweredNode};
+use crate::products::{NodeProduct, products};
 
 pub(crate) struct Layers {
     pub rows: Vec<Layer>,
@@ -27,8 +27,10 @@ impl Layers {
         let mut unnamed: Vec<&str> = Vec::new();
         let is_uniform = lowered.uniform_values();
         let layer_of = |node: &LoweredNode| trace.origins[node.origin].layer.as_deref();
-        let own_products =
-            lowered.nodes.iter().filter(|node| Factors::of(trace, node.origin).is_some());
+        let own_products = lowered
+            .nodes
+            .iter()
+            .filter(|node| products(node, lowered, trace).iter().any(|it| it.factors.is_some()));
         let product_layers: HashSet<_> = own_products.filter_map(layer_of).collect();
         for (position, node) in lowered
             .nodes
@@ -58,24 +60,16 @@ impl Layers {
             }
             of_node[position] = Some(index);
             rows[index].output = sample_shape(&values[node.results[0]].shape, lowered);
-            let Some(plain) = plain_product(node, lowered) else { continue };
-            let product = match Factors::of(trace, node.origin) {
-                Some(factors) => Product {
-                    input_bits: factors.input.bits.into(),
-                    weight_bits: factors.weights.bits.into(),
-                    remark: factors
-                        .why_not_packed([0, 1].map(|side| values[node.operands[side]].ty.dtype))
-                        .unwrap_or_default()
-                        .into(),
-                    ..plain
-                },
-                // It corrects the layer's own product for a zero point.
-                None if is_uniform[node.operands[1]] && product_layers.contains(name) => continue,
-                None => plain,
-            };
             let times =
                 lowered.batch as u64 * of_one_sample.value(node.repeats).unwrap_or(1).max(1);
-            rows[index].products.push(Product { macs: product.macs / times, ..product });
+            for product in products(node, lowered, trace) {
+                let corrects_for_zero_point = product.factors.is_none()
+                    && product.right.is_some_and(|right| is_uniform[right])
+                    && product_layers.contains(name);
+                if !corrects_for_zero_point {
+                    rows[index].products.push(described(&product, node.repeats, times));
+                }
+            }
         }
         if rows.is_empty() {
             rows.push(Layer::default());
@@ -107,22 +101,23 @@ fn sample_shape(shape: &[Size], lowered: &Lowered) -> Vec<Size> {
     shape.strip_prefix(&[lowered.symbols.batch()]).unwrap_or(shape).to_vec()
 }
 
-/// The work of a product for the whole batch, as its operands' types tell it.
-fn plain_product(node: &LoweredNode, lowered: &Lowered) -> Option<Product> {
-    let ty = |id: usize| lowered.values[id].ty;
-    let factors @ [x, weights] = node.operands.first_chunk()?.map(ty);
-    let product = bitgrad_ir::Product::new(&node.op, &factors, ty(node.results[0]).shape)?;
-    let remark = match (x.dtype.is_code(), weights.dtype.is_code()) {
-        (true, true) => "",
-        (true, false) => "its weights are not quantized",
-        (false, true) => "its input is not quantized",
-        (false, false) => "it is not quantized",
+/// A product as the file describes it. The trace has its work so many `times`.
+fn described(product: &NodeProduct, repeats: Size, times: u64) -> Product {
+    let dtypes = product.types.map(|ty| ty.dtype);
+    let ([input_bits, weight_bits], remark) = match product.factors {
+        Some(factors) => (
+            [factors.input.bits, factors.weights.bits].map(u64::from),
+            factors.why_not_packed(dtypes).unwrap_or_default(),
+        ),
+        None => (
+            dtypes.map(|dtype| dtype.bits() as u64),
+            match dtypes.map(|dtype| dtype.is_code()) {
+                [true, true] => "",
+                [true, false] => "its weights are not quantized",
+                [false, true] => "its input is not quantized",
+                [false, false] => "it is not quantized",
+            },
+        ),
     };
-    Some(Product {
-        input_bits: x.dtype.bits() as u64,
-        weight_bits: weights.dtype.bits() as u64,
-        macs: product.macs(),
-        repeats: node.repeats,
-        remark: remark.into(),
-    })
+    Product { input_bits, weight_bits, macs: product.macs / times, repeats, remark: remark.into() }
 }

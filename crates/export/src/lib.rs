@@ -17,6 +17,7 @@ mod layers;
 mod lowered;
 mod predict;
 mod probing;
+mod products;
 mod rows;
 mod summary;
 

@@ -5,8 +5,8 @@ use alloc::vec;
 use alloc::vec::Vec;
 
 use crate::{
-    Conv, DType, Fill, MAX_OPERANDS, MAX_SCAN_OPERANDS, Op, Pooling, Product, Reduction, Shape,
-    Type, TypeError, Window,
+    Conv, DType, Fill, HAS_SCANS, MAX_OPERANDS, MAX_SCAN_OPERANDS, Op, Pooling, Product, Reduction,
+    Shape, Type, TypeError, Window,
 };
 
 type Result<T> = core::result::Result<T, TypeError>;
@@ -77,7 +77,8 @@ impl Op {
             Self::AttentionGrad { causal } => crate::Attention::gradients(causal, operands)?,
             Self::Pool(kind, ref window) => pool(kind, window, exactly(operands)?)?,
             Self::PoolGrad { ref window, input } => vec![pool_grad(window, input, operands)?],
-            Self::Scan(ref scan) => scan.infer(operands)?,
+            Self::Scan(ref scan) if HAS_SCANS => scan.infer(operands)?,
+            Self::Scan(_) => unreachable!(),
             Self::AllReduce(_) => {
                 let [x] = exactly(operands)?;
                 require!(DType: x.dtype == DType::F32, "ranks add up f32, not {x}");

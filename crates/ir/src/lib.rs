@@ -45,7 +45,7 @@ pub use plan::{ALIGNMENT, Place, Plan};
 pub use printable::Printable;
 pub use product::{Product, ProductKind};
 pub use program::{Binary, Instruction, MAX_REGISTERS, Output, Program, Register, Unary};
-pub use scan::{MAX_SCAN_OPERANDS, Scan, ScanLayout};
+pub use scan::{HAS_SCANS, MAX_SCAN_OPERANDS, Scan, ScanLayout};
 pub use shape::{MAX_RANK, Shape, Type, resolve_axis};
 pub use type_error::TypeError;
 pub use window::{Axis, AxisMap, Conv, ConvDims, Fill, Phase, Phases, Window};

@@ -5,6 +5,10 @@ use core::hash::{Hash, Hasher};
 
 use crate::{Effect, Graph, Op, Origin, Shape, Type, TypeError};
 
+/// Whether the `scan` feature is on. Without it no [`Scan`] can be made, and a program links none of the
+/// code that this guards.
+pub const HAS_SCANS: bool = cfg!(feature = "scan");
+
 /// The most operands, and the most results, that a scan may have.
 pub const MAX_SCAN_OPERANDS: usize = 128;
 
@@ -40,6 +44,7 @@ pub struct ScanLayout {
 impl Scan {
     /// Checks that the body fits the layout. `origins` has an entry for each of the body's tags, or none.
     pub fn new(body: Graph, layout: ScanLayout, origins: Vec<Origin>) -> Result<Self, TypeError> {
+        require!(Shape: HAS_SCANS, "a scan needs the `scan` feature");
         let (inputs, outputs) = (body.types_of(&body.inputs), body.types_of(&body.outputs));
         let ScanLayout { carried, ref sequences, ref stacked, .. } = layout;
         require!(

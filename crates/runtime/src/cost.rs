@@ -1,7 +1,7 @@
 //! The time and memory that a graph will take, worked out before they are taken.
 
 use bitgrad_cpu::{Cpu, Encoded, Executable, Kernel};
-use bitgrad_ir::{Attention, Graph, Node, Op, Product, ProductKind, Value, Window};
+use bitgrad_ir::{Attention, Graph, HAS_SCANS, Node, Op, Product, ProductKind, Value, Window};
 
 use crate::{Error, Limits};
 
@@ -18,7 +18,7 @@ pub(crate) fn check(graph: &Graph, limits: &Limits, samples: usize) -> Result<()
     limits.memory(samples).spend(bytes(graph, graph.outputs()))?;
     for node in graph.nodes() {
         limits.memory(samples).spend(bytes(graph, &node.results))?;
-        if let Op::Scan(scan) = &node.op {
+        if HAS_SCANS && let Op::Scan(scan) = &node.op {
             check(scan.body(), limits, samples)?;
         }
         work.spend(positions(graph, node))?;

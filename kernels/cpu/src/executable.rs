@@ -6,7 +6,8 @@ use core::ops::DerefMut;
 use core::{fmt, slice};
 
 use bitgrad_ir::{
-    ALIGNMENT, Graph, MAX_OPERANDS, MAX_SCAN_OPERANDS, Node, Op, Place, Plan, Type, Value,
+    ALIGNMENT, Graph, HAS_SCANS, MAX_OPERANDS, MAX_SCAN_OPERANDS, Node, Op, Place, Plan, Type,
+    Value,
 };
 
 use crate::{Buffer, Cpu, Encoded, Fault, Kernel, pipeline};
@@ -129,7 +130,9 @@ impl Executable {
                 admit(graph, node)?;
                 holders.push(kernel);
                 let constants = match op {
-                    Op::Scan(_) => operands.iter().map(|operand| known[operand.index()]).collect(),
+                    Op::Scan(_) if HAS_SCANS => {
+                        operands.iter().map(|operand| known[operand.index()]).collect()
+                    }
                     _ => vec![None, weights],
                 };
                 wanted.push((signature, constants));
@@ -168,6 +171,11 @@ impl Executable {
     /// [`Kernel::name`] for the node at this position, or "view" if nothing runs for it.
     pub fn kernel_name(&self, node: usize) -> &'static str {
         self.names[node]
+    }
+
+    /// One step of the node at this position, if that is a scan.
+    pub fn body(&self, node: usize) -> Option<&Self> {
+        self.kernels[self.calls[node].as_ref()?.kernel].routine.body()
     }
 
     /// The largest [`Kernel::heap_bytes`].
@@ -237,7 +245,8 @@ impl Executable {
         let (arena, scratch) = workspace.split_at_mut(self.scratch_start());
         for (node, call) in self.calls.iter().enumerate() {
             let Some(call) = call else { continue };
-            let is_small = call.operands.len().max(call.results.len()) <= MAX_OPERANDS;
+            let is_small =
+                !HAS_SCANS || call.operands.len().max(call.results.len()) <= MAX_OPERANDS;
             let run =
                 if is_small { Call::run::<MAX_OPERANDS> } else { Call::run::<MAX_SCAN_OPERANDS> };
             let output = &mut |position: usize, writes| match writes {

@@ -5,7 +5,7 @@ use alloc::vec;
 use alloc::vec::Vec;
 use core::fmt;
 
-use bitgrad_ir::{ALIGNMENT, Op, Type, WORD_BITS};
+use bitgrad_ir::{ALIGNMENT, HAS_SCANS, Op, Type, WORD_BITS};
 
 use crate::reference::Reference;
 use crate::routine::{Choice, Request, Routine};
@@ -34,7 +34,7 @@ const F64_FAMILIES: &[fn(&Request) -> Choice] = &[
 
 /// One op, specialised to its operand types.
 pub struct Kernel {
-    routine: Box<dyn Routine>,
+    pub(crate) routine: Box<dyn Routine>,
     operands: Vec<Extent>,
     results: Vec<Extent>,
     scratch: Extent,
@@ -189,7 +189,7 @@ fn choose(request: &Request) -> Result<Box<dyn Routine>, Fault> {
     match request.op {
         Op::AllReduce(peers) => return Ok(Box::new(peers.clone())),
         Op::Assert(requirement) => return Ok(Box::new(*requirement)),
-        Op::Scan(scan) => return crate::scan::prepare(scan, request),
+        Op::Scan(scan) if HAS_SCANS => return crate::scan::prepare(scan, request),
         _ => {}
     }
     let has_empty = request.operands.iter().chain(request.results).any(|ty| ty.bytes() == 0);

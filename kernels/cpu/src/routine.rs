@@ -4,7 +4,7 @@ use alloc::boxed::Box;
 
 use bitgrad_ir::{Op, Type};
 
-use crate::{Cpu, Encoded, Fault};
+use crate::{Cpu, Encoded, Executable, Fault};
 
 /// An op that has passed its shape rule, and what is known of it before it runs.
 pub(crate) struct Request<'a> {
@@ -37,6 +37,11 @@ pub(crate) trait Routine: Send + Sync {
     /// What `run` allocates and frees again. Only the reference may.
     fn heap_bytes(&self) -> u64 {
         0
+    }
+
+    /// One step, if it is a scan.
+    fn body(&self) -> Option<&Executable> {
+        None
     }
 
     /// Writes every byte of the results, and allocates nothing. The caller has checked all lengths

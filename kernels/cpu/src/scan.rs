@@ -149,6 +149,10 @@ impl Routine for Loop {
         self.body.heap_bytes()
     }
 
+    fn body(&self) -> Option<&Executable> {
+        Some(&self.body)
+    }
+
     fn run(
         &self,
         operands: &[&[u8]],

@@ -47,6 +47,7 @@ mod programs;
 mod promotion;
 mod pytorch;
 #[cfg(unix)]
+mod recurrent_models;
 mod replaced_files;
 mod replays;
 mod saved_bytes;

@@ -15,6 +15,9 @@ use crate::tape::{Joint, JointRequest, Slot};
 use crate::tensor::Content;
 use crate::{DType, Result, Tensor};
 
+/// Sums that share their terms could otherwise be taken apart into exponentially many.
+const MOST_TERMS: usize = 16;
+
 /// The tensors around a scan that its results have a gradient for.
 pub(super) fn targets(session: &Session, parts: &Loop) -> Vec<Slot> {
     let outputs: Vec<Slot> = parts.results().filter_map(Tensor::live_slot).collect();
@@ -118,7 +121,12 @@ fn differentiate(
         }
     }
     for (slot, gradient) in found {
-        for term in if taped { vec![Term::Other(gradient)] } else { terms(session, &gradient) } {
+        let terms = match taped {
+            // Values taken from the graph have no place on the tape.
+            true => vec![Term::Other(gradient)],
+            false => terms(session, &gradient, &mut { MOST_TERMS }),
+        };
+        for term in terms {
             match term {
                 Term::OfWeights(op, factors) => {
                     outputs.extend(factors.map(|factor| (factor, 0)));
@@ -164,7 +172,8 @@ enum Term {
     Other(Tensor),
 }
 
-fn terms(session: &Arc<Session>, gradient: &Tensor) -> Vec<Term> {
+/// `budget` counts the sums that may still be taken apart.
+fn terms(session: &Arc<Session>, gradient: &Tensor, budget: &mut usize) -> Vec<Term> {
     let other = || vec![Term::Other(gradient.clone())];
     let Content::PerStep(id, value) = gradient.content else { return other() };
     let (op, operands) = {
@@ -191,9 +200,12 @@ fn terms(session: &Arc<Session>, gradient: &Tensor) -> Vec<Term> {
             if matches!(
                 program.instructions[..],
                 [Instruction::Binary(Binary::Add, ..) | Instruction::Cast(..)]
-            ) && operands.iter().all(is_alike) =>
+            ) && operands.iter().all(is_alike)
+                && *budget > 0 =>
         {
-            let parts: Vec<Term> = operands.iter().flat_map(|it| terms(session, it)).collect();
+            *budget -= 1;
+            let parts: Vec<Term> =
+                operands.iter().flat_map(|it| terms(session, it, budget)).collect();
             if parts.iter().any(|it| matches!(it, Term::OfWeights(..))) { parts } else { other() }
         }
         _ => other(),

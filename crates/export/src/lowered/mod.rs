@@ -77,13 +77,6 @@ pub(crate) struct LoweredPort {
     pub next: Id,
 }
 
-impl LoweredNode {
-    /// The operand that is a convolution's or dense product's weights.
-    pub fn weights(&self) -> Option<Id> {
-        matches!(self.op, Op::Conv { .. } | Op::ConvInputGrad { .. }).then(|| self.operands[1])
-    }
-}
-
 impl Lowered {
     /// All that a runner needs from the ops.
     pub fn results(&self) -> impl Iterator<Item = Id> {

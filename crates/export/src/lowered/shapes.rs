@@ -101,6 +101,7 @@ pub(super) fn repeats(
 ) -> Option<Size> {
     let sizes = match *op {
         Op::ConvInputGrad { .. } => operands[0].to_vec(),
+        Op::Scan(ref scan) => operands[scan.layout().carried].to_vec(),
         Op::Matmul { transposed: [left, _] } => {
             [result, &[operands[0][operands[0].len() - 1 - usize::from(left)]]].concat()
         }

@@ -143,8 +143,13 @@ impl Summary {
         let runner = model.runner(model.fixed_batch_size().unwrap_or(1))?;
         let executable = executable(&runner);
         for (position, node) in executable.plan().graph().nodes().iter().enumerate() {
+            let kernels = &mut layers[node.tag as usize].kernels;
             if node.op.is_product() {
-                layers[node.tag as usize].kernels.push(executable.kernel_name(position));
+                kernels.push(executable.kernel_name(position));
+            } else if let Some(body) = executable.body(position) {
+                let nodes = body.plan().graph().nodes().iter().enumerate();
+                let products = nodes.filter(|(_, node)| node.op.is_product());
+                kernels.extend(products.map(|(position, _)| body.kernel_name(position)));
             }
         }
         let sized = |axis: &str| Some((axis.into(), model.size_of(axis)?));

@@ -1,7 +1,7 @@
 use alloc::sync::Arc;
 use alloc::vec;
 
-use crate::{Effect, Graph, Op, Pooling};
+use crate::{Effect, Graph, HAS_SCANS, Op, Pooling};
 
 /// Removes the nodes that no output depends on.
 ///
@@ -18,7 +18,8 @@ pub fn remove_dead_code(graph: &mut Graph) {
             *kind = Pooling::Max;
             node.results.pop();
         }
-        if let Op::Scan(scan) = &mut node.op
+        if HAS_SCANS
+            && let Op::Scan(scan) = &mut node.op
             && node.results.iter().any(|result| !needed[result.index()])
         {
             let scan = Arc::make_mut(scan);

@@ -6,7 +6,8 @@ use alloc::vec::Vec;
 
 use super::unroll_scans::{concat, reshape};
 use crate::{
-    Binary, DType, Graph, Instruction, Node, Op, Output, Program, Scan, Shape, Type, Unary, Value,
+    Binary, DType, Graph, HAS_SCANS, Instruction, Node, Op, Output, Program, Reduction, Scan,
+    Shape, Type, Unary, Value,
 };
 
 /// The dtype to which an op casts floats, if that has numbers but no NaN.
@@ -29,7 +30,7 @@ pub fn reaches_cast_without_nan(graph: &Graph) -> Vec<bool> {
 /// Marks the values on which a cast depends, or a value that is marked already.
 fn mark_reaching(graph: &Graph, reaches: &mut [bool]) {
     for node in graph.nodes.iter().rev() {
-        if let Op::Scan(scan) = &node.op {
+        if HAS_SCANS && let Op::Scan(scan) = &node.op {
             let inside = reaching_in_body(scan, &node.results, reaches);
             for (operand, input) in node.operands.iter().zip(&scan.body.inputs) {
                 reaches[operand.index()] |= inside[input.index()];
@@ -107,7 +108,7 @@ fn add_probes(
         }
     }
     for node in core::mem::take(&mut graph.nodes) {
-        if let Op::Scan(_) = node.op {
+        if HAS_SCANS && let Op::Scan(_) = node.op {
             add_scan(graph, node, reaches, is_safe_divisor, risks);
             continue;
         }
@@ -177,11 +178,16 @@ fn add_scan(
         risks[result.index()] = if is_float { Risk::Infinity } else { Risk::None };
     }
     if !probes.is_empty() {
-        for probe in &mut probes {
-            let shape = Shape::new(&[body.type_of(*probe).shape.elements()]).expect(FITS);
-            *probe = reshape(body, *probe, shape, 0).expect(FITS);
-        }
+        // One number for each step, so that the stack is no larger than a sequence.
+        let total = |body: &mut Graph, probe: Value| {
+            let shape = Shape::new(&[body.type_of(probe).shape.elements()]).expect(FITS);
+            let flat = reshape(body, probe, shape, 0).expect(FITS);
+            let sum = Op::Reduce { kind: Reduction::Sum, start: 0, end: 1 };
+            if shape[0] == 1 { flat } else { body.push(sum, &[flat], 0).expect(FITS)[0] }
+        };
+        probes.iter_mut().for_each(|probe| *probe = total(body, *probe));
         let joined = concat(body, probes, 0, 0).expect(FITS);
+        let joined = total(body, joined);
         let stack = graph.define(body.type_of(joined).stacked(0, length).expect(FITS));
         body.outputs.push(joined);
         layout.stacked.push(0);

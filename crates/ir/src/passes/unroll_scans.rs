@@ -3,7 +3,7 @@
 use alloc::vec;
 use alloc::vec::Vec;
 
-use crate::{Graph, MAX_OPERANDS, Node, Op, Origin, Scan, Shape, TypeError, Value};
+use crate::{Graph, HAS_SCANS, MAX_OPERANDS, Node, Op, Origin, Scan, Shape, TypeError, Value};
 
 /// Where an op stands in a graph that may have scans.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,7 +32,9 @@ pub fn unroll_scans(old: &Graph) -> Result<(Graph, Vec<Site>), TypeError> {
     let (mut sites, mut site) = (Vec::new(), Site { node: 0, inside: None });
     let graph = old.rewritten(&mut |graph, node, operands| {
         let results = match &node.op {
-            Op::Scan(scan) => unroll(graph, scan, operands, node.tag, &mut sites, site),
+            Op::Scan(scan) if HAS_SCANS => {
+                unroll(graph, scan, operands, node.tag, &mut sites, site)
+            }
             op => graph.push(op.clone(), &operands, node.tag),
         };
         sites.resize(graph.nodes.len(), site);

@@ -4,7 +4,7 @@ use alloc::sync::Arc;
 use alloc::vec;
 use alloc::vec::Vec;
 
-use bitgrad_ir::{Enumeration, Graph, Op, Scan, ScanLayout, Shape, Type, Value};
+use bitgrad_ir::{Enumeration, Graph, HAS_SCANS, Op, Scan, ScanLayout, Shape, Type, Value};
 
 use super::ops::{self, Tag, misfit};
 use crate::Error;
@@ -29,6 +29,9 @@ pub(super) fn encode(scan: &Scan) -> Option<Vec<usize>> {
 }
 
 pub(super) fn decode(attributes: &[usize], operands: &[Type]) -> Result<Op, Error> {
+    if !HAS_SCANS {
+        return Err(bitgrad_cpu::Fault::MissingFeature("scan").into());
+    }
     let &[reverse @ (0 | 1), carried, ref rest @ ..] = attributes else { return Err(misfit()) };
     let mut rest = rest;
     let (sequences, stacked, outputs) = (list(&mut rest)?, list(&mut rest)?, list(&mut rest)?);

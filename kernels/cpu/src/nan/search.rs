@@ -7,8 +7,8 @@ use core::fmt;
 
 use bitgrad_ir::passes::{Site, cast_without_nan, reaches_cast_without_nan, unroll_scans};
 use bitgrad_ir::{
-    Binary, DType, Error, ErrorKind, Fill, Graph, Instruction, Node, Op, Output, Program, Type,
-    Value,
+    Binary, DType, Error, ErrorKind, Fill, Graph, HAS_SCANS, Instruction, Node, Op, Output,
+    Program, Type, Value,
 };
 
 use super::scan::{first_non_finite_sample, has_nan, is_finite, samples};
@@ -63,7 +63,7 @@ pub fn find_hidden_nan<'a>(
     input: &dyn Fn(usize) -> Result<&'a [u8], Error>,
     admit: &mut dyn FnMut(usize) -> Result<(), Error>,
 ) -> Result<Option<HiddenNan>, Error> {
-    for node in graph.nodes() {
+    for node in graph.nodes().iter().filter(|_| HAS_SCANS) {
         if let Op::Scan(scan) = &node.op {
             let each = scan.body().nodes().len() + 2 * (node.operands.len() + node.results.len());
             let length = scan.length(&graph.types_of(&node.operands));

@@ -16,7 +16,15 @@ impl Factors {
     /// Of the op with this tag. `None` unless it is a layer's product: one that only corrects for a
     /// zero point has no record on one side, and one of the user's own has at most a bit width.
     pub fn of(trace: &Trace, tag: usize) -> Option<Self> {
-        let &[input, weights] = trace.factors.get(&tag)?;
+        Self::of_layer(*trace.factors.get(&tag)?)
+    }
+
+    /// [`Factors::of`], for an op in the body of the scan with this tag.
+    pub fn in_scan(trace: &Trace, scan: usize, tag: u32) -> Option<Self> {
+        Self::of_layer(*trace.body_factors.get(&(scan, tag))?)
+    }
+
+    fn of_layer([input, weights]: [Quantization; 2]) -> Option<Self> {
         let is_width_alone = |factor: Quantization| factor == factor.width_alone();
         (!is_width_alone(input) && !is_width_alone(weights)).then_some(Self { input, weights })
     }
