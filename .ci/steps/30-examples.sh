@@ -12,6 +12,15 @@ if [[ -f $census ]]; then
         awk '{ print } /^validation mse: [0-9.]+$/ && $3 <= 0.45 { met = 1 } END { exit !met }'
 fi
 
+# A binary GRU, streamed frame by frame, tells made-up whistles apart, and real spoken digits.
+streams() {
+    cargo run --quiet --release -p bitgrad --example spoken_digits -- "$@" | tail -n 1 |
+        awk '{ print } /^streamed test accuracy: [0-9.]+%$/ && $4 + 0 >= 98 { met = 1 } END { exit !met }'
+}
+streams
+digits=../shared/data/spoken_digits
+[[ ! -d $digits ]] || streams --data "$digits"
+
 # Each stage of two_stage learns from the one before, in a few epochs on the bundled sample.
 cargo run --quiet --release -p bitgrad --example two_stage -- \
     --teacher-epochs 2 --activation-epochs 1 --weight-epochs 1 --batch-size 64 | tail -n 1 |

@@ -36,6 +36,9 @@ struct Parity;
 #[doc = include_str!("../../docs/recipes.md")]
 struct Recipes;
 
+#[doc = include_str!("../../docs/sequences.md")]
+struct Sequences;
+
 #[doc = include_str!("../../docs/tensors.md")]
 struct Tensors;
 
