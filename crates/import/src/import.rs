@@ -171,6 +171,13 @@ impl Import {
                 let Self { path, latent_weights, cache_capacity, limits, .. } = self;
                 crate::transformers::read(path, *latent_weights, *cache_capacity, *limits)
             }
+            #[cfg(feature = "tflite")]
+            Format::Tflite => crate::tflite::read(
+                &self.path,
+                self.limits,
+                &self.input_shapes,
+                &self.output_layers,
+            ),
             #[allow(unreachable_patterns)]
             format => Err(format.is_turned_off()),
         }

@@ -28,6 +28,8 @@ mod limits;
 #[cfg(feature = "onnx")]
 mod onnx;
 mod passes;
+#[cfg(feature = "tflite")]
+mod tflite;
 #[cfg(feature = "transformers")]
 mod transformers;
 

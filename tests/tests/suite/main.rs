@@ -60,6 +60,7 @@ mod streaming;
 mod summary_rows;
 mod tensorboard;
 mod tensors;
+mod tflite;
 mod training_faults;
 mod training_memory;
 mod transformers;

@@ -164,7 +164,7 @@ impl Stored {
     /// Whether its bytes are already those of `dtype`.
     pub fn is(self, dtype: DType) -> bool {
         let kind = match dtype {
-            DType::I32 => Kind::Int,
+            DType::I32 | DType::I8 => Kind::Int,
             DType::U8 => Kind::Uint,
             _ => Kind::Float,
         };

@@ -68,14 +68,14 @@ impl Npy {
         })
     }
 
-    /// Reads the values as `f32`, `f64`, `i32` or `u8`. One that the type cannot hold, rounding of
+    /// Reads the values as `f32`, `f64`, `i32`, `i8` or `u8`. One that the type cannot hold, rounding of
     /// floats aside, is an error when it is read.
     ///
     /// # Errors
     /// If `dtype` is none of those four.
     pub fn with_dtype(self, dtype: DType) -> Result<Self> {
-        if !matches!(dtype, DType::F32 | DType::F64 | DType::I32 | DType::U8) {
-            let message = format!("a .npy file is read as f32, f64, i32 or u8, not as {dtype}");
+        if !matches!(dtype, DType::F32 | DType::F64 | DType::I32 | DType::I8 | DType::U8) {
+            let message = format!("a .npy file is read as f32, f64, i32, i8 or u8, not as {dtype}");
             return Err(Error::new(ErrorKind::DType, message));
         }
         Ok(Self { dtype, ..self })
@@ -146,6 +146,7 @@ fn encode(value: f64, dtype: DType, to: &mut [u8]) -> bool {
             put(&(value as f32).to_le_bytes(), (value as f32).is_finite() == value.is_finite())
         }
         DType::I32 => put(&(value as i32).to_le_bytes(), f64::from(value as i32) == value),
+        DType::I8 => put(&(value as i8).to_le_bytes(), f64::from(value as i8) == value),
         DType::U8 => put(&[value as u8], f64::from(value as u8) == value),
         _ => put(&value.to_le_bytes(), true),
     }

@@ -14,7 +14,7 @@ const HEADER_LEN: usize = 256;
 /// Writes batches one below another as a `.npy` file, in bounded memory, and returns the number of
 /// rows. If a batch is an error, a file that was at `path` stays as it was.
 ///
-/// `f64`, `i32` and `u8` are kept, and other dtypes become `f32`.
+/// `f64`, `i32`, `i8` and `u8` are kept, and other dtypes become `f32`.
 ///
 /// # Errors
 /// If a batch is an error or does not fit the others, or the file cannot be written.
@@ -29,7 +29,7 @@ pub fn write_npy(
         let (mut first, mut len) = (None, 0);
         for batch in batches {
             let batch = batch?;
-            let kept = matches!(batch.dtype(), DType::F64 | DType::I32 | DType::U8);
+            let kept = matches!(batch.dtype(), DType::F64 | DType::I32 | DType::I8 | DType::U8);
             let batch = if kept { batch } else { batch.cast(DType::F32) };
             let ty = internal::type_of(&batch);
             let first = *first.get_or_insert(ty);
@@ -52,6 +52,7 @@ fn write_header(file: &mut File, dtype: DType, shape: &[usize]) -> std::io::Resu
     let descr = match dtype {
         DType::F64 => "<f8",
         DType::I32 => "<i4",
+        DType::I8 => "|i1",
         DType::U8 => "|u1",
         _ => "<f4",
     };

@@ -103,6 +103,7 @@ fn source(resize: &Resize, at: f64, [old, new]: [f64; 2], factor: f64) -> f64 {
         Coordinates::AlignCorners => at * (old - 1.0) / (new - 1.0),
         Coordinates::Asymmetric => shrunk(at),
         Coordinates::Centres => shrunk(at + 0.5),
+        Coordinates::Line { start, step } => start + at * step,
     }
 }
 

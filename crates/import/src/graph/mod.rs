@@ -40,6 +40,8 @@ pub(crate) struct Graph {
     pub has_fixed_batch: bool,
     /// Whether integer and Boolean inputs keep their types. Otherwise they arrive as floats.
     pub keeps_dtypes: bool,
+    /// Whether a converter may have left quantizers as float arithmetic, and codes as floats.
+    pub finds_codes: bool,
 }
 
 #[derive(Clone)]

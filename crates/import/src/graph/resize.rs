@@ -32,6 +32,8 @@ pub(crate) enum Coordinates {
     Asymmetric,
     /// `(at + 0.5) / factor`, which TensorFlow rounds down.
     Centres,
+    /// `start + at * step`.
+    Line { start: f64, step: f64 },
 }
 
 #[derive(Clone, Copy)]
