@@ -168,7 +168,8 @@ impl Engine {
         let mut code = code::compile(program, dtypes, bypasses_caches);
         let streams = program.inputs + program.outputs.len() + code.locals.len();
         let opcodes = streams * size_of::<Stream>();
-        let prefetches = if cpu.has_many_registers() { program.inputs } else { 0 };
+        let ports = program.inputs + program.outputs.len();
+        let prefetches = if cpu.has_many_registers() { ports } else { 0 };
         let spills = (opcodes + (prefetches + code.opcodes.len()) * size_of::<BoundOpcode>())
             .next_multiple_of(ALIGNMENT);
         let mut scratch_bytes = spills + code.locals.len() * spill_bytes(cpu);
@@ -179,25 +180,33 @@ impl Engine {
             let role = if matches!(output, Output::Store(_)) { Role::Write } else { Role::Sum };
             (role, Layout::full(dtypes[output.register()].bits(), columns))
         });
-        let ports =
-            inputs.map(|layout| (Role::Read, layout)).chain(outputs).map(|(role, layout)| {
-                let lanes = match role {
-                    Role::Read if layout.is_single() => LANES,
-                    Role::Read | Role::Write if layout.is_dense(columns) && !has_tails => 0,
-                    _ => lanes.min(block),
-                };
-                let start = scratch_bytes;
-                scratch_bytes += (lanes * layout.bits / 8).next_multiple_of(ALIGNMENT);
-                let is_whole = layout.bits == 32 && layout.is_dense(columns);
-                let is_far = traffic != Traffic::Tiles
-                    && role == Role::Read
-                    && is_whole
-                    && elements >= FAR_ELEMENTS;
-                Port { role, layout, stage: start..scratch_bytes, is_far }
-            });
+        let ports = inputs.map(|layout| (Role::Read, layout)).chain(outputs).enumerate();
+        let ports = ports.map(|(index, (role, layout))| {
+            let lanes = match role {
+                Role::Read if layout.is_single() => LANES,
+                Role::Read | Role::Write if layout.is_dense(columns) && !has_tails => 0,
+                _ => lanes.min(block),
+            };
+            let start = scratch_bytes;
+            scratch_bytes += (lanes * layout.bits / 8).next_multiple_of(ALIGNMENT);
+            let is_whole = layout.bits >= 16 && layout.is_dense(columns);
+            // A store first fetches its line, unless it goes past the caches or over an operand.
+            let is_fetched = match role {
+                Role::Read => traffic != Traffic::Tiles,
+                Role::Write => {
+                    traffic == Traffic::ReadsAndWrites
+                        && !bypasses_caches
+                        && !in_place.contains(&Some(index - program.inputs))
+                }
+                Role::Sum => false,
+            };
+            let is_far = is_fetched && is_whole && elements >= FAR_ELEMENTS;
+            Port { role, layout, stage: start..scratch_bytes, is_far }
+        });
         let ports: Vec<_> = ports.collect();
         // Across long rows that come from memory, its blocks would follow too many streams at once.
-        let is_near = traffic == Traffic::Tiles || STRIP.is_multiple_of(columns);
+        let is_near =
+            traffic == Traffic::Tiles || elements < FAR_ELEMENTS || STRIP.is_multiple_of(columns);
         let port = |index: usize| ports.get(index).map(|port| (&port.layout, port.stage.start));
         let straight = (cpu.has_vector_registers() && is_near)
             .then(|| Straight::new(cpu, &code, columns, &port))
@@ -535,14 +544,19 @@ impl Engine {
             // A batch is too long for the processor to start on the next one's loads by itself.
             let prefetched =
                 if grouping.stride.is_some() { &streams[..self.ports.len()] } else { &[] };
-            let prefetches = prefetched.iter().filter(|stream| stream.is_far);
-            let code = self.code.opcodes.iter().zip(&self.code.arguments);
-            let code =
-                code.map(|(&opcode, &(stream, function))| (opcode, &streams[stream], function));
-            let mut count = 0;
-            for (opcode, stream, function) in
-                prefetches.map(|stream| (Opcode::Prefetch, stream, Function::default())).chain(code)
-            {
+            let mut prefetches = prefetched.iter().filter(|stream| stream.is_far);
+            let mut code = self.code.opcodes.iter().zip(&self.code.arguments).peekable();
+            let (mut count, mut has_asked) = (0, false);
+            while let Some(&(&opcode, &(stream, function))) = code.peek() {
+                // All at once they would wait for each other, so one goes before each load.
+                let is_due = opcode == Opcode::End || opcode.is_load() && !has_asked;
+                let prefetch = is_due.then(|| prefetches.next()).flatten();
+                has_asked = prefetch.is_some();
+                let (opcode, stream, function) = match prefetch {
+                    Some(stream) => (Opcode::Prefetch, stream, Function::default()),
+                    None => (opcode, &streams[stream], function),
+                };
+                code.next_if(|_| !has_asked);
                 let Stream { start, line_step, vector_step, gap, .. } = *stream;
                 let bytes =
                     |[lines, vectors]: [usize; 2]| lines * line_step + vectors * vector_step;
@@ -560,7 +574,7 @@ impl Engine {
                     stride: 2 * gap + grouping.stride.map_or(0, bytes),
                     advances: [along, down.wrapping_sub((line_strips - 1) * along)],
                 };
-                // SAFETY: the scratch has a place for every opcode, and for a prefetch of each input.
+                // SAFETY: the scratch has a place for every opcode, and for a prefetch of each port.
                 unsafe { opcodes.add(count).write(bound) };
                 count += 1;
             }

@@ -75,6 +75,12 @@ pub(super) enum Opcode {
 }
 
 impl Opcode {
+    /// Whether it replaces the accumulator. No such opcode is the second of a pair.
+    pub(super) fn is_load(self) -> bool {
+        use Opcode::*;
+        matches!(self, Load | LoadF16 | LoadBf16 | LoadBits | LoadAdd | LoadSub | LoadMul | LoadMax)
+    }
+
     /// The one that runs this opcode and `next`.
     pub(super) fn superinstruction(self, next: Self) -> Option<Self> {
         Some(match (self, next) {

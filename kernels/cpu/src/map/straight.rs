@@ -117,11 +117,15 @@ macro_rules! compiled_forms {
 compiled_forms! {
     COPY: 0, [Store];
     HALVES: 0, [Halves];
+    RELU: 0, [FirstFloor Store];
+    SUM: 0, [Residual Store];
+    SIGN: 0, [Negative Signs];
     THRESHOLD: 0, [Threshold Negative Signs];
     NORM: 0, [Scale Offset Store];
     NORM_RELU: 0, [Scale Offset Floor Store];
     NORM_SIGN: 0, [Scale Offset Store Negative Signs];
     RESIDUAL_BLOCK: Form::NUMBERS, [FirstFloor Scale Offset Residual Store Negative Signs];
+    FLOAT_BLOCK: 0, [FirstFloor Scale Offset Residual Store Negative Signs];
     LAST_BLOCK: Form::NUMBERS, [FirstFloor Scale Offset Residual Floor Store];
 }
 
@@ -336,11 +340,14 @@ impl Strips<'_> {
     /// As for [`Straight::run`].
     #[inline(always)]
     unsafe fn down<V: Lanes, const W: usize>(&self, form: Form) {
-        /// Of long rows, few enough for the processor to prefetch each.
-        const BAND: usize = 8;
         let (bound, &Rows { count, ref columns, .. }) = (self.0, self.1);
-        let (addresses, band) =
-            (bound.addresses, if columns.len() > 2 * LANES { BAND } else { count });
+        // Each row of a band is a stream of its own to the prefetchers, unless rows are short.
+        let band = match columns.len() {
+            len if len == W * LANES => count,
+            len if len <= 2 * LANES => 32,
+            _ => 8,
+        };
+        let addresses = bound.addresses;
         let (mut first, mut column) = (0, columns.start);
         while first < count {
             // SAFETY: the caller's promise.
@@ -539,17 +546,29 @@ unsafe fn block<V: Lanes, const ROWS: usize, const W: usize>(
             apply!(max FirstFloor first_floor);
         }
         apply!(sub Mean, mul Scale scale);
-        if form.has(Slot::RowScale) {
-            let first = addresses[Slot::RowScale as usize].cast::<u32>().add(place.row);
-            each!(|x, r, _| x.mul(V::splat(*first.add(r * place.row_step))));
+        // One branch passes each run of rare slots.
+        if form.0 & const { bits(&[Slot::RowScale, Slot::SecondScale]) } != 0 {
+            if form.has(Slot::RowScale) {
+                let first = addresses[Slot::RowScale as usize].cast::<u32>().add(place.row);
+                each!(|x, r, _| x.mul(V::splat(*first.add(r * place.row_step))));
+            }
+            apply!(mul SecondScale);
         }
-        apply!(mul SecondScale, add Offset offset, add Bias, mul Slope, add Intercept);
+        apply!(add Offset offset);
+        if form.0 & const { bits(&[Slot::Bias, Slot::Slope, Slot::Intercept]) } != 0 {
+            apply!(add Bias, mul Slope, add Intercept);
+        }
         with_full!(Residual, 128, |x, p| x.add(lanes(p)));
         apply!(max Floor floor, min Ceiling);
         store!(Store, 128, to_array);
-        apply!(mul LastScale, add LastShift);
-        store!(LastStore, 128, to_array);
-        store!(Halves, 64, to_f16);
+        if form.0
+            & const { bits(&[Slot::LastScale, Slot::LastShift, Slot::LastStore, Slot::Halves]) }
+            != 0
+        {
+            apply!(mul LastScale, add LastShift);
+            store!(LastStore, 128, to_array);
+            store!(Halves, 64, to_f16);
+        }
         if form.has(Slot::Signs) {
             // A difference is never rounded to zero, so it is negative just where this holds.
             let threshold = match form.has(Slot::Threshold) {

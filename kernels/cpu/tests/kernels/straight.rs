@@ -52,13 +52,14 @@ fn floats(rng: &mut Rng, dims: &[usize]) -> Data {
 /// A program with some of the steps on input 0, and its other operands.
 fn random_line(rng: &mut Rng, input: DType, shape: &Shape) -> (Program, Vec<Data>) {
     // The first ones are compiled by themselves.
-    let (chosen, end): (Vec<usize>, _) = match rng.between(0, 11) {
+    let (chosen, end): (Vec<usize>, _) = match rng.between(0, 14) {
         0 => (vec![16], Bit),
         1 => (vec![0, 2, 5, 9, 12], Bit),
         2 => (vec![0, 2, 5, 9, 10], F32),
         3 => (vec![2, 5, 12], Bit),
         4 => (vec![2, 5, 10][..rng.between(2, 3)].to_vec(), F32),
-        5 => (vec![], rng.pick(&[F32, F16])),
+        5 | 6 => (vec![], rng.pick(&[F32, F16, Bit])),
+        7 => (vec![rng.pick(&[0, 9])], F32),
         _ => (
             (0..STEPS.len()).filter(|_| rng.between(0, 2) == 0).take(9).collect(),
             rng.pick(&[F32, F32, F16, Bit, Bit, U8, I8, U4, I4, U2, I2, Ternary]),
@@ -101,7 +102,8 @@ fn random_line(rng: &mut Rng, input: DType, shape: &Shape) -> (Program, Vec<Data
 fn maps_have_the_bits_of_the_reference() {
     let rng = &mut Rng::new(1);
     for _ in 0..300 {
-        let shape = Shape::new(&[rng.between(1, 70), rng.pick(&[4, 16, 32, 64, 64])]).unwrap();
+        let shape =
+            Shape::new(&[rng.between(1, 70), rng.pick(&[4, 16, 32, 64, 64, 96, 192])]).unwrap();
         let (program, mut operands) = random_line(rng, F32, &shape);
         operands.insert(0, floats(rng, &shape));
         check(&Op::Map { shape, program }, &operands, "map", 0.0);

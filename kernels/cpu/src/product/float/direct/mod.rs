@@ -158,9 +158,14 @@ impl Direct {
                 .wrapping_mul(horizontal.input)
                 .wrapping_add_signed(horizontal.position(place, 0));
             let corner = x.as_ptr().wrapping_add(pixel.wrapping_mul(channels));
-            for (address, Term { taps, offset }) in terms.iter_mut().zip(&self.terms) {
-                let is_inside = down.contains(&taps[0]) & across.contains(&taps[1]);
-                *address = if is_inside { corner.wrapping_add(*offset) } else { fill.as_ptr() };
+            let own = terms.iter_mut().zip(&self.terms);
+            if down.len() == vertical.taps && across.len() == horizontal.taps {
+                own.for_each(|(address, term)| *address = corner.wrapping_add(term.offset));
+            } else {
+                for (address, Term { taps, offset }) in own {
+                    let is_inside = down.contains(&taps[0]) & across.contains(&taps[1]);
+                    *address = if is_inside { corner.wrapping_add(*offset) } else { fill.as_ptr() };
+                }
             }
             let run = Run {
                 terms: &terms[..=self.terms.len()],
