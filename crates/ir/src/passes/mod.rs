@@ -10,6 +10,7 @@ mod fuse_epilogues;
 mod fuse_maps;
 mod keep_small;
 mod lower_precision;
+mod narrow_sums;
 mod pack_early;
 mod probe_for_nan;
 mod rematerialize_after_sums;
@@ -49,6 +50,9 @@ pub fn optimize(graph: &mut Graph) {
         fuse_maps::fuse_maps(graph);
     }
     fuse_epilogues::fuse_epilogues(graph);
+    if FOR_TRAINING && narrow_sums::narrow_sums(graph) {
+        fuse_maps::fuse_maps(graph);
+    }
     debug_assert!(graph.nodes.iter().all(|node| {
         node.op.infer(&graph.types_of(&node.operands)) == Ok(graph.types_of(&node.results))
     }));

@@ -292,6 +292,46 @@ fn large_images_go_through_windows_in_bands_with_the_same_bits() {
     assert!(cpus.is_empty() || chained >= 10, "only {chained} graphs ran in bands");
 }
 
+/// As in BatchNorm: a sample and two passes read the sums, with or without a ReLU.
+#[test]
+fn large_sums_of_bits_are_stored_as_halves_only_where_that_is_exact() {
+    let (rng, rows) = (&mut Rng::new(9), 2048);
+    for (depth, has_relu, is_narrow) in
+        [(4096, true, true), (2047, false, true), (4098, false, false), (2049, true, false)]
+    {
+        // Both factors are +1 throughout, but for a few rows. So most sums are the largest there is.
+        let mut model = Model::default();
+        let factors = [[rows, depth], [depth, 256]].map(|dims| {
+            let ty = Type::new(Bit, &dims).unwrap();
+            let mut bytes = Buffer::zeroed(ty.bytes()).unwrap();
+            let some = Data::random(rng, Bit, &[if dims[0] == rows { 40 } else { 1 }, dims[1]]);
+            bytes[..some.bytes.len()].copy_from_slice(&some.bytes);
+            model.input(Data { ty, bytes })
+        });
+        let mut x = model.push(Op::Conv { conv: Conv::DENSE, epilogue: None }, &factors)[0];
+        let shape = model.graph.type_of(x).shape;
+        let binary = |f| Op::Map { shape, program: Program::single(Instruction::Binary(f, 0, 1)) };
+        if has_relu {
+            let floor = model.input(Data::new(F32, &[], &[0.1]));
+            x = model.push(binary(bitgrad_ir::Binary::Max), &[x, floor])[0];
+        }
+        let sample = model.push(Op::Slice { axis: 0, start: 0, step: 9, len: 16 }, &[x]);
+        let guess = model.push(Op::Reduce { kind: Reduction::Sum, start: 0, end: 1 }, &sample)[0];
+        let shifted = model.push(binary(bitgrad_ir::Binary::Sub), &[x, guess]);
+        let sums = model.push(Op::Map { shape, program: Program::column_sum() }, &shifted)[0];
+        let y = model.push(binary(bitgrad_ir::Binary::Mul), &[x, sums])[0];
+        model.graph.output(y);
+
+        let compiled = model.compile(Cpu::best(), false);
+        let graph = compiled.executable.plan().graph();
+        let stored = graph.type_of(graph.nodes()[0].results[0]).dtype;
+        assert_eq!(stored == DType::F16, is_narrow, "{graph}");
+        assert_matches(&compiled.results(), &model.run_op_by_op(Cpu::best()), 0.0, &|| {
+            depth.to_string()
+        });
+    }
+}
+
 #[test]
 fn a_cast_to_f64_changes_no_product_or_sum_beside_it() {
     let (rng, mut model) = (&mut Rng::new(2), Model::default());
