@@ -7,8 +7,9 @@ use core::sync::atomic::{Ordering, compiler_fence};
 use super::{Dot, Job, NR, Terms, Vector};
 use crate::prefetch::{prefetch, prefetch_near};
 
-/// How far ahead a single row asks for its weights, in words.
-const AHEAD: usize = 1024;
+/// How far ahead a single row asks for its weights, in words. Its streams share this, as more would
+/// crowd the first-level cache.
+const AHEAD: usize = 2048;
 
 /// Repeats the body for each index below a constant. A loop would not always be unrolled, and its
 /// arrays would then leave the registers.
@@ -41,6 +42,7 @@ pub(super) unsafe fn microkernel<
     let (panels, step) = (VECTORS * D::Vector::LANES / NR, if ROWS == 1 { step } else { 1 });
     // From the first panel's line to the next one's, and likewise among the sums.
     let (line_gap, sum_gap) = (step * panel_lanes, step * NR);
+    let lead = AHEAD / panels.max(2);
     // With so few sums, each would wait for its last addition. So odd fields get sums of their own.
     let has_odd_sums = ROWS == 1 && VECTORS <= 4 && D::Vector::LANES > 4 && BITS < 8;
     // Those can then stay where they lie in their nibbles, which saves two shifts in three.
@@ -97,7 +99,7 @@ pub(super) unsafe fn microkernel<
                         }
                         for &word in words {
                             for panel in 0..panels {
-                                prefetch_near(line.wrapping_add(panel * line_gap + AHEAD), NR);
+                                prefetch_near(line.wrapping_add(panel * line_gap + lead), NR);
                             }
                             let (terms, sums) = (rows[0].add(word), [&mut sums[0], &mut odd_sums]);
                             if quadruples {
