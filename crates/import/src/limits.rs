@@ -16,17 +16,23 @@ pub(crate) struct Limits {
 pub(crate) struct Budget {
     limit: u64,
     left: Cell<u64>,
+    /// What an error says of the limit.
+    source: &'static str,
 }
 
 impl Budget {
     pub fn new(limit: u64) -> Self {
-        Self { limit, left: Cell::new(limit) }
+        Self::from_source(limit, "`max_bytes`")
+    }
+
+    pub fn from_source(limit: u64, source: &'static str) -> Self {
+        Self { limit, left: Cell::new(limit), source }
     }
 
     pub fn spend(&self, bytes: u64, what: &str) -> Result<()> {
         let left = self.left.get().checked_sub(bytes).ok_or_else(|| {
-            let limit = self.limit;
-            damaged(format!("{what} takes {bytes} bytes, past the limit (`max_bytes`) of {limit}"))
+            let Self { limit, source, .. } = self;
+            damaged(format!("{what} takes {bytes} bytes, past the limit ({source}) of {limit}"))
         })?;
         self.left.set(left);
         Ok(())

@@ -25,7 +25,7 @@ pub(super) fn apply(cx: &Cx, op: &Math, operands: &[Tensor]) -> Tensor {
         Math::LogSoftmax(axis) => x.log_softmax(axis),
         Math::Unary(function) => unary(function, x),
         Math::Pow(exponent) => x.pow(exponent),
-        Math::Binary(function) => binary(function, &broadcast(x, &operands[1]), &operands[1]),
+        Math::Binary(function) => binary(function, &broadcast(cx, x, &operands[1]), &operands[1]),
         Math::Merge(merge) => merged(cx, merge, operands),
         Math::Clamp => x.clamp(&operands[1], &operands[2]),
         Math::Rescale(ref terms) => (x * &terms[0] + &terms[1]).cast(cx.dtype()),
@@ -45,7 +45,8 @@ pub(super) fn apply(cx: &Cx, op: &Math, operands: &[Tensor]) -> Tensor {
         }
         Math::Matmul { transposed } => {
             let operand = |at: usize| {
-                if transposed[at] { operands[at].transpose(-1, -2) } else { operands[at].clone() }
+                let operand = internal::constant(cx, &operands[at]);
+                if transposed[at] { operand.transpose(-1, -2) } else { operand }
             };
             operand(0).matmul(&operand(1))
         }
@@ -73,7 +74,7 @@ pub(super) fn apply(cx: &Cx, op: &Math, operands: &[Tensor]) -> Tensor {
         Math::Cast(dtype) => x.cast(dtype),
         Math::Select => {
             let (yes, no) = (&operands[1], &operands[2]);
-            broadcast(&broadcast(x, yes), no).select(yes, no)
+            broadcast(cx, &broadcast(cx, x, yes), no).select(yes, no)
         }
         Math::ArgMax { axis, smallest: false } => x.argmax(axis),
         Math::ArgMax { axis, smallest: true } => x.argmin(axis),
@@ -152,21 +153,26 @@ fn merged(cx: &Cx, merge: Merge, operands: &[Tensor]) -> Tensor {
     let mut operands = operands.to_vec();
     if !matches!(merge, Merge::Concatenate(_)) {
         let others = operands[1..].iter().filter(|other| other.rank() == operands[0].rank());
-        operands[0] = others.fold(operands[0].clone(), |first, other| broadcast(&first, other));
+        operands[0] = others.fold(operands[0].clone(), |first, other| broadcast(cx, &first, other));
     }
     merge.apply(cx, &operands)
 }
 
 /// `x`, repeated where neither it nor `other` has the shape of their result, which tensors do not
 /// do by themselves.
-fn broadcast(x: &Tensor, other: &Tensor) -> Tensor {
+fn broadcast(cx: &Cx, x: &Tensor, other: &Tensor) -> Tensor {
     let size = |tensor: &Tensor, from_end: usize| {
         tensor.shape().iter().rev().nth(from_end).copied().unwrap_or(1)
     };
     let sizes = (0..x.rank().max(other.rank())).rev();
     let shape: Vec<_> =
         sizes.map(|at| if size(x, at) == 1 { size(other, at) } else { size(x, at) }).collect();
-    if shape == x.shape() || shape == other.shape() { x.clone() } else { x.broadcast_to(shape) }
+    if shape == x.shape() || shape == other.shape() {
+        return x.clone();
+    }
+    // A constant that is repeated for each sample must not be stored so.
+    if internal::symbol(other).is_some() { internal::constant(cx, x) } else { x.clone() }
+        .broadcast_to(shape)
 }
 
 fn global_pool(cx: &Cx, x: &Tensor, pooling: Pooling, rank: usize, keepdims: bool) -> Tensor {

@@ -16,6 +16,7 @@ mod transformer;
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use bitgrad_autograd::internal::Bounds;
 use bitgrad_autograd::{Error, ErrorKind, Result, Role, Tensor, Vars, internal};
 use bitgrad_layers::Network;
 use bitgrad_layers::layers::Activation;
@@ -63,6 +64,7 @@ pub(crate) fn build(
     // A final activation stays out of what a loss takes.
     let network = |keeps_sigmoid: bool| {
         let (mut outputs, mut softmaxes) = (outputs.clone(), Vec::new());
+        let mut are_logits = vec![false; outputs.len()];
         for (at, output) in outputs.iter_mut().enumerate() {
             let is_last = |axis| {
                 axis == -1 || shapes.get(at).is_some_and(|shape| axis == shape.len() as i32 - 1)
@@ -70,6 +72,7 @@ pub(crate) fn build(
             match graph.producer(*output) {
                 Some((&Op::Math(Math::Softmax(axis)), logits)) if is_last(axis) => {
                     softmaxes.push(&names[at]);
+                    are_logits[at] = true;
                     *output = logits;
                 }
                 Some((Op::Math(Math::Activation(Activation::Sigmoid)), logits))
@@ -85,7 +88,12 @@ pub(crate) fn build(
             let outputs =
                 program::run(cx, &program, &inputs::as_taken(inputs, keeps_dtypes), &outputs);
             internal::leave_untrained(cx, &fixed);
-            outputs
+            // The file says that these go into a softmax, even if they have come out of one.
+            let as_logits = |(output, &is_logits): (Tensor, _)| {
+                let plain = Bounds { source: None, ..internal::bounds(&output) };
+                if is_logits { internal::with_bounds(output, plain) } else { output }
+            };
+            outputs.into_iter().zip(&are_logits).map(as_logits).collect()
         });
         softmaxes.into_iter().fold(network, |network, name| network.with_softmax(name))
     };

@@ -71,7 +71,12 @@ pub(super) fn apply(cx: &Cx, op: &Movement, operands: &[Tensor]) -> Tensor {
             internal::constant(cx, x).broadcast_to(shape)
         }
         &Movement::Slice { axis, start, stop, step } => {
+            let is_open = operands.len() > 1 && internal::symbol(x).is_some();
             let [start, stop] = [start, stop].map(|bound| Some(length(bound, operands)));
+            // An export takes any slice along the batch to mix its samples.
+            if is_open && (start, stop, step) == (Some(0), Some(x.dim(axis) as i64), 1) {
+                return x.clone();
+            }
             let mut indices = vec![Index::Range { start: None, stop: None, step: 1 }; axis];
             indices.push(Index::Range { start, stop, step });
             indexed(&tied_if_open(cx, operands), &indices)

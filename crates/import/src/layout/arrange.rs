@@ -32,7 +32,7 @@ impl Writer {
 
     /// Its elements, in the file's layout, if it follows from constants.
     pub fn tensor(&self, x: &View) -> Result<Option<Tensor>> {
-        self.is_constant(x).then(|| self.evaluated(self.plain(x)?.value)).transpose()
+        self.is_constant(x).then(|| self.scanned(self.plain(x)?.value)).transpose()
     }
 
     /// Its element, if it is a constant with one.
@@ -80,8 +80,9 @@ impl Writer {
             return Err(damaged(format!("axis {axis} of {} must be 1", Size::list(&x.shape))));
         }
         let batch = x.is_batched.then_some(Some(0));
-        let axes: Vec<_> =
-            batch.into_iter().chain(order.iter().map(|&at| x.position(at))).collect();
+        // An axis of size 1 is dropped and made anew, so that moving it alone is a reshape.
+        let source = |&axis: &usize| x.position(axis).filter(|_| !x.shape[axis].is_one());
+        let axes: Vec<_> = batch.into_iter().chain(order.iter().map(source)).collect();
         let earlier = self.facts(x.value, |facts| {
             facts.arranged.iter().find(|(own, _)| *own == axes).map(|&(_, value)| value)
         });

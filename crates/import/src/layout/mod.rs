@@ -12,6 +12,7 @@ mod elementwise;
 mod movement;
 mod products;
 mod quantized;
+mod ramps;
 mod reshape;
 mod size;
 mod view;

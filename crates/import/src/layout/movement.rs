@@ -155,6 +155,11 @@ impl Writer {
         if x.is_batched && positions.is_batched {
             return Err(unsupported("each sample would gather from itself"));
         }
+        if self.follows_data(x)
+            && let Some(taken) = self.gather_in_order(x, axis, positions)?
+        {
+            return Ok(taken);
+        }
         let positions = self.shuffled(&self.from_start(positions, &x.shape[axis])?, None)?;
         let x = if positions.is_batched {
             let others = x.order.iter().copied().filter(|&own| own != axis);
@@ -214,7 +219,7 @@ impl Writer {
     pub fn from_start(&self, positions: &View, len: &Size) -> Result<View> {
         let positions = self.cast(positions, Kind::INDEX);
         let is_negative = |tensor: Tensor| tensor.to_vec::<i32>().into_iter().any(i32::is_negative);
-        if !self.tensor(&positions)?.is_none_or(is_negative) {
+        if self.is_ramp(&positions) || !self.tensor(&positions)?.is_none_or(is_negative) {
             return Ok(positions);
         }
         let counts_back =

@@ -169,13 +169,14 @@ impl Writer {
         if let Some((source, mut quantizer)) = self.facts(kernel, |facts| facts.quantized.clone()) {
             let rank = self.evaluated(source)?.rank();
             for parameter in quantizer.tensors() {
+                self.spend(parameter.size())?;
                 let compact = compacted(parameter, rank);
                 *parameter = if is_transposed { compact.transpose(-2, -1) } else { compact };
             }
             settings.kernel.quantizer = Some(Arc::new(quantizer));
             latent = source;
         }
-        let weight = (self.facts(latent, |facts| facts.name.clone()), self.evaluated(latent)?);
+        let weight = (self.facts(latent, |facts| facts.name.clone()), self.scanned(latent)?);
         Ok(self.call_layer(Op::Product(settings.into()), vec![weight], &[x]))
     }
 

@@ -28,7 +28,7 @@ impl Writer {
             return Ok(None);
         }
         let aligned = self.aligned_with(0, &[&[x], parameters].concat())?;
-        let tensors = aligned.values[1..].iter().map(|&value| self.evaluated(value));
+        let tensors = aligned.values[1..].iter().map(|&value| self.scanned(value));
         let value = self.quantized(aligned.values[0], make(tensors.collect::<Result<_>>()?));
         Ok(Some(self.result(value, &aligned, Kind::Float)))
     }
@@ -66,7 +66,7 @@ impl Writer {
             return Ok(x.with_value(self.quantized(latent, FixedQuantizer::signs(one))));
         }
         let quantizer = match self.is_constant(x) {
-            true if !self.evaluated(x.value)?.to_vec::<f32>().contains(&0.0) => {
+            true if !self.scanned(x.value)?.to_vec::<f32>().contains(&0.0) => {
                 FixedQuantizer::signs(one)
             }
             _ => FixedQuantizer::linear(one, 0, [-1, 1], Rounding::AwayFromZero),
@@ -209,7 +209,7 @@ impl Writer {
             return Ok(None);
         };
         let aligned = self.aligned_with(0, &[x, factor])?;
-        let tensor = self.evaluated(aligned.values[1])?;
+        let tensor = self.scanned(aligned.values[1])?;
         quantizer.scale = match (quantizer.scale, Scale::of(tensor.clone())) {
             (Scale::Number(own), Scale::Number(factor)) if (own * factor).is_normal() => {
                 Scale::Number(own * factor)
@@ -238,7 +238,7 @@ impl Writer {
         };
         let is_constant = |&value: &Value| self.origin(value) == Origin::Constants;
         let Some(constant) = [b, a].into_iter().find(is_constant) else { return Ok(None) };
-        let threshold = self.evaluated(constant)?;
+        let threshold = self.scanned(constant)?;
         let numbers = threshold.to_vec::<f32>();
         if !threshold.dtype().is_float() || !numbers.iter().all(|number| number.is_finite()) {
             return Ok(None);
@@ -265,7 +265,7 @@ impl Writer {
         if self.origin(value) != Origin::Constants {
             return Ok(None);
         }
-        let numbers = self.evaluated(value)?.to_vec::<f32>();
+        let numbers = self.scanned(value)?.to_vec::<f32>();
         let first = numbers.first().filter(|&first| numbers.iter().all(|own| own == first));
         Ok(first.map(|number| number * sign))
     }

@@ -180,7 +180,11 @@ impl Writer {
             Op::Math(Math::Size(_)) => Origin::Sizes,
             _ if !weights.is_empty() => Origin::Data,
             // These tie their results to the step, so that an export can follow their sizes.
-            Op::Math(Math::Iota) | Op::Movement(Movement::Expand(_)) if is_sized => Origin::Data,
+            Op::Math(Math::Iota | Math::Matmul { .. }) | Op::Movement(Movement::Expand(_))
+                if is_sized =>
+            {
+                Origin::Data
+            }
             Op::Movement(Movement::ReshapeTo(_) | Movement::Slice { .. })
                 if is_sized && operands.len() > 1 =>
             {
@@ -223,6 +227,12 @@ impl Writer {
             graph.nodes[next - first] = Node::Constant(result);
         }
         Ok(stored(&graph, value).expect("it has just been computed"))
+    }
+
+    /// The same, for a reader of all its elements. It pays, since any number of nodes may ask.
+    pub(super) fn scanned(&self, value: Value) -> Result<Tensor> {
+        let tensor = self.evaluated(value)?;
+        self.spend(tensor.size()).map(|()| tensor)
     }
 
     /// Sizes that are `None` are read off the value.

@@ -20,6 +20,9 @@ const OPSETS: RangeInclusive<i64> = 1..=29;
 /// so many times the size of its files.
 const CONSTANT_BYTES: (u64, u64) = (256 << 20, 64);
 
+/// How often a weight counts against that: as it is read, quantized, transposed and used.
+const COPIES: u64 = 4;
+
 /// The messages that a file may have for each node that it may have. An empty one takes two bytes
 /// on disk, and a hundred times that once it is decoded.
 const MESSAGES_PER_NODE: usize = 20;
@@ -70,8 +73,12 @@ impl File {
         let (functions, path) = (model.functions, path.into());
         let file = Self { graph, functions, opset, max_constant_bytes: 0, path };
         let stored = file.external_bytes().saturating_add(bytes.len() as u64);
+        Budget::new(limits.max_bytes).spend(stored, "the file with its external data")?;
         let allowed = stored.saturating_mul(CONSTANT_BYTES.1).saturating_add(CONSTANT_BYTES.0);
-        Ok(Self { max_constant_bytes: allowed.min(limits.max_bytes), ..file })
+        Ok(Self {
+            max_constant_bytes: allowed.min(limits.max_bytes.saturating_mul(COPIES)),
+            ..file
+        })
     }
 
     /// The `len` bytes of a tensor that lies in another file.

@@ -36,7 +36,9 @@ pub(crate) fn read(
     let outputs = interface::outputs(&file.graph, output_layers)?;
     let written = |is_per_sample| {
         let plain = inputs.iter().map(|port| port.input.clone()).collect();
-        let writer = Writer::new(plain, is_per_sample, Budget::new(file.max_constant_bytes));
+        let budget =
+            Budget::from_source(file.max_constant_bytes, "by the file's size and `max_bytes`");
+        let writer = Writer::new(plain, is_per_sample, budget);
         let results = Walk::new(&file, &writer, &inputs, limits.max_layers).results(&outputs)?;
         writer.finish(&results)
     };

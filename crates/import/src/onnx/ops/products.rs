@@ -100,6 +100,12 @@ pub(super) fn pool(node: &Node) -> Result<View> {
         if is_same && (2..x.rank()).any(|axis| x.known(axis).is_none()) {
             return Err(open_size("the padding"));
         }
+        // Engines differ in whether the cells that `ceil_mode` adds count here.
+        if window.iter().zip(&overhangs).any(|(axis, &cells)| axis.dilation > 1 && cells > 0) {
+            return Err(unsupported(
+                "`dilations` with `ceil_mode` and `count_include_pad` is not supported",
+            ));
+        }
         (x, is_same) = (w.pad(&x, &borders, Ok(0.0))?, false);
         window.iter_mut().for_each(|axis| (axis.before, axis.after) = (0, 0));
     }
