@@ -4,6 +4,8 @@ mod cuda;
 mod grad;
 mod int8;
 mod limits;
+#[cfg(feature = "onnx")]
+mod onnx;
 #[cfg(unix)]
 mod outputs;
 mod packing;

@@ -1,0 +1,11 @@
+//! The import of ONNX and QONNX models.
+
+mod cases;
+mod damage;
+mod layouts;
+mod made;
+mod models;
+mod node_tests;
+mod published;
+mod quantizers;
+mod recorded;
