@@ -58,7 +58,13 @@ impl Writer {
         let is_open = |input: &Input| input.shape.iter().flatten().next() == Some(&None);
         let has_fixed_batch = !is_per_sample && !inputs.iter().all(is_open);
         let facts = vec![Facts { origin: Origin::Data, ..Facts::default() }; inputs.len()];
-        let graph = Graph { inputs, has_fixed_batch, keeps_dtypes: true, ..Graph::default() };
+        let graph = Graph {
+            inputs,
+            has_fixed_batch,
+            keeps_dtypes: true,
+            finds_codes: true,
+            ..Graph::default()
+        };
         let (path, paths) = Default::default();
         let writer =
             Self { graph: graph.into(), facts: facts.into(), path, paths, batch: None, budget };
