@@ -81,7 +81,7 @@ impl AnyModel {
         match self {
             Self::Keras(keras) => Ok(*keras),
             Self::Packed(_) => Err(misuse(format_args!(
-                "{} is a packed model; {task} takes a .h5 or .keras file",
+                "{} is a packed model; {task} takes a model to import, such as a .h5 or .onnx file",
                 path.display()
             ))),
         }

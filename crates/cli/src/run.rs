@@ -19,7 +19,7 @@ use crate::options::{Hardware, ImportFlags, misuse};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// A .bnn, .h5 or .keras file.
+    /// A .bnn file, or a model to import.
     model: PathBuf,
     /// For each of the model's inputs, in order: a .npy file, a CSV file, or images and folders
     /// of them.
@@ -95,7 +95,7 @@ pub fn run(options: &Options) -> Result<()> {
     }
 }
 
-/// A Keras model comes back too if it packs for one batch size alone, since the last batch may be
+/// An imported model comes back too if it packs for one batch size alone, since the last batch may be
 /// smaller.
 fn open(
     options: &Options,

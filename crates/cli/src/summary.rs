@@ -13,7 +13,7 @@ use crate::options::ImportFlags;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// A .bnn, .h5 or .keras file.
+    /// A .bnn file, or a model to import.
     model: PathBuf,
     #[command(flatten)]
     import: ImportFlags,

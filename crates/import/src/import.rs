@@ -72,8 +72,8 @@ impl Import {
         Self { scope: scope.into(), ..self }
     }
 
-    /// Sets the shape of one sample of the next input, where the file leaves sizes open. Export
-    /// needs them all.
+    /// Sets the shape of one sample of the next input, where the file leaves sizes open.
+    /// Otherwise they stay open.
     pub fn input_shape(mut self, shape: impl AsRef<[usize]>) -> Self {
         self.input_shapes.push(shape.as_ref().into());
         self
