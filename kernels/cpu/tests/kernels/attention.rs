@@ -1,8 +1,8 @@
-//! Attention and its gradient.
+//! Attention and its gradient, and the head of a language model.
 
 use bitgrad_cpu::{Cpu, Fault, Kernel};
-use bitgrad_ir::DType::{Bool, F32, I32};
-use bitgrad_ir::Op;
+use bitgrad_ir::DType::{BF16, Bool, F16, F32, I32};
+use bitgrad_ir::{Conv, Op, Shape};
 
 use crate::support::{Data, Rng, assert_matches, check, run};
 
@@ -105,6 +105,20 @@ fn a_length_past_the_capacity_is_a_fault() {
             given.iter().chain([&length]).map(|data| (data.ty, &*data.bytes)).unzip();
         let kernel = Kernel::new(cpu, &Op::Attention { causal: true }, &types, &[]).unwrap();
         assert_eq!(kernel.evaluate(&bytes).unwrap_err(), Fault::IndexOutOfRange { index, size: 3 });
+    }
+}
+
+#[test]
+fn a_head_of_halves_matches_the_reference() {
+    let rng = &mut Rng::new(4);
+    for (dtype, [rows, tokens, width]) in
+        [(F16, [1, 5, 32]), (BF16, [4, 6000, 96]), (F16, [3, 70, 64])]
+    {
+        let op =
+            Op::ConvInputGrad { conv: Conv::DENSE, input: Shape::new(&[rows, tokens]).unwrap() };
+        let operands =
+            [Data::random(rng, F32, &[rows, width]), Data::random(rng, dtype, &[tokens, width])];
+        check(&op, &operands, "float dot", 1e-6);
     }
 }
 

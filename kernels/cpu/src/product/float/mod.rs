@@ -11,6 +11,8 @@ mod direct;
 mod few_rows;
 mod gemm_nn;
 mod gemm_tn;
+#[cfg(feature = "attention")]
+mod half_rows;
 mod im2col;
 mod macrokernel;
 mod matrix;
@@ -31,6 +33,10 @@ use crate::map::Epilogue;
 use crate::routine::{Request, Routine};
 
 pub(super) fn prepare(product: &Product, request: &Request) -> Result<Box<dyn Routine>, Fault> {
+    #[cfg(feature = "attention")]
+    if let Some(routine) = half_rows::choose(request.cpu, product) {
+        return Ok(routine);
+    }
     let gemm = GemmProblem::new(request.cpu, product);
     if gemm.left_transposed {
         return Ok(Box::new(GemmTn::new(gemm, request.cpu)));
