@@ -8,28 +8,40 @@ use std::time::{Duration, Instant};
 use bitgrad::prelude::*;
 use bitgrad::runtime::{Model, Port};
 use bitgrad_autograd::internal::bytes;
-use bitgrad_runtime::internal::run_on_bytes;
+use bitgrad_import::Format;
+use bitgrad_runtime::internal::{from_vec, run_on_bytes};
 use serde_json::json;
 
 use crate::engine::Engine;
+use crate::generation::{self, Rates, Workload};
 use crate::limits::LimitFlags;
-use crate::model::{AnyModel, Keras};
-use crate::options::{Hardware, ImportFlags};
+use crate::model::{AnyModel, Keras, sized};
+use crate::options::{Hardware, ImportFlags, misuse};
 
 const WARM_UP: Duration = Duration::from_millis(200);
 const MEASURE: Duration = Duration::from_secs(1);
 const MIN_RUNS: usize = 5;
+/// The default tokens of a language model.
+const PROMPT: usize = 128;
+const GENERATE: usize = 32;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// A .bnn, .h5 or .keras file.
+    /// A .bnn file, or a model to import.
     model: PathBuf,
     /// The samples in each run. The default is 1.
     #[arg(long, value_name = "N")]
     batch: Option<NonZero<usize>>,
-    /// Times a whole Adam step, on random inputs and labels. It takes a Keras model.
+    /// Times a whole Adam step, on random inputs and labels. It takes a model to import.
     #[arg(long)]
     train: bool,
+    /// Times a language model on a prompt of so many tokens, read at once. Without other flags, a
+    /// Hugging Face folder is timed with --prompt 128 --generate 32.
+    #[arg(long, value_name = "TOKENS", conflicts_with_all = ["train", "input_shape"])]
+    prompt: Option<usize>,
+    /// Times a language model as it writes so many tokens, one at a time, behind the prompt.
+    #[arg(long, value_name = "TOKENS", conflicts_with_all = ["train", "input_shape"])]
+    generate: Option<usize>,
     /// Prints JSON.
     #[arg(long)]
     json: bool,
@@ -43,18 +55,31 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<()> {
     let device = options.hardware.start()?;
-    let model = AnyModel::open(&options.model, &options.import, device, options.limits.get())?;
+    let mut flags = ImportFlags { trains: options.train, ..options.import.clone() };
+    let mut tokens = [options.prompt, options.generate];
+    let is_folder = Format::of(&options.model).is_ok_and(|it| it == Some(Format::Transformers));
+    if is_folder && tokens == [None; 2] && flags.input_shape.is_empty() {
+        match options.train {
+            true => flags.input_shape.push([PROMPT].into()),
+            false => tokens = [Some(PROMPT), Some(GENERATE)],
+        }
+    }
+    let model = AnyModel::open(&options.model, &flags, device, options.limits.get())?;
     let fixed = match &model {
         AnyModel::Packed(model) => model.fixed_batch_size(),
         AnyModel::Keras(keras) => keras.fixed_batch(),
     };
     let batch = options.batch.map(NonZero::get).or(fixed).unwrap_or(1);
+    if tokens != [None; 2] {
+        let [prompt, generate] = tokens.map(Option::unwrap_or_default);
+        return time_tokens(options, model, device, Workload { batch, prompt, generate });
+    }
     let times = match model {
         model if options.train => {
             time_training(model.into_keras(&options.model, "--train")?, batch)?
         }
         AnyModel::Keras(keras) => time_prediction(keras.pack(batch)?, batch, device)?,
-        AnyModel::Packed(model) => time_prediction(model, batch, device)?,
+        AnyModel::Packed(model) => time_prediction(sized(model, &[])?, batch, device)?,
     };
 
     let (median, fastest, runs) = (times[times.len() / 2], times[0], times.len());
@@ -72,6 +97,44 @@ pub fn run(options: &Options) -> Result<()> {
     Ok(writeln!(io::stdout(), "{text}")?)
 }
 
+fn time_tokens(
+    options: &Options,
+    model: AnyModel,
+    device: Device,
+    workload: Workload,
+) -> Result<()> {
+    let Workload { batch, prompt, generate } = workload;
+    if prompt == 0 && generate == 0 {
+        return Err(misuse("--prompt or --generate must be at least 1"));
+    }
+    let model = match model {
+        AnyModel::Packed(model) => model,
+        AnyModel::Keras(imported) => {
+            // Each form goes before the one after the next is made.
+            let exported = bitgrad::export_streaming(imported.network(), &imported.vars)?;
+            drop(imported);
+            let bytes = exported.to_bytes();
+            drop(exported);
+            from_vec(bytes, options.limits.get())?
+        }
+    };
+    let Rates { runs, prompt: read, generated } = generation::measure(&model, device, workload)?;
+    let (device, threads) = (device.to_string(), rayon::current_num_threads());
+    let text = if options.json {
+        json!({"mode": "generate", "device": device, "threads": threads, "batch": batch, "runs": runs, "prompt_tokens": prompt, "generated_tokens": generate, "prompt_tokens_per_second": read, "generated_tokens_per_second": generated}).to_string()
+    } else {
+        let line = |(what, tokens, rate): (&str, usize, Option<f64>)| {
+            Some(format!("\n{what} {tokens} tokens, {:.1} tokens/s", rate?))
+        };
+        let lines = [("prompt:", prompt, read), ("generated:", generate, generated)];
+        let lines: String = lines.into_iter().filter_map(line).collect();
+        format!(
+            "generate on {device}, threads {threads}, batch {batch}, median of {runs} runs{lines}"
+        )
+    };
+    Ok(writeln!(io::stdout(), "{text}")?)
+}
+
 fn time_prediction(model: Model, batch: usize, device: Device) -> Result<Vec<f64>> {
     let inputs = random_batch(&model, batch)?;
     if device.is_gpu() {
@@ -83,7 +146,11 @@ fn time_prediction(model: Model, batch: usize, device: Device) -> Result<Vec<f64
     let mut runner = model.parallel_runner(batch, rayon::current_num_threads())?;
     let inputs: Vec<_> =
         inputs.iter().map(|input| bytes(input).expect("it is on the host")).collect();
-    time(|| run_on_bytes(&mut runner, &inputs).map(drop))
+    time(|| {
+        // Otherwise a cache would fill.
+        runner.reset();
+        run_on_bytes(&mut runner, &inputs).map(drop)
+    })
 }
 
 fn time_training(keras: Keras, batch: usize) -> Result<Vec<f64>> {

@@ -40,7 +40,15 @@ pub fn check_output<'a>(
 ) -> Result<()> {
     // Comparing opens both, which a pipe would notice.
     let is_output = |input: &Path| input.is_file() && is_same_file(input, output).unwrap_or(false);
-    if output.is_file() && inputs.into_iter().any(is_output) {
+    // A model may be a folder of files.
+    let holds_output = |folder: &Path| {
+        std::fs::read_dir(folder)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .any(|file| is_output(&file.path()))
+    };
+    if output.is_file() && inputs.into_iter().any(|input| is_output(input) || holds_output(input)) {
         return Err(misuse(format!(
             "{} is also an input; choose another output",
             output.display()

@@ -41,7 +41,7 @@ pub fn run(options: &Options) -> Result<()> {
     check_output(&options.output, FileFormat::Tensors, inputs)?;
     let model = AnyModel::open(
         &options.model,
-        &options.import,
+        &ImportFlags { trains: true, ..options.import.clone() },
         options.hardware.start()?,
         Limits::default(),
     )?;

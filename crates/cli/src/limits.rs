@@ -33,7 +33,7 @@ impl LimitFlags {
     }
 }
 
-fn amount(text: &str) -> Result<u64, &'static str> {
+pub fn amount(text: &str) -> Result<u64, &'static str> {
     let units = [("KiB", 1u64 << 10), ("MiB", 1 << 20), ("GiB", 1 << 30), ("TiB", 1 << 40)];
     let with_unit = |(name, unit)| Some((text.strip_suffix(name)?, unit));
     let (number, unit) = units.into_iter().find_map(with_unit).unwrap_or((text, 1));

@@ -6,6 +6,7 @@ mod batch;
 mod bench;
 mod engine;
 mod files;
+mod generation;
 mod grad;
 mod import;
 mod inputs;

@@ -45,11 +45,25 @@ pub struct ImportFlags {
     /// Repeat it for each further input.
     #[arg(long, value_name = "SIZES", value_parser = sizes)]
     pub input_shape: Vec<Box<[usize]>>,
+    /// The most tokens in the key-value cache of a Hugging Face model. The default is its
+    /// `max_position_embeddings`.
+    #[arg(long, value_name = "TOKENS")]
+    pub cache_capacity: Option<NonZero<usize>>,
+    /// The most bytes in the files of a model to import, and in its weights. The default is 4 GiB.
+    #[arg(long, value_name = "BYTES", value_parser = crate::limits::amount, help_heading = "Limits")]
+    pub max_bytes: Option<u64>,
+    /// Whether the command needs gradients, and so a ternary model's latent weights.
+    #[arg(skip)]
+    pub trains: bool,
 }
 
 impl ImportFlags {
     pub fn import(&self, model: &Path) -> Import {
         let import = self.weights.iter().fold(Import::new(model), Import::weights);
+        let import =
+            self.cache_capacity.into_iter().map(NonZero::get).fold(import, Import::cache_capacity);
+        let import =
+            self.max_bytes.into_iter().fold(import, Import::max_bytes).latent_weights(self.trains);
         self.input_shape.iter().fold(import, Import::input_shape)
     }
 }
@@ -72,6 +86,7 @@ pub fn with_flags(error: Error) -> Error {
         "header",
         "headerless",
         "input_shape",
+        "max_bytes",
         "separator",
         "weights",
     ];

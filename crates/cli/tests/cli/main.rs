@@ -11,3 +11,4 @@ mod outputs;
 mod packing;
 mod run;
 mod support;
+mod transformers;
