@@ -45,6 +45,9 @@ struct Tensors;
 #[doc = include_str!("../../docs/training.md")]
 struct Training;
 
+#[doc = include_str!("../../docs/transformers.md")]
+struct Transformers;
+
 /// A layer cannot run without a mode, nor a training step on shared variables.
 ///
 /// ```compile_fail,E0061

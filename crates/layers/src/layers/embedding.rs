@@ -96,7 +96,7 @@ impl Layer for Embedding {
             let rows = match &self.quantizer {
                 None => look_up(&table, tokens),
                 // Export folds what follows from the table alone, and so keeps only its codes.
-                Some(quantizer) if self.quantizes_rows && cx.is_training() => {
+                Some(quantizer) if self.quantizes_rows && !internal::is_exporting(cx) => {
                     let rows = look_up(&table, tokens);
                     let matrix = rows.reshape([tokens.size(), table.dim(1)]);
                     quantizer.quantize(cx, &matrix).values().reshape(rows.shape())

@@ -5,6 +5,7 @@ mod attention;
 mod damage;
 mod embedding;
 mod folders;
+mod streaming;
 
 use std::collections::BTreeMap;
 use std::fs;
