@@ -1,7 +1,7 @@
 //! Makes the variables and the network of a graph.
 
 mod custom;
-#[cfg(feature = "onnx")]
+#[cfg(any(feature = "onnx", feature = "tflite"))]
 mod evaluate;
 mod inputs;
 mod layer;
@@ -23,7 +23,7 @@ use bitgrad_layers::layers::Activation;
 
 use crate::graph::{Call, Graph, Layer, Math, Node, Op, Output};
 use crate::imported::{Imported, Weight};
-#[cfg(feature = "onnx")]
+#[cfg(any(feature = "onnx", feature = "tflite"))]
 pub(crate) use evaluate::evaluate;
 use layer::Built;
 use program::Instruction;

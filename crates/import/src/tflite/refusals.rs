@@ -9,7 +9,7 @@ use crate::limits::unsupported;
 /// An error lists no more kinds of refusal than this.
 const LISTED: usize = 100;
 
-const WAYS_ROUND: &str = "End the model in front of them with `output_layer` (`--output-layer`), \
+const WAYS_ROUND: &str = "In Rust, end the model in front of them with `output_layer`, \
     or import the Keras model that the file was made from, or an ONNX export of it.";
 
 #[derive(Default)]

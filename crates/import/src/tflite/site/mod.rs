@@ -2,6 +2,7 @@
 
 mod batch;
 mod draft;
+mod folding;
 mod operands;
 mod results;
 

@@ -5,6 +5,7 @@ use bitgrad_ir::{MAX_RANK, resolve_axis};
 
 use super::Site;
 use super::draft::Slot;
+use super::folding::fold;
 use crate::graph::{Binary, Index, Length, Math, Movement, Value};
 use crate::limits::{damaged, unsupported};
 use crate::tflite::constants::dequantized;
@@ -40,6 +41,7 @@ impl Site<'_, '_> {
     pub fn signs(&mut self, id: Id) -> Result<Value> {
         match self.draft.slot(id)? {
             Slot::Bits(value) => Ok(value),
+            Slot::Size(value) if self.info(id).element.dtype() == DType::I32 => Ok(value),
             _ if self.info(id).element.dtype() == DType::I32 => {
                 Err(unsupported("its packed bits do not come from one of the engine's ops"))
             }
@@ -58,6 +60,11 @@ impl Site<'_, '_> {
 
     /// As [`held`](Self::held), for an operand that must be a constant.
     pub fn constant(&mut self, id: Id) -> Result<Tensor> {
+        if let Slot::Size(value) = self.draft.slot(id)?
+            && let Some(tensor) = fold(&self.draft.graph, value, &self.draft.budget)?
+        {
+            self.draft.slots[id] = Some(Slot::Constant(tensor));
+        }
         match self.draft.slot(id)? {
             Slot::Constant(tensor) => self.spend(tensor.size()).map(|()| tensor),
             Slot::Size(_) => {

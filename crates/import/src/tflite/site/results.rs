@@ -71,6 +71,9 @@ impl Site<'_, '_> {
 
     /// Gives packed bits, as floats that have their signs.
     pub fn set_bits(&mut self, value: Value) -> Result<()> {
+        if !self.has_data {
+            return self.set(value);
+        }
         let output = self.output();
         self.draft.slots[output] = Some(Slot::Bits(value));
         Ok(())
