@@ -106,8 +106,12 @@ fn size_on_disk(path: &Path) -> u64 {
 /// A TensorFlow checkpoint is an index and the data files beside it.
 fn size_of_weights(path: &Path) -> u64 {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let data = format!("{}.data-", name.strip_suffix(".index").unwrap_or(&name));
+    let prefix = name.strip_suffix(".index").unwrap_or(&name);
+    let is_part = |other: &str| {
+        let ending = other.strip_prefix(prefix);
+        other == name || ending.is_some_and(|it| it == ".index" || it.starts_with(".data-"))
+    };
     let beside = fs::read_dir(path.with_file_name(".")).into_iter().flatten().flatten();
-    let shards = beside.filter(|entry| entry.file_name().to_string_lossy().starts_with(&data));
-    size_on_disk(path) + shards.map(|shard| size_on_disk(&shard.path())).sum::<u64>()
+    let parts = beside.filter(|entry| is_part(&entry.file_name().to_string_lossy()));
+    parts.map(|part| size_on_disk(&part.path())).sum()
 }

@@ -6,6 +6,7 @@ use bitgrad_layers::Network;
 pub struct Imported {
     pub(crate) network: Network<'static>,
     pub(crate) without_sigmoid: Network<'static>,
+    pub(crate) sigmoids: Vec<String>,
     pub(crate) weights: Vec<Weight>,
 }
 
@@ -21,6 +22,11 @@ impl Imported {
         &self.without_sigmoid
     }
 
+    /// Whether [`without_sigmoid`](Self::without_sigmoid) has taken one off this output.
+    pub fn has_sigmoid(&self, output: &str) -> bool {
+        self.sigmoids.iter().any(|name| name == output)
+    }
+
     /// What to give an optimizer: Keras's `trainable_weights`.
     pub fn params(&self) -> Vec<Var> {
         self.weights
@@ -30,7 +36,8 @@ impl Imported {
             .collect()
     }
 
-    /// All variables, in the order in which the model first uses them.
+    /// All variables. Those of a Keras model have the order and the layouts of its `get_weights`,
+    /// and any other's the order in which the model first uses them.
     pub fn weights(&self) -> &[Weight] {
         &self.weights
     }

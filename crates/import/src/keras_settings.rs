@@ -51,6 +51,7 @@ impl Import {
 
     /// Supplies the quantizers of this class or function name, whether a Larq layer holds them or
     /// they stand alone, as a `Lambda` of this name may. Products run packed on their codes.
+    /// Its [variables](Quantizer::variables) get the file's values, and must have Python's names, order and shapes.
     pub fn custom_quantizer<Q: Quantizer>(
         mut self,
         name: impl Into<String>,

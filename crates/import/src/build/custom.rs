@@ -9,9 +9,12 @@ use crate::graph::{Custom, Layer, LayerCall};
 
 /// Its function, and that of a call which is fixed to inference.
 pub(super) fn build(mut scope: Scope<'_>, custom: &Custom, layer: &Layer) -> [Function; 2] {
-    let var = |(&(name, role), (_, value)): (_, &(String, Tensor))| {
+    let var = |((name, role), (_, value)): (&(String, Role), &(String, Tensor))| {
         let var = scope.var(name, value.shape());
-        (name, if role == Role::Param && layer.trainable { var.param() } else { var.state() })
+        (
+            name.clone(),
+            if *role == Role::Param && layer.trainable { var.param() } else { var.state() },
+        )
     };
     let vars: Arc<[_]> = custom.weights.iter().zip(&layer.weights).map(var).collect();
     [true, false].map(|may_train| -> Function {

@@ -8,8 +8,8 @@ use bitgrad_layers::internal::{LayerKind, ProductSettings};
 use bitgrad_layers::layers::{Dropout, PRelu};
 
 use super::program::Function;
-use super::{custom, math, movement, norm};
-use crate::graph::{Layer, Noise, Op, Rules};
+use super::{custom, math, movement, norm, sequence};
+use crate::graph::{Layer, Noise, Op, Rules, quantizer_variables};
 
 #[derive(Clone)]
 pub(super) struct Built {
@@ -23,6 +23,7 @@ pub(super) fn needs_input_shape(op: &Op) -> bool {
     match op {
         Op::Product(settings) => settings.shape.kind == LayerKind::Local,
         Op::LayerNorm { .. } => op.weights().is_empty(),
+        Op::Quantize(quantizer) => !quantizer_variables(&**quantizer).is_empty(),
         _ => false,
     }
 }
@@ -76,7 +77,20 @@ pub(super) fn build(mut scope: Scope<'_>, layer: &Layer, input_shape: &[usize]) 
             })
         }
         Op::Quantize(quantizer) => {
-            unary(move |cx, x| quantizer.quantize(cx, x, &[]).values().cast(cx.dtype()))
+            let vars = quantizer.variables(scope, input_shape.last().copied().unwrap_or(1));
+            unary(move |cx, x| {
+                if trainable && cx.is_training() {
+                    quantizer.observe(cx, &x.detach(), &vars);
+                }
+                let values: Vec<_> = vars.iter().map(|var| cx.read(var)).collect();
+                quantizer.quantize(cx, x, &values).values().cast(cx.dtype())
+            })
+        }
+        Op::Adopt(_) => unary(|_, x| x.clone()),
+        Op::Sequence(op) => {
+            let (function, fixed) = sequence::build(scope, op, layer);
+            in_inference = fixed;
+            function
         }
         Op::QuantizedMatmul { quantizers, transposed } => {
             Arc::new(move |cx: &Cx, operands: &[Tensor]| {

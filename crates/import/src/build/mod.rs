@@ -1,5 +1,6 @@
 //! Makes the variables and the network of a graph.
 
+mod attention;
 mod custom;
 #[cfg(any(feature = "onnx", feature = "tflite"))]
 mod evaluate;
@@ -11,9 +12,10 @@ mod movement;
 mod norm;
 mod program;
 mod resize;
+mod sequence;
 mod transformer;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use bitgrad_autograd::internal::Bounds;
@@ -49,7 +51,10 @@ pub(crate) fn build(
         };
         builder.program.push(instruction);
     }
-    let Builder { vars, probes, program, weights, .. } = builder;
+    let Builder { vars, probes, program, mut weights, .. } = builder;
+    let ranks: HashMap<_, _> = graph.weight_order.iter().zip(0usize..).collect();
+    weights.sort_by_key(|(slot, _)| ranks.get(slot));
+    let weights: Vec<_> = weights.into_iter().map(|(_, weight)| weight).collect();
 
     let outputs: Vec<_> = graph.outputs.iter().map(|output| output.value).collect();
     let is_open = specs.iter().any(|spec| spec.shape().iter().skip(1).any(Option::is_none));
@@ -97,7 +102,12 @@ pub(crate) fn build(
         });
         softmaxes.into_iter().fold(network, |network, name| network.with_softmax(name))
     };
-    Ok(Imported { network: network(true), without_sigmoid: network(false), weights })
+    let is_sigmoid = |value| {
+        matches!(graph.producer(value), Some((Op::Math(Math::Activation(Activation::Sigmoid)), _)))
+    };
+    let sigmoids = names.iter().zip(&outputs).filter(|(_, value)| is_sigmoid(**value));
+    let sigmoids = sigmoids.map(|(name, _)| name.clone()).collect();
+    Ok(Imported { network: network(true), without_sigmoid: network(false), sigmoids, weights })
 }
 
 struct Builder<'a> {
@@ -108,7 +118,8 @@ struct Builder<'a> {
     /// A layer is built at its first call, so one that is never called gets no variables.
     built: Vec<Option<Built>>,
     program: Vec<Instruction>,
-    weights: Vec<Weight>,
+    /// Each with its layer, and its place there.
+    weights: Vec<((usize, usize), Weight)>,
 }
 
 impl Builder<'_> {
@@ -144,23 +155,21 @@ impl Builder<'_> {
         }
         let paths: Vec<_> =
             layer.op.weights().iter().map(|(name, _)| format!("{path}/{name}")).collect();
-        if let Some(taken) = paths.iter().rfind(|path| self.vars.find(path).is_some()) {
+        let adopts = matches!(layer.op, Op::Adopt(_));
+        if let Some(taken) = paths.iter().rfind(|path| !adopts && self.vars.find(path).is_some()) {
             let message =
                 format!("the path `{taken}` is taken; give the model its own with `Import::scope`");
             return Err(Error::new(ErrorKind::Usage, message));
         }
         let built = layer::build(self.vars.scope(path), layer, &input_shape);
         self.vars.check()?;
-        for (path, (name, value)) in paths.iter().zip(&layer.weights) {
-            let var = self.vars.find(path).expect("a layer makes the weights that its op lists");
+        for (at, (path, (name, value))) in paths.iter().zip(&layer.weights).enumerate() {
+            let absent = || Error::new(ErrorKind::Mismatch, format!("no layer has made `{path}`"));
+            let var = self.vars.find(path).ok_or_else(absent)?;
             self.vars.set(&var, value)?;
-            let trainable = var.role() == Role::Param && !layer.frozen;
-            self.weights.push(Weight {
-                var,
-                layer: layer.name.clone(),
-                name: name.clone(),
-                trainable,
-            });
+            let trainable = var.role() == Role::Param && layer.trainable && !layer.frozen;
+            let weight = Weight { var, layer: layer.name.clone(), name: name.clone(), trainable };
+            self.weights.push(((call.layer, at), weight));
         }
         Ok(built)
     }

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use bitgrad_autograd::{Cx, Error, ErrorKind, Role, Tensor, Var};
+use bitgrad_autograd::{Cx, Device, Error, ErrorKind, Role, Tensor, Var, Vars};
+use bitgrad_layers::quantizers::Quantizer;
 
 type Function = Arc<dyn Fn(&Cx, &LayerCall) -> Tensor + Send + Sync>;
 
 /// Its last operand is the mask of the first, or a scalar for none.
 #[derive(Clone)]
 pub(crate) struct Custom {
-    pub weights: Vec<(&'static str, Role)>,
+    pub weights: Vec<(String, Role)>,
     pub function: Function,
 }
 
@@ -18,7 +19,7 @@ pub struct LayerCall<'a> {
     pub(crate) cx: &'a Cx,
     pub(crate) inputs: &'a [Tensor],
     pub(crate) mask: Option<Tensor>,
-    pub(crate) vars: &'a [(&'static str, Var)],
+    pub(crate) vars: &'a [(String, Var)],
     pub(crate) is_training: bool,
 }
 
@@ -41,7 +42,7 @@ impl LayerCall<'_> {
     /// The value of a weight. A name that the layer has not declared fails the step.
     #[track_caller]
     pub fn weight(&self, name: &str) -> Tensor {
-        match self.vars.iter().find(|(own, _)| *own == name) {
+        match self.vars.iter().find(|(own, _)| own == name) {
             Some((_, var)) => self.cx.read(var),
             None => {
                 let message = format!("the layer has not declared a weight {name:?}");
@@ -54,4 +55,10 @@ impl LayerCall<'_> {
     pub fn is_training(&self) -> bool {
         self.is_training
     }
+}
+
+/// The names and roles of the variables that a quantizer makes.
+pub(crate) fn quantizer_variables(quantizer: &dyn Quantizer) -> Vec<(String, Role)> {
+    let variables = quantizer.variables(Vars::new(Device::cpu(), 0).scope(""), 1);
+    variables.iter().map(|var| (var.path().into(), var.role())).collect()
 }

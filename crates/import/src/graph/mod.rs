@@ -7,19 +7,23 @@ mod length;
 mod op;
 mod quantizer;
 mod resize;
+mod rules;
+mod sequence;
 mod transformer;
 
 use std::rc::Rc;
 
 use bitgrad_autograd::{DType, Tensor};
 
-pub(crate) use custom::Custom;
 pub use custom::LayerCall;
+pub(crate) use custom::{Custom, quantizer_variables};
 pub(crate) use length::Length;
 pub(crate) use op::*;
 #[allow(unused_imports, reason = "each reader is behind a feature")]
 pub(crate) use quantizer::*;
 pub(crate) use resize::*;
+pub(crate) use rules::Rules;
+pub(crate) use sequence::{Attention, Sequence};
 pub(crate) use transformer::*;
 
 /// Values are numbered: first the inputs, then one for each node.
@@ -35,6 +39,9 @@ pub(crate) struct Graph {
     pub outputs: Vec<Output>,
     /// The names at which a user may cut the model, in order, each with the values that it gives.
     pub labels: Vec<(Rc<str>, Vec<Value>)>,
+    /// The order in which the framework lists the weights, each as its layer and its place there.
+    /// If this is empty, they are listed as the nodes first use them.
+    pub weight_order: Vec<(usize, usize)>,
     /// Whether the inputs must have their shapes as they stand. Otherwise the first axis of each
     /// is the batch's, and open.
     pub has_fixed_batch: bool,

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use bitgrad_autograd::{Constraint, DType, Padding, Regularizer, Role, Tensor};
+use bitgrad_autograd::{DType, Padding, Regularizer, Role, Tensor};
 use bitgrad_ir::Window;
 use bitgrad_layers::internal::ProductSettings;
 use bitgrad_layers::layers::{Activation, Merge};
@@ -12,6 +12,8 @@ use bitgrad_layers::quantizers::Quantizer;
 use super::custom::Custom;
 use super::length::Length;
 use super::resize::Resize;
+use super::rules::Rules;
+use super::sequence::Sequence;
 use super::transformer::Transformer;
 
 /// What Keras adds to a score that a mask hides from a softmax.
@@ -48,7 +50,7 @@ pub(crate) enum Op {
         shape: [usize; 2],
         rules: Rules,
     },
-    /// A quantizer without variables that stands alone, and gives floats.
+    /// A quantizer that stands alone, and gives floats.
     Quantize(Arc<dyn Quantizer>),
     /// [`Math::Matmul`] of the codes that these give of its operands.
     QuantizedMatmul {
@@ -58,17 +60,14 @@ pub(crate) enum Op {
     Noise(Noise),
     /// A penalty that joins the loss divided by the batch size. Its value is unused.
     Penalty(Regularizer),
+    /// Gives its operand. Its weights are the variables that a quantizer in an earlier layer has
+    /// made, by their names below this layer's path.
+    Adopt(Vec<(String, Role)>),
     Custom(Custom),
+    Sequence(Sequence),
     Math(Math),
     Movement(Movement),
     Transformer(Transformer),
-}
-
-/// How one weight is trained.
-#[derive(Clone, Default)]
-pub(crate) struct Rules {
-    pub regularizer: Option<Regularizer>,
-    pub constraint: Option<Constraint>,
 }
 
 /// What both norms have.
@@ -357,7 +356,7 @@ pub(crate) struct Extent {
 
 impl Op {
     /// Its variables, by their names below its layer's path, in the order in which it makes them.
-    pub fn weights(&self) -> Vec<(&'static str, Role)> {
+    pub fn weights(&self) -> Vec<(&str, Role)> {
         let params = |names: &[Option<&'static str>]| -> Vec<_> {
             names.iter().flatten().map(|&name| (name, Role::Param)).collect()
         };
@@ -376,7 +375,10 @@ impl Op {
             Self::Transformer(op) => params(&op.params()),
             Self::PRelu(_) => params(&[Some("alpha")]),
             Self::Embedding { .. } => params(&[Some("embeddings")]),
-            Self::Custom(custom) => custom.weights.clone(),
+            Self::Adopt(weights) | Self::Custom(Custom { weights, .. }) => {
+                weights.iter().map(|(name, role)| (name.as_str(), *role)).collect()
+            }
+            Self::Sequence(op) => params(&op.params()),
             Self::Standardize { statistics: Some(_), .. }
             | Self::Quantize(_)
             | Self::QuantizedMatmul { .. }
@@ -404,6 +406,7 @@ impl Op {
             Self::QuantizedMatmul { .. } => 2..=2,
             Self::Math(Math::Clamp | Math::Select) => 3..=3,
             Self::Transformer(op) => op.arity()..=op.arity(),
+            Self::Sequence(op) => op.arity(),
             Self::BatchNorm { .. } => 1..=2,
             Self::Custom(_) | Self::Movement(Movement::ReshapeAs) => 2..=usize::MAX,
             _ => 1..=1,

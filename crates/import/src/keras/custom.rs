@@ -74,14 +74,14 @@ impl CustomLayer {
 
     /// Adds a trainable weight. Weights have their names in Python, and are added in the order in
     /// which Python made them. That of an inner layer is behind its attribute, as `dense/kernel`.
-    pub fn param(mut self, name: &'static str) -> Self {
-        self.op.weights.push((name, Role::Param));
+    pub fn param(mut self, name: impl Into<String>) -> Self {
+        self.op.weights.push((name.into(), Role::Param));
         self
     }
 
     /// Adds a weight that is not trained.
-    pub fn state(mut self, name: &'static str) -> Self {
-        self.op.weights.push((name, Role::State));
+    pub fn state(mut self, name: impl Into<String>) -> Self {
+        self.op.weights.push((name.into(), Role::State));
         self
     }
 

@@ -52,7 +52,7 @@ pub(super) fn functional(options: &mut Options) -> Rc<Part> {
             }
         } else {
             for (ordinal, node) in (0..).zip(nodes) {
-                let (arguments, keywords) = layer_call(options, &layer, node);
+                let (arguments, keywords) = layer_call(options, &entry.class, &layer, node);
                 calls.push(Unsorted {
                     layer: layer.clone(),
                     ordinal,
@@ -82,7 +82,7 @@ pub(super) fn functional(options: &mut Options) -> Rc<Part> {
     match sorted(&input_layers, calls, sources) {
         Ok(graph) => {
             let model = options.part(Wiring::Functional(graph), children);
-            options.part(Wiring::Fitted(shapes), [model])
+            options.part(Wiring::Model(shapes), [model])
         }
         Err(cause) => {
             options.refuse(cause);
@@ -138,19 +138,28 @@ fn arguments(node: &Value) -> (Vec<Value>, Map<String, Value>) {
 
 fn layer_call(
     model: &mut Options,
+    class: &str,
     layer: &str,
     node: &Value,
 ) -> (Vec<Source<Node>>, Keywords<Source<Node>>) {
     let (first, mut named) = arguments(node);
     named.retain(|_, value| !value.is_null());
-    let mut flag = |key| named.remove(key).map(|flag| flag != false && flag != 0);
-    let training = flag("training");
-    let mut tensor = |key| {
+    let flag = |named: &mut Map<_, _>, key| named.remove(key).map(|it| it != false && it != 0);
+    // One that is no tensor stays, to be refused.
+    let tensor = |named: &mut Map<_, _>, key| {
         let tensor = named.get(key).and_then(source)?;
         named.remove(key);
         Some(tensor)
     };
-    let keywords = Keywords { training, mask: tensor("mask") };
+    let (training, mask) = (flag(&mut named, "training"), tensor(&mut named, "mask"));
+    let mut keywords = Keywords { training, mask, ..Keywords::default() };
+    if class == "MultiHeadAttention" {
+        [keywords.value, keywords.key, keywords.attention_mask] =
+            ["value", "key", "attention_mask"].map(|key| tensor(&mut named, key));
+        [keywords.use_causal_mask, keywords.return_attention_scores] =
+            ["use_causal_mask", "return_attention_scores"]
+                .map(|key| flag(&mut named, key) == Some(true));
+    }
     for key in named.keys() {
         model
             .refuse(format_args!("the argument {key:?} of the call of {layer:?} is not supported"));

@@ -94,8 +94,5 @@ fn sequential(options: &mut Options) -> Rc<Part> {
     }
     let shapes: Vec<_> = inputs.iter().map(|input| input.shape.clone()).collect();
     options.parser.interface = Some(Interface { inputs, outputs: vec![output] });
-    match &shapes[..] {
-        [Some(_)] => options.part(Wiring::Fitted(shapes), [options.chain(children)]),
-        _ => options.chain(children),
-    }
+    options.part(Wiring::Model(shapes), [options.chain(children)])
 }

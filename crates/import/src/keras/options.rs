@@ -253,7 +253,12 @@ impl<'p, 'a> Options<'p, 'a> {
     }
 
     pub fn leaf(&mut self, op: impl Into<Op>) -> Rc<Part> {
-        self.parser.leaves.push((self.place.clone(), op.into()));
+        self.leaf_at(self.place.clone(), op.into())
+    }
+
+    /// A leaf whose weights are those of a layer inside this one.
+    pub fn leaf_at(&mut self, place: Place, op: Op) -> Rc<Part> {
+        self.parser.leaves.push((place, op));
         self.part(Wiring::Leaf(self.parser.leaves.len() - 1), [])
     }
 

@@ -3,9 +3,10 @@
 use std::rc::Rc;
 
 use bitgrad_autograd::Tensor;
+use bitgrad_layers::layers::Merge;
 
 use super::file::Location;
-use crate::graph::{Input, Op};
+use crate::graph::{Attention, Input, Op};
 
 /// A layer, a model, or a piece of a layer.
 pub(crate) struct Part {
@@ -28,9 +29,17 @@ pub(crate) enum Wiring {
     Masked(Masks),
     /// The one child gets each step of each sequence as a sample.
     EachStep,
-    /// The one child is a model, which takes inputs of these shapes.
-    Fitted(Vec<Option<Vec<Option<usize>>>>),
+    /// A model for inputs of these shapes. The one child has its layers.
+    Model(Vec<Option<Vec<Option<usize>>>>),
     Functional(Functional),
+    /// A forward and a backward recurrent layer, which share out the first states. Without `merge`,
+    /// their outputs stay apart.
+    Bidirectional {
+        merge: Option<Merge>,
+        sequences: bool,
+    },
+    /// The children project the queries, keys, values and result. A fifth gets all results.
+    Attention(Attention),
 }
 
 /// What a layer does with masks.
@@ -83,23 +92,45 @@ pub(crate) struct Keywords<T> {
     pub training: Option<bool>,
     /// Takes the place of the first input's mask.
     pub mask: Option<T>,
+    /// This and the rest are attention's.
+    pub value: Option<T>,
+    pub key: Option<T>,
+    pub attention_mask: Option<T>,
+    pub use_causal_mask: bool,
+    pub return_attention_scores: bool,
 }
 
 impl<T> Default for Keywords<T> {
     fn default() -> Self {
-        Self { training: None, mask: None }
+        let (training, mask, value, key, attention_mask) = Default::default();
+        let (use_causal_mask, return_attention_scores) = (false, false);
+        Self {
+            training,
+            mask,
+            value,
+            key,
+            attention_mask,
+            use_causal_mask,
+            return_attention_scores,
+        }
     }
 }
 
 impl<T> Keywords<T> {
     pub fn tensors(&self) -> impl Iterator<Item = &T> {
-        self.mask.iter()
+        [&self.mask, &self.value, &self.key, &self.attention_mask].into_iter().flatten()
     }
 
     pub fn try_map<U, E>(&self, mut map: impl FnMut(&T) -> Result<U, E>) -> Result<Keywords<U>, E> {
+        let mut map = |tensor: &Option<T>| tensor.as_ref().map(&mut map).transpose();
         Ok(Keywords {
             training: self.training,
-            mask: self.mask.as_ref().map(&mut map).transpose()?,
+            mask: map(&self.mask)?,
+            value: map(&self.value)?,
+            key: map(&self.key)?,
+            attention_mask: map(&self.attention_mask)?,
+            use_causal_mask: self.use_causal_mask,
+            return_attention_scores: self.return_attention_scores,
         })
     }
 }
@@ -123,6 +154,19 @@ pub(crate) struct Place {
     pub trainable: bool,
     /// Whether a model around it has `trainable=False`.
     pub in_frozen_model: bool,
+}
+
+impl Place {
+    /// That of a layer which the one here holds under `attribute`, and which has a scope of its own.
+    pub fn inner(&self, name: &str, attribute: &str) -> Self {
+        Self {
+            name: name.into(),
+            path: format!("{}/{}", self.path, name.replace(char::is_control, "\u{fffd}")),
+            name_scope: Some(format!("{}/{name}", self.name_scope.as_ref().unwrap_or(&self.name))),
+            location: self.location.attribute(attribute),
+            ..self.clone()
+        }
+    }
 }
 
 /// The names of a model's inputs and outputs.

@@ -39,27 +39,37 @@ fn in_objects(model: &Model, objects: &dyn Objects) -> Result<Weights> {
                 values.map_err(|error| error.context(format_args!("layer `{}`", place.path)));
             found.extend(weights.into_iter().zip(values?));
         }
-        Ok(found
-            .into_iter()
-            .map(|(weight, value)| (usual_name(model, (id, weight)), value))
-            .collect())
+        let named = |(weight, (name, value)): (_, (Option<_>, _))| {
+            (name.unwrap_or_else(|| usual_name(model, (id, weight))), value)
+        };
+        Ok(found.into_iter().map(named).collect())
     };
     model.leaves.iter().enumerate().map(of_leaf).collect()
 }
 
-/// The outermost model's layers.
-fn top_layers(part: &Part) -> &[Rc<Part>] {
-    match part.wiring {
-        Wiring::Fitted(_) => &part.children[0].children,
-        _ => &part.children,
+/// The order of `model.get_weights()`: a model has its layers' weights in turn.
+pub(crate) fn order(model: &Model) -> Vec<Slot> {
+    let (mut order, mut visited, mut waiting) = (Vec::new(), HashSet::new(), vec![&model.root]);
+    while let Some(part) = waiting.pop() {
+        match part.wiring {
+            Wiring::Model(_) if visited.insert(Rc::as_ptr(part)) => {
+                waiting.extend(layers_of(part).iter().rev())
+            }
+            _ => order.extend(slots(model, part, &mut visited).concat()),
+        }
     }
+    order
+}
+
+fn layers_of(model: &Part) -> &[Rc<Part>] {
+    &model.children[0].children
 }
 
 /// Weights that were saved apart may come from another instance of the model, where Keras numbered
 /// the names on. Like `load_weights`, this pairs the layers in order, unless all names are there.
 fn rename_in_order(model: &Model, saved: &mut [SavedLayer]) {
     let has_weights = |layer: &&Rc<Part>| slots(model, layer, &mut HashSet::new()) != [[], []];
-    let own: Vec<_> = top_layers(&model.root).iter().filter(has_weights).collect();
+    let own: Vec<_> = layers_of(&model.root).iter().filter(has_weights).collect();
     let names: HashSet<_> = saved.iter().map(|layer| &*layer.name).collect();
     if own.len() == saved.len() && !own.iter().all(|layer| names.contains(&*layer.name)) {
         saved.iter_mut().zip(own).for_each(|(saved, own)| saved.name = own.name.to_string());
@@ -72,7 +82,7 @@ fn in_layers(model: &Model, mut layers: Vec<SavedLayer>) -> Result<Weights> {
     let mut saved: HashMap<_, _> =
         layers.into_iter().map(|layer| (layer.name, layer.weights)).collect();
     let mut found = HashMap::new();
-    for layer in top_layers(&model.root) {
+    for layer in layers_of(&model.root) {
         let [trained, fixed] = slots(model, layer, &mut HashSet::new());
         let slots = [trained, fixed].concat();
         let names: Vec<_> = slots.iter().map(|&slot| usual_name(model, slot)).collect();

@@ -70,6 +70,7 @@ impl Flow {
                 }
                 Effect::Unknown => Self::Mixes,
             },
+            Op::Adopt(_) => Self::Selects,
             Op::Noise(_) => Self::DisturbsTraining,
             Op::Movement(Movement::ZeroPad(_)) => Self::Pads(0.0),
             Op::Movement(Movement::Pad { value, .. }) => Self::Pads(*value),

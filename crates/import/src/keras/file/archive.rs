@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::io::{Cursor, Read};
 
-use bitgrad_autograd::{Error, ErrorKind, Result, Role, Tensor};
+use bitgrad_autograd::{Error, ErrorKind, Result, Role};
 use hdf5_pure::Group;
 use serde_json::Value;
 use zip::ZipArchive;
@@ -14,7 +14,7 @@ use zip::result::ZipError;
 use super::bytes::JSON_WEIGHT;
 use super::hdf5::{Hdf5, broken};
 use super::json;
-use super::objects::{Attribute, Location, Objects, miscounted};
+use super::objects::{Attribute, Location, Objects, Variable, miscounted};
 use super::version::check_version;
 use crate::limits::{Budget, damaged};
 
@@ -150,7 +150,7 @@ impl Objects for Archive {
         self.vars(location).map_or(0, |(_, count)| count)
     }
 
-    fn variables(&self, location: &Location, which: &[(&str, Role)]) -> Result<Vec<Tensor>> {
+    fn variables(&self, location: &Location, which: &[(&str, Role)]) -> Result<Vec<Variable>> {
         let (group, count) = self.vars(location)?;
         if count != which.len() {
             return Err(miscounted(which, count));
@@ -162,15 +162,16 @@ impl Objects for Archive {
             Role::Param => params.next(),
             _ => states.next(),
         });
-        numbers.map(|number| self.file.tensor(&group, &number.to_string())).collect()
+        numbers.map(|number| Ok((None, self.file.tensor(&group, &number.to_string())?))).collect()
     }
 }
 
 /// By Keras's rule, which makes `p_re_lu` of `PReLU` and `conv2d_transpose` of `Conv2DTranspose`.
 fn snake_case(class: &str) -> String {
-    let letters: Vec<char> = class.chars().collect();
+    // `register_keras_serializable` puts a package in front.
+    let letters: Vec<char> = class.rsplit('>').next().unwrap_or(class).chars().collect();
     let is_lower = |at: usize| letters.get(at).is_some_and(char::is_ascii_lowercase);
-    let mut name = String::new();
+    let mut name = String::from(if letters.first() == Some(&'_') { "private" } else { "" });
     for (at, letter) in letters.iter().enumerate() {
         if letter.is_ascii_uppercase() && at > 0 && (is_lower(at - 1) || is_lower(at + 1)) {
             name.push('_');

@@ -39,6 +39,9 @@ impl Location {
     }
 }
 
+/// Keras's name for it, if the file has that, and its value.
+pub(crate) type Variable = (Option<String>, Tensor);
+
 pub(crate) trait Objects {
     /// Whether the layer at `location` is the one at `earlier`, which has its class and name.
     fn is_shared(&self, earlier: &Location, location: &Location) -> bool;
@@ -47,7 +50,7 @@ pub(crate) trait Objects {
     fn count(&self, location: &Location) -> usize;
 
     /// Those variables, which are given in the order in which the layer made them.
-    fn variables(&self, location: &Location, which: &[(&str, Role)]) -> Result<Vec<Tensor>>;
+    fn variables(&self, location: &Location, which: &[(&str, Role)]) -> Result<Vec<Variable>>;
 }
 
 pub(super) fn miscounted(which: &[(&str, Role)], count: usize) -> Error {

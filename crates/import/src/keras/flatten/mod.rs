@@ -4,18 +4,22 @@ mod masks;
 mod writer;
 
 use bitgrad_autograd::{Error, Result};
+use bitgrad_layers::layers::Merge;
 
 use super::layers::fit_channels;
 use super::tree::{ChildCall, Functional, Keywords, Model, Part, Source, Wiring};
-use super::weights::Weights;
-use crate::graph::{Call, Graph, Layer, Movement, Node, Op, Output, Value};
+use super::weights::{self, Weights};
+use crate::graph::{
+    Attention, Call, Graph, Layer, Math, Movement, Node, Op, Output, Sequence, Value,
+};
 use crate::limits::damaged;
 use masks::Prepared;
 use writer::{Signal, Writer};
 
 pub(super) fn graph(model: Model, weights: Weights, max_layers: usize) -> Result<Graph> {
+    let weight_order = weights::order(&model);
     let Model { root, leaves, interface } = model;
-    let mut graph = Graph { inputs: interface.inputs, ..Graph::default() };
+    let mut graph = Graph { inputs: interface.inputs, weight_order, ..Graph::default() };
     for ((place, mut op), weights) in leaves.into_iter().zip(weights) {
         if let (Op::Product(settings), [(_, kernel), ..]) = (&mut op, &weights[..]) {
             fit_channels(&mut settings.shape, kernel.shape())
@@ -60,7 +64,7 @@ impl Flat {
         &mut self,
         part: &Part,
         inputs: Vec<Signal>,
-        keywords: Keywords<Value>,
+        keywords: Keywords<Signal>,
         outer: Context,
     ) -> Result<Vec<Signal>> {
         // Shared models can nest deeper than the JSON does.
@@ -81,17 +85,21 @@ impl Flat {
         };
         let mut inputs = inputs;
         let Some(first) = inputs.first_mut() else { return Err(miscounted(part, 0)) };
-        first.mask = keywords.mask.or(first.mask);
+        first.mask = keywords.mask.map(|mask| mask.value).or(first.mask);
         match &part.wiring {
             &Wiring::Leaf(layer) => {
-                let op = &self.graph.layers[layer].op;
-                if !op.arity().contains(&inputs.len()) {
+                let (op, training) = (&self.graph.layers[layer].op, context.training);
+                let (is_penalty, fits) = (op.is_penalty(), op.arity().contains(&inputs.len()));
+                let mut call =
+                    |operands| self.graph.push(Node::Call(Call { layer, operands, training }));
+                if is_penalty {
+                    inputs.iter().for_each(|input| _ = call(vec![input.value]));
+                    return Ok(inputs);
+                }
+                if !fits {
                     return Err(miscounted(part, inputs.len()));
                 }
-                let (is_penalty, training) = (op.is_penalty(), context.training);
-                let operands = inputs.iter().map(|input| input.value).collect();
-                let result = self.graph.push(Node::Call(Call { layer, operands, training }));
-                Ok(if is_penalty { inputs } else { vec![result.into()] })
+                Ok(vec![call(inputs.iter().map(|input| input.value).collect()).into()])
             }
             Wiring::Chain => {
                 let mut children = part.children.iter();
@@ -116,10 +124,7 @@ impl Flat {
                 Ok(results)
             }
             Wiring::EachStep => self.each_step(part, &inputs, context),
-            Wiring::Fitted(shapes) if shapes.len() != inputs.len() => {
-                Err(miscounted(part, inputs.len()))
-            }
-            Wiring::Fitted(shapes) => {
+            Wiring::Model(shapes) => {
                 // The outermost model's inputs have its shapes.
                 for (input, shape) in inputs.iter_mut().zip(shapes).filter(|_| outer.depth > 0) {
                     input.value = fitted(&mut self.writer(part, context), input.value, shape);
@@ -127,6 +132,10 @@ impl Flat {
                 self.child(part, &part.children[0], inputs, context)
             }
             Wiring::Functional(model) => self.functional(part, model, inputs, context),
+            &Wiring::Bidirectional { merge, sequences } => {
+                self.bidirectional(part, merge, sequences, &inputs, context)
+            }
+            Wiring::Attention(op) => self.attention(part, op, &inputs, keywords, context),
         }
     }
 
@@ -167,8 +176,7 @@ impl Flat {
         let mut results: Vec<_> = inputs.into_iter().map(|input| vec![input]).collect();
         for ChildCall { child, arguments, keywords } in &model.calls {
             let arguments = self.signals(arguments, &results)?;
-            let keywords =
-                keywords.try_map(|source| self.signal(source, &results).map(|it| it.value))?;
+            let keywords = keywords.try_map(|source| self.signal(source, &results))?;
             let outputs = self.call(&part.children[*child], arguments, keywords, context)?;
             self.label(part, &part.children[*child], &outputs);
             results.push(outputs);
@@ -197,6 +205,65 @@ impl Flat {
             Signal { value, mask: own.or_else(|| Some(masks::any_in_step(&mut writer, mask?))) }
         };
         Ok(results.into_iter().map(unfolded).collect())
+    }
+
+    fn bidirectional(
+        &mut self,
+        part: &Part,
+        merge: Option<Merge>,
+        sequences: bool,
+        inputs: &[Signal],
+        context: Context,
+    ) -> Result<Vec<Signal>> {
+        let (x, first) = (inputs[0], &inputs[1..]);
+        let (mut outputs, mut states) = (Vec::new(), Vec::new());
+        for (layer, first) in
+            part.children.iter().zip(<[_; 2]>::from(first.split_at(first.len() / 2)))
+        {
+            let results = self.call(layer, [&[x], first].concat(), Keywords::default(), context)?;
+            outputs.push(results[0].value);
+            states.extend(&results[1..]);
+        }
+        let mut writer = self.writer(part, context);
+        if sequences {
+            outputs[1] = writer.apply(Movement::Reverse(vec![1]), [outputs[1]]);
+        }
+        if let Some(merge) = merge {
+            outputs = vec![writer.apply(Math::Merge(merge), outputs)];
+        }
+        let mask = x.mask.filter(|_| sequences);
+        Ok(outputs.into_iter().map(|value| Signal { value, mask }).chain(states).collect())
+    }
+
+    fn attention(
+        &mut self,
+        part: &Part,
+        op: &Attention,
+        inputs: &[Signal],
+        keywords: Keywords<Signal>,
+        context: Context,
+    ) -> Result<Vec<Signal>> {
+        let (&[query], Some(value)) = (inputs, keywords.value) else {
+            return Err(damaged(format!("{:?} needs one query and one value", part.name)));
+        };
+        let key = keywords.key.unwrap_or(value);
+        let mut operands = Vec::new();
+        for (projection, input) in part.children.iter().zip([query, key, value]) {
+            operands.push(self.child(part, projection, vec![input], context)?[0].value);
+        }
+        let mut writer = self.writer(part, context);
+        let of_keys = masks::all(&mut writer, value.mask.into_iter().chain(key.mask));
+        let of_pairs = keywords.attention_mask.map(|mask| mask.value);
+        operands.extend([query.mask, of_keys, of_pairs].map(|mask| writer.operand(mask)));
+        let mut attend = |gives_weights| -> Signal {
+            let op = Attention { causal: keywords.use_causal_mask, gives_weights, ..op.clone() };
+            writer.apply(Op::Sequence(Sequence::Attention(op)), operands.clone()).into()
+        };
+        let (heads, scores) =
+            (attend(false), keywords.return_attention_scores.then(|| attend(true)));
+        let output = self.child(part, &part.children[3], vec![heads], context)?[0].value;
+        let results = [Signal { value: output, mask: query.mask }].into_iter().chain(scores);
+        self.child(part, &part.children[4], results.collect(), context)
     }
 
     fn signals(&mut self, sources: &[Source], results: &[Vec<Signal>]) -> Result<Vec<Signal>> {

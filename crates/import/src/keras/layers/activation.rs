@@ -4,11 +4,10 @@ use std::rc::Rc;
 
 use bitgrad_layers::layers::Activation;
 
-use super::quantizer;
 use super::rules::rules;
 use crate::graph::{Math, Op};
 use crate::keras::options::Options;
-use crate::keras::tree::{Masks, Part};
+use crate::keras::tree::Part;
 
 /// A layer's `activation`, which may be a function or a whole layer.
 pub(super) fn under_key(options: &mut Options) -> Rc<Part> {
@@ -66,12 +65,4 @@ pub(super) fn layer(options: &mut Options) -> Option<Op> {
         }
         _ => return None,
     }))
-}
-
-/// A quantizer that stands alone.
-pub(super) fn quantizer(options: &mut Options) -> Option<Rc<Part>> {
-    let quantizer = quantizer::of_activations(options)?;
-    let leaf = options.leaf(Op::Quantize(quantizer));
-    // `NoOp` returns the very tensor, with the mask that is on it.
-    Some(if options.class.starts_with("NoOp") { options.masked(Masks::Keeps, leaf) } else { leaf })
 }

@@ -1,11 +1,13 @@
 //! Keras's and Larq's layers, by the class names that files have.
 
 mod activation;
+mod attention;
 mod embedding;
 mod noise;
 mod norm;
 mod product;
 mod quantizer;
+mod recurrent;
 mod rules;
 mod shape;
 mod supplied;
@@ -40,6 +42,9 @@ pub(crate) fn layer(options: &mut Options) -> Option<Rc<Part>> {
             return Some(options.masked(Masks::Keeps, activation));
         }
         ("TimeDistributed", 0) => return Some(shape::time_distributed(options)),
+        ("SimpleRNN" | "GRU" | "LSTM" | "RNN", 0) => return recurrent::layer(options),
+        ("Bidirectional", 0) => return Some(recurrent::bidirectional(options)),
+        ("MultiHeadAttention", 0) => return Some(attention::multi_head(options)),
         ("Masking", 0) => {
             let masks = Masks::OfSteps { padding: options.get("mask_value").unwrap_or(0.0) };
             (Some(masks), Movement::Identity.into())
@@ -63,7 +68,7 @@ pub(crate) fn layer(options: &mut Options) -> Option<Rc<Part>> {
                 Some(op) => (masks_of(options, &op), op),
                 None => {
                     return product::layer(options, family, rank)
-                        .or_else(|| activation::quantizer(options))
+                        .or_else(|| quantizer::layer(options))
                         .or_else(|| supplied::augmentation(options));
                 }
             }

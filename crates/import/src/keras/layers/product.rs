@@ -6,9 +6,9 @@ use std::rc::Rc;
 use bitgrad_autograd::{Error, ErrorKind, Padding, Result};
 use bitgrad_layers::internal::{LayerKind, LayerShape, ProductSettings, WeightSettings};
 
-use super::rules::{activity_penalty, rules};
+use super::rules::{activity_penalty, read_rules};
 use super::{activation, quantizer};
-use crate::graph::{Op, Rules};
+use crate::graph::Op;
 use crate::keras::options::Options;
 use crate::keras::tree::{Masks, Part};
 
@@ -25,9 +25,10 @@ pub(super) fn layer(options: &mut Options, family: &str, rank: usize) -> Option<
     };
     let mut settings = ProductSettings::new(LayerShape::new(kind, rank, 1, 1, Vec::new()), None);
     let first = if kind == LayerKind::Depthwise { "depthwise" } else { "kernel" };
-    read_kernel(options, first, &mut settings.kernel);
+    let mut adoptions = Vec::new();
+    read_kernel(options, first, &mut settings.kernel, &mut adoptions);
     if is_separable {
-        read_kernel(options, "pointwise", &mut settings.pointwise);
+        read_kernel(options, "pointwise", &mut settings.pointwise, &mut adoptions);
     }
     read_rules(options, "bias", &mut settings.bias);
     match kind {
@@ -37,27 +38,27 @@ pub(super) fn layer(options: &mut Options, family: &str, rank: usize) -> Option<
         }
         _ => settings.shape.outputs = options.require("filters"),
     }
-    settings.input_quantizer = options.object("input_quantizer", quantizer::of_activations);
+    settings.input_quantizer = quantizer::under_key(options, "input_quantizer", &mut adoptions);
     settings.has_bias = options.flag("use_bias", true);
     if kind != LayerKind::Dense {
         read_window(options, &mut settings.shape);
     }
 
-    let mut parts =
-        vec![options.leaf(Op::Product(settings.into())), activation::under_key(options)];
+    let mut parts = [vec![options.leaf(Op::Product(settings.into()))], adoptions].concat();
+    parts.push(activation::under_key(options));
     parts.extend(activity_penalty(options));
     let layer = options.chain(parts);
     Some(if kind == LayerKind::Dense { options.masked(Masks::Keeps, layer) } else { layer })
 }
 
-fn read_kernel(options: &mut Options, name: &str, kernel: &mut WeightSettings) {
-    kernel.quantizer = options.object(&format!("{name}_quantizer"), quantizer::of_kernel);
+fn read_kernel(
+    options: &mut Options,
+    name: &str,
+    kernel: &mut WeightSettings,
+    adoptions: &mut Vec<Rc<Part>>,
+) {
+    kernel.quantizer = quantizer::under_key(options, &format!("{name}_quantizer"), adoptions);
     read_rules(options, name, kernel);
-}
-
-fn read_rules(options: &mut Options, name: &str, weight: &mut WeightSettings) {
-    let Rules { regularizer, constraint } = rules(options, name);
-    (weight.regularizer, weight.constraint) = (regularizer, Some(constraint));
 }
 
 fn read_window(options: &mut Options, shape: &mut LayerShape) {

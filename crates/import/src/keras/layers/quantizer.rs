@@ -1,18 +1,53 @@
 //! Larq's quantizers, saved as objects or as names.
 
+use std::rc::Rc;
 use std::sync::Arc;
 
-use bitgrad_autograd::{Cx, DType, Device, Keep, Tensor, Vars};
+use bitgrad_autograd::{Cx, DType, Keep, Tensor};
 use bitgrad_layers::quantizers::*;
 
+use crate::graph::{Op, quantizer_variables};
 use crate::keras::options::Options;
+use crate::keras::tree::{Masks, Part, Place};
 
-pub(super) fn of_activations(options: &mut Options) -> Option<Arc<dyn Quantizer>> {
-    quantizer(options, true)
+/// The quantizer that a layer has under `key`. If it has variables, `pieces` gains the piece that
+/// gives them the file's values.
+pub(super) fn under_key(
+    options: &mut Options,
+    key: &str,
+    pieces: &mut Vec<Rc<Part>>,
+) -> Option<Arc<dyn Quantizer>> {
+    let layer = options.place.clone();
+    options.object(key, |inner| {
+        let quantizer = quantizer(inner, key == "input_quantizer")?;
+        let place = layer.inner(&inner.place.name, key);
+        let (path, trainable) = (format!("{}/{key}", layer.path), inner.place.trainable);
+        let place = Place { name: layer.name, path, trainable, ..place };
+        pieces.extend(adoption(inner, place, &*quantizer));
+        Some(quantizer)
+    })
 }
 
-pub(super) fn of_kernel(options: &mut Options) -> Option<Arc<dyn Quantizer>> {
-    quantizer(options, false)
+/// A quantizer that stands alone.
+pub(super) fn layer(options: &mut Options) -> Option<Rc<Part>> {
+    let quantizer = quantizer(options, true)?;
+    let adoption = adoption(options, options.place.clone(), &*quantizer);
+    let leaf = options.leaf(Op::Quantize(quantizer));
+    Some(match adoption {
+        Some(adoption) => options.chain([leaf, adoption]),
+        // `NoOp` returns the very tensor, with the mask that is on it.
+        None if options.class.starts_with("NoOp") => options.masked(Masks::Keeps, leaf),
+        None => leaf,
+    })
+}
+
+fn adoption(options: &mut Options, place: Place, quantizer: &dyn Quantizer) -> Option<Rc<Part>> {
+    let variables = quantizer_variables(quantizer);
+    if variables.is_empty() {
+        options.refuse_saved_variables("make them in `Quantizer::variables`");
+        return None;
+    }
+    Some(options.leaf_at(place, Op::Adopt(variables)))
 }
 
 /// One-bit DoReFa in its `weights` mode gives -1 up to about 6e-8 times the largest value of the
@@ -40,9 +75,7 @@ impl Quantizer for DoReFaSign {
 
 fn quantizer(options: &mut Options, of_activations: bool) -> Option<Arc<dyn Quantizer>> {
     if let Some(supplied) = options.supplied(|custom| &custom.quantizers) {
-        return Some(
-            supplied.map_or(Arc::new(NoOp::new(1)), |own| without_variables(options, own)),
-        );
+        return Some(supplied.unwrap_or_else(|| Arc::new(NoOp::new(1))));
     }
     let clip = |options: &mut Options| options.nullable("clip_value", 1.0);
     Some(match options.class.as_str() {
@@ -72,17 +105,6 @@ fn quantizer(options: &mut Options, of_activations: bool) -> Option<Arc<dyn Quan
         }
         _ => return None,
     })
-}
-
-/// Refuses a quantizer that has variables, here or in the file.
-fn without_variables(options: &mut Options, quantizer: Arc<dyn Quantizer>) -> Arc<dyn Quantizer> {
-    const ADVICE: &str = "supply the whole layer with `Import::custom_layer`";
-    if quantizer.variables(Vars::new(Device::cpu(), 0).scope("quantizer"), 1).is_empty() {
-        options.refuse_saved_variables(ADVICE);
-    } else {
-        options.refuse(format_args!("a quantizer's variables are not read; {ADVICE}"));
-    }
-    quantizer
 }
 
 fn bits(options: &mut Options, key: &str, default: u32) -> u32 {

@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use bitgrad_autograd::internal::fail;
 use bitgrad_autograd::{Constraint, Error, ErrorKind, Keep, Regularizer, Tensor, custom_vjp};
+use bitgrad_layers::internal::WeightSettings;
 
 use crate::graph::{Op, Rules};
 use crate::keras::options::Options;
@@ -20,6 +21,11 @@ pub(super) fn rules(options: &mut Options, weight: &str) -> Rules {
             Constraint::new(move |w| fail(&[w], untrainable(&cause, "custom_constraint")))
         }),
     }
+}
+
+pub(super) fn read_rules(options: &mut Options, name: &str, weight: &mut WeightSettings) {
+    let Rules { regularizer, constraint } = rules(options, name);
+    (weight.regularizer, weight.constraint) = (regularizer, Some(constraint));
 }
 
 /// The piece of a layer that adds the penalty on its output, if it has one.

@@ -7,10 +7,10 @@ mod table;
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use bitgrad_autograd::{Error, ErrorKind, Result, Role, Tensor};
+use bitgrad_autograd::{Error, ErrorKind, Result, Role};
 use prost::Message;
 
-use super::objects::{Attribute, Location, Objects, miscounted};
+use super::objects::{Attribute, Location, Objects, Variable, miscounted};
 use bundle::{Bundle, with_suffix};
 
 const OBJECT_GRAPH: &str = "_CHECKPOINTABLE_OBJECT_GRAPH";
@@ -43,14 +43,16 @@ struct ObjectReference {
 struct SerializedTensor {
     #[prost(string, tag = 1)]
     name: String,
+    #[prost(string, tag = 2)]
+    full_name: String,
     #[prost(string, tag = 3)]
     checkpoint_key: String,
 }
 
 struct Object {
     children: HashMap<String, usize>,
-    /// If it is a variable, its value's name in the bundle.
-    key: Option<String>,
+    /// If it is a variable.
+    value: Option<SerializedTensor>,
 }
 
 pub(super) struct Checkpoint {
@@ -78,10 +80,7 @@ impl Checkpoint {
         let object = |TrackableObject { children, attributes }| {
             let child = |child: ObjectReference| (child.local_name, child.node_id as usize);
             let value = attributes.into_iter().find(|tensor| tensor.name == "VARIABLE_VALUE");
-            Object {
-                children: children.into_iter().map(child).collect(),
-                key: value.map(|tensor| tensor.checkpoint_key),
-            }
+            Object { children: children.into_iter().map(child).collect(), value }
         };
         let graph: ObjectGraph = bundle.message(OBJECT_GRAPH)?;
         Ok(Self { bundle, objects: graph.nodes.into_iter().map(object).collect() })
@@ -98,12 +97,12 @@ impl Checkpoint {
         })
     }
 
-    /// The name and the key of each of a layer's own variables. One may have several names.
-    fn keys(&self, location: &Location) -> HashMap<&str, &str> {
+    /// A layer's own variables, by attribute. One may be under several.
+    fn values(&self, location: &Location) -> HashMap<&str, &SerializedTensor> {
         let layer = self.find(location).and_then(|id| self.objects.get(id));
         let children = layer.into_iter().flat_map(|layer| &layer.children);
         children
-            .filter_map(|(name, &id)| Some((name.as_str(), self.objects.get(id)?.key.as_deref()?)))
+            .filter_map(|(name, &id)| Some((name.as_str(), self.objects.get(id)?.value.as_ref()?)))
             .collect()
     }
 }
@@ -114,20 +113,25 @@ impl Objects for Checkpoint {
     }
 
     fn count(&self, location: &Location) -> usize {
-        self.keys(location).into_values().collect::<HashSet<_>>().len()
+        self.values(location)
+            .into_values()
+            .map(|value| &value.checkpoint_key)
+            .collect::<HashSet<_>>()
+            .len()
     }
 
-    fn variables(&self, location: &Location, which: &[(&str, Role)]) -> Result<Vec<Tensor>> {
-        let keys = self.keys(location);
+    fn variables(&self, location: &Location, which: &[(&str, Role)]) -> Result<Vec<Variable>> {
+        let values = self.values(location);
         let variable = |&(name, _): &(&str, Role)| {
-            let Some(key) = keys.get(name) else {
-                let mut names: Vec<_> = keys.keys().collect();
+            let Some(SerializedTensor { full_name, checkpoint_key, .. }) = values.get(name) else {
+                let mut names: Vec<_> = values.keys().collect();
                 names.sort();
                 let message = format!("it needs the weight {name:?}, but the file has {names:?}");
                 return Err(Error::new(ErrorKind::Mismatch, message));
             };
-            let tensor = self.bundle.tensor(key);
-            tensor.map_err(|error| error.context(format_args!("the weight {name:?}")))
+            let tensor = self.bundle.tensor(checkpoint_key);
+            let tensor = tensor.map_err(|error| error.context(format_args!("the weight {name:?}")));
+            Ok(((!full_name.is_empty()).then(|| format!("{full_name}:0")), tensor?))
         };
         let tensors = which.iter().map(variable).collect::<Result<_>>()?;
         match self.count(location) {
