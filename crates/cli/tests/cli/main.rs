@@ -1,5 +1,6 @@
 //! The command, run as a user runs it, against outputs that Larq recorded.
 
+mod containers;
 mod cuda;
 mod grad;
 mod int8;

@@ -5,6 +5,7 @@ use bitgrad::data::{Npy, write_npy};
 use bitgrad::export_network;
 use bitgrad::prelude::*;
 use tempfile::TempDir;
+use walkdir::WalkDir;
 
 /// A folder in which the command runs.
 pub struct Folder(TempDir);
@@ -22,8 +23,13 @@ impl Folder {
     /// With the files of a folder, whose path starts at this crate.
     pub fn with_files(path: &str) -> Self {
         let (folder, case) = (Self::new(), Path::new(env!("CARGO_MANIFEST_DIR")).join(path));
-        for file in std::fs::read_dir(case).unwrap().map(Result::unwrap) {
-            std::fs::copy(file.path(), folder.0.path().join(file.file_name())).unwrap();
+        for entry in WalkDir::new(&case).min_depth(1).into_iter().map(Result::unwrap) {
+            let copy = folder.0.path().join(entry.path().strip_prefix(&case).unwrap());
+            if entry.file_type().is_dir() {
+                std::fs::create_dir(copy).unwrap();
+            } else {
+                std::fs::copy(entry.path(), copy).unwrap();
+            }
         }
         folder
     }

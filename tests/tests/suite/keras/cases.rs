@@ -6,37 +6,52 @@ use bitgrad::keras::{self, Import};
 use bitgrad::prelude::*;
 use bitgrad_tests::support::assert_error;
 
-use super::recorded::{arrays, check};
-use super::{case, imported};
+use super::recorded::{arrays, check_each, check_outputs, forms, forms_with_json};
+use super::{case, fixtures, imported};
 
 /// The number of files that were checked.
 fn check_all(cases: &Path) -> usize {
-    let folders = fs::read_dir(cases).unwrap().map(|entry| entry.unwrap().path());
-    let files =
-        folders.flat_map(|folder| ["model.h5", "model.keras"].map(|name| folder.join(name)));
-    let files: Vec<_> = files.filter(|file| file.exists()).collect();
-    let failure = |file: &_| Some(format!("{file:?}: {}", check(Path::parent(file)?, file).err()?));
-    let failures: Vec<_> = files.iter().filter_map(|file| failure(file.as_path())).collect();
+    let mut results = Vec::new();
+    for folder in fs::read_dir(cases).unwrap().map(|entry| entry.unwrap().path()) {
+        let h5 = Import::new(folder.join("model.h5"));
+        for import in forms(&folder) {
+            results.push((check_each(&folder, &import, &h5), import));
+        }
+        for import in forms_with_json(&folder) {
+            results.push((check_outputs(&folder, &import).map(drop), import));
+        }
+    }
+    let failure = |(result, import): &(Result<()>, _)| {
+        Some(format!("{import:?}: {}", result.as_ref().err()?))
+    };
+    let failures: Vec<_> = results.iter().filter_map(failure).collect();
     assert!(
         failures.is_empty(),
         "{} of {} differ:\n{}",
         failures.len(),
-        files.len(),
+        results.len(),
         failures.join("\n")
     );
-    files.len()
+    results.len()
 }
 
 #[test]
 fn the_fixtures_agree_with_larq() {
-    assert_eq!(check_all(&case("")), 28);
+    assert_eq!(check_all(&case("")), 54);
+}
+
+#[test]
+fn the_files_of_each_version_agree_with_it() {
+    assert_eq!(check_all(&fixtures().join("versions")), 17);
 }
 
 #[test]
 #[ignore = "needs a folder of cases in BITGRAD_LARQ_CASES"]
 fn other_cases_agree_with_larq() {
     let folder = std::env::var_os("BITGRAD_LARQ_CASES").expect("BITGRAD_LARQ_CASES names a folder");
-    assert!(check_all(folder.as_ref()) > 0, "{folder:?} has no cases");
+    let count = check_all(folder.as_ref());
+    assert!(count > 0, "{folder:?} has no cases");
+    println!("{count} files agree");
 }
 
 /// For each Quant layer of a case: the width of its input, and whether it runs packed.

@@ -9,7 +9,7 @@ use super::recorded::{arrays, check};
 use super::{case, each_value, edited, imported, repacked};
 
 /// The first layer of a class in the outermost model.
-fn layer<'a>(model: &'a mut Value, class: &str) -> &'a mut Value {
+pub fn layer<'a>(model: &'a mut Value, class: &str) -> &'a mut Value {
     let mut layers = model["config"]["layers"].as_array_mut().unwrap().iter_mut();
     layers.find(|layer| layer["class_name"] == class).unwrap()
 }
@@ -89,7 +89,7 @@ fn python_may_write_infinity() {
 fn all_that_is_unknown_is_refused_at_once() {
     let file = edited("fine_tuning", |model| {
         layer(model, "Flatten")["class_name"] = json!("Lambda");
-        layer(model, "Softmax")["class_name"] = json!("LSTM");
+        layer(model, "Softmax")["class_name"] = json!("QActivation");
         layer(model, "Dense")["config"]["kernel_quantizer"] = json!("my_sign");
         layer(model, "BatchNormalization")["config"]["renorm"] = json!(true);
         let inner = layer(layer(model, "Sequential"), "Conv2D");
@@ -98,7 +98,8 @@ fn all_that_is_unknown_is_refused_at_once() {
     });
     let causes = [
         "`flatten` (Lambda)",
-        "`softmax` (LSTM)",
+        "`softmax` (QActivation): this is QKeras",
+        "ONNX",
         "`dense` (Dense): kernel_quantizer `my_sign`",
         "`renorm` = true",
         "`sequential_1/conv2d` (Conv2D): `data_format` = \"channels_first\"",
@@ -162,6 +163,10 @@ fn a_final_sigmoid_can_be_left_off() {
         layer(model, "Dense")["config"]["activation"] = json!("sigmoid")
     });
     let (model, vars) = imported(&Import::new(&file)).unwrap();
+    let plain = imported(&Import::new(case("other_layers/model.h5"))).unwrap().0;
+    assert!(
+        model.has_sigmoid("dense") && !model.has_sigmoid("other") && !plain.has_sigmoid("dense")
+    );
     let [inputs, logits] =
         ["input", "output"].map(|stem| arrays(&case("other_layers"), stem).unwrap());
     for (network, want) in

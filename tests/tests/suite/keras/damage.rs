@@ -11,8 +11,20 @@ use serde_json::{Value, json};
 use super::{case, each_value, edited, imported, repacked, saved};
 
 /// `BITGRAD_MUTATIONS` asks for a longer search.
-fn seeds() -> std::ops::Range<u64> {
+pub fn seeds() -> std::ops::Range<u64> {
     0..std::env::var("BITGRAD_MUTATIONS").map_or(200, |count| count.parse().unwrap())
+}
+
+pub fn changed(mut bytes: Vec<u8>, rng: &mut Rng) -> Vec<u8> {
+    for _ in 0..rng.usize(1..8) {
+        // Most of an HDF5 file is zeros that nothing reads.
+        let start = rng.usize(..bytes.len());
+        let used =
+            bytes[start..].iter().position(|&byte| byte != 0).map_or(0, |offset| start + offset);
+        let at = (used + rng.usize(..8)) % bytes.len();
+        bytes[at] = [bytes[at] ^ 1 << rng.u8(..8), 0, 0xff][rng.usize(..3)];
+    }
+    bytes
 }
 
 fn is_refused(file: &Path) -> bool {
@@ -46,7 +58,7 @@ fn files_that_are_no_models_say_what_they_are() {
         "metadata.json" => br#"{"keras_version": "3.1.0"}"#.into(),
         _ => bytes,
     });
-    assert_error(imported(&Import::new(&newer)), &["Keras 3.1.0"]);
+    assert_error(imported(&Import::new(&newer)), &["Keras 3.1.0", "ONNX"]);
 }
 
 #[test]
@@ -80,19 +92,6 @@ fn limits_stop_what_would_blow_up() {
 fn changed_bytes_cause_no_panic() {
     let files =
         ["model.h5", "model.keras"].map(|name| fs::read(case("fine_tuning").join(name)).unwrap());
-    let changed = |mut bytes: Vec<u8>, rng: &mut Rng| {
-        for _ in 0..rng.usize(1..8) {
-            // Most of an HDF5 file is zeros that nothing reads.
-            let start = rng.usize(..bytes.len());
-            let used = bytes[start..]
-                .iter()
-                .position(|&byte| byte != 0)
-                .map_or(0, |offset| start + offset);
-            let at = (used + rng.usize(..8)) % bytes.len();
-            bytes[at] = [bytes[at] ^ 1 << rng.u8(..8), 0, 0xff][rng.usize(..3)];
-        }
-        bytes
-    };
     let refused = seeds().filter(|&seed| {
         let rng = &mut Rng::with_seed(seed);
         is_refused(&match files.get(rng.usize(..3)) {
@@ -136,6 +135,12 @@ fn changed_configurations_cause_no_panic() {
                 "lone_quantizers",
                 "tensorflow_ops",
                 "other_layers",
+                "fitted_shapes",
+                "recurrent_states",
+                "masked_steps",
+                "masked_tokens",
+                "attention",
+                "masked_attention",
             ])
             .unwrap();
         is_refused(&edited(name, |model| {

@@ -2,10 +2,13 @@
 
 mod cases;
 mod configs;
+mod containers;
+mod custom;
 mod damage;
 mod multi_bit;
 mod new_heads;
 mod recorded;
+mod sequences;
 mod zoo;
 
 use std::fs;
@@ -17,8 +20,12 @@ use bitgrad::prelude::*;
 use bitgrad_tests::support::test_device;
 use serde_json::Value;
 
+fn fixtures() -> PathBuf {
+    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("fixtures/larq")
+}
+
 fn case(name: &str) -> PathBuf {
-    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("fixtures/larq/cases").join(name)
+    fixtures().join("cases").join(name)
 }
 
 fn imported(import: &Import) -> Result<(Imported, Vars)> {

@@ -8,16 +8,41 @@ use bitgrad::data::Npy;
 use bitgrad::keras::{Import, Imported};
 use bitgrad::prelude::*;
 use bitgrad::runtime::Values;
-use bitgrad::{Error, ErrorKind, export_network};
+use bitgrad::{Error, ErrorKind, Var, export_network};
 use safetensors::SafeTensors;
 
 use super::imported;
 
 const TOLERANCE: f32 = 1e-4;
 
+/// Each form in which a folder holds its whole model.
+pub fn forms(folder: &Path) -> Vec<Import> {
+    let paths = ["model.h5", "model.keras", "model"].map(|name| folder.join(name));
+    paths.iter().filter(|path| path.exists() && !is_weights(path)).map(Import::new).collect()
+}
+
+/// Its JSON, with each of its files of weights.
+pub fn forms_with_json(folder: &Path) -> Vec<Import> {
+    let json = folder.join("model.json");
+    let names = ["weights.h5", "model.h5", "model.weights.h5", "checkpoint/weights.index"];
+    let paths = names.map(|name| folder.join(name));
+    let weights = paths.iter().filter(|path| json.exists() && is_weights(path));
+    weights.map(|weights| Import::new(&json).weights(weights)).collect()
+}
+
+fn is_weights(file: &Path) -> bool {
+    let lacks = |bytes: Vec<u8>| !bytes.windows(12).any(|text| text == b"model_config");
+    file.extension().is_some_and(|ending| ending != "keras") && fs::read(file).is_ok_and(lacks)
+}
+
 /// Everything that the folder has a record of, for the model in `file`.
 pub fn check(folder: &Path, file: &Path) -> Result<()> {
-    let (model, vars) = imported(&Import::new(file))?;
+    check_each(folder, &Import::new(file), &Import::new(folder.join("model.h5")))
+}
+
+/// JSON does not say which layers nested models share, so it is held to no more than this.
+pub fn check_outputs(folder: &Path, import: &Import) -> Result<(Imported, Vars)> {
+    let (model, vars) = imported(import)?;
     let (inputs, outputs) = (arrays(folder, "input")?, arrays(folder, "output")?);
     let network = model.network();
     for eager in [true, false] {
@@ -31,9 +56,24 @@ pub fn check(folder: &Path, file: &Path) -> Result<()> {
         let got = Step::eval_variadic(|cx, x| network.call(cx, x)).run(&vars, &inputs)?;
         all_agree("the logits", got.outputs(), logits)?;
     }
+    Ok((model, vars))
+}
+
+/// `h5` has the names that the weights and their gradients are recorded under.
+pub fn check_each(folder: &Path, import: &Import, h5: &Import) -> Result<()> {
+    let (model, vars) = check_outputs(folder, import)?;
+    if let Ok(want) = fs::read_to_string(folder.join("weights.txt")) {
+        let names = keras_names(h5)?;
+        let vars = model.weights().iter().map(|weight| weight.var());
+        let listed = |var: &Var| format!("{} {:?}\n", names[var.path()], var.shape());
+        let got: String = vars.map(listed).collect();
+        if got != want {
+            return Err(differs(format!("the weights are\n{got}and not\n{want}")));
+        }
+    }
     if folder.join("train.safetensors").exists() {
-        let batch = [inputs, arrays(folder, "labels")?].concat();
-        let (want, names) = (safetensors(&folder.join("train.safetensors"))?, keras_names(folder)?);
+        let batch = [arrays(folder, "input")?, arrays(folder, "labels")?].concat();
+        let (want, names) = (safetensors(&folder.join("train.safetensors"))?, keras_names(h5)?);
         for eager in [true, false] {
             let got = training_pass(&model, vars.clone(), &batch, &names, eager)?;
             if !got.keys().eq(want.keys()) {
@@ -66,8 +106,8 @@ pub fn arrays(folder: &Path, stem: &str) -> Result<Vec<Tensor>> {
 }
 
 /// The name that the `.h5` file has for each variable's path.
-fn keras_names(folder: &Path) -> Result<HashMap<String, String>> {
-    let (model, _) = imported(&Import::new(folder.join("model.h5")))?;
+fn keras_names(h5: &Import) -> Result<HashMap<String, String>> {
+    let (model, _) = imported(h5)?;
     Ok(model
         .weights()
         .iter()
