@@ -1,6 +1,7 @@
 //! Runs arithmetic without weights.
 
-use bitgrad_autograd::{Cx, DType, Keep, Tensor, internal};
+use bitgrad_autograd::{Cx, DType, Error, ErrorKind, Keep, Tensor, internal};
+use bitgrad_ir::MAX_RANK;
 use bitgrad_layers::Layer;
 use bitgrad_layers::internal::{check_spatial_rank, floats};
 use bitgrad_layers::layers::{Activation, Merge, UpSampling};
@@ -85,6 +86,9 @@ pub(super) fn apply(cx: &Cx, op: &Math, operands: &[Tensor]) -> Tensor {
         Math::Shape => lengths::vector(
             x.shape().iter().map(|&size| size.try_into().unwrap_or(i32::MAX)).collect(),
         ),
+        Math::JoinSizes if operands.iter().map(Tensor::size).sum::<usize>() > MAX_RANK => {
+            cx.fail(Error::new(ErrorKind::Shape, format!("a shape has at most {MAX_RANK} sizes")))
+        }
         Math::JoinSizes => lengths::vector(lengths::joined(operands)),
         Math::Iota => match x.item::<i32>() {
             len @ ..=MAX_IOTA => internal::constant(cx, &Tensor::arange(len.max(0) as usize)),

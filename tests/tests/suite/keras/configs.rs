@@ -145,6 +145,24 @@ fn what_would_compute_something_else_is_refused() {
 }
 
 #[test]
+fn sizes_come_from_shapes_alone_and_stay_short() {
+    let with = |function: &str, edit: fn(&mut Value)| {
+        let file = edited("fitted_shapes", |model| {
+            let mut layers = model["config"]["layers"].as_array_mut().unwrap().iter_mut();
+            edit(layers.find(|layer| layer["config"]["function"] == function).unwrap());
+        });
+        imported(&Import::new(&file))
+    };
+    let from_data =
+        with("reshape", |op| op["inbound_nodes"][0][3]["shape"][0][0] = json!("input_1"));
+    assert_error(from_data, &["tf.reshape", "follow from the data"]);
+    let root = with("stack", |op| op["config"]["function"] = json!("math.sqrt"));
+    assert_error(root, &["`sqrt` cannot take sizes"]);
+    let long = with("stack", |op| op["inbound_nodes"][0][1][2] = json!(vec![1; 100]));
+    assert_error(long, &["tf.stack", "at most"]);
+}
+
+#[test]
 fn open_sizes_stay_open_until_they_are_given() {
     let file = edited("lone_quantizers", |model| {
         layer(model, "InputLayer")["config"]["batch_input_shape"] = json!([null, null, null, 3]);

@@ -75,6 +75,11 @@ fn arithmetic(
         "maximum" => Binary::Maximum,
         "minimum" => Binary::Minimum,
         "getitem" if is_size(arguments.tensors.first()?) => {
+            // Sizes stay vectors, or arithmetic could broadcast them to any size.
+            let spec = arguments.options.keys.get("slice_spec")?;
+            if spec.as_array().is_some_and(|entries| entries.contains(&Value::Null)) {
+                return None;
+            }
             return slicing::part(arguments.options, name);
         }
         "identity" | "convert_to_tensor" => return Some(arguments.options.chain([])),
@@ -103,6 +108,9 @@ fn on_sizes(
 ) -> Rc<Part> {
     for source in arguments.tensors.iter_mut().skip(start) {
         match source {
+            Source::Constant(numbers) if numbers.rank() > 1 => {
+                arguments.options.refuse("its sizes are no vector");
+            }
             Source::Constant(numbers) => *numbers = numbers.cast(DType::I32),
             Source::Result(..) if is_size(source) => {}
             Source::Result(..) => arguments.options.refuse("its sizes follow from the data"),

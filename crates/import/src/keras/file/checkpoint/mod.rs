@@ -64,10 +64,11 @@ pub(super) struct Checkpoint {
 impl Checkpoint {
     /// What the names of a checkpoint's files start with, if `path` is that or its index.
     pub fn prefix(path: &Path) -> Option<PathBuf> {
-        if path.extension().is_some_and(|ending| ending == "index") {
-            return Some(path.with_extension(""));
+        if let Some(prefix) = path.to_str().and_then(|path| path.strip_suffix(".index")) {
+            return Some(prefix.into());
         }
-        (!path.is_file() && with_suffix(path, ".index").exists()).then(|| path.into())
+        let is_model = path.is_file() || path.join("saved_model.pb").exists();
+        (!is_model && with_suffix(path, ".index").exists()).then(|| path.into())
     }
 
     pub fn open(prefix: &Path, max_bytes: u64) -> Result<Self> {
