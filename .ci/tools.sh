@@ -39,6 +39,13 @@ need_conda() {
     echo "$*" >"$folder/.holds"
 }
 
+# NVIDIA's compiler and headers, whose folder BITGRAD_NVRTC then names.
+need_nvrtc() {
+    need_python cuda 'nvidia-cuda-nvrtc==13.0.*' 'nvidia-cuda-runtime==13.0.*' nvidia-cuda-nvdisasm==13.2.86
+    BITGRAD_NVRTC=$(echo "$TOOLS"/cuda/lib/python*/site-packages/nvidia/cu13/lib)
+    export BITGRAD_NVRTC
+}
+
 # Puts the oldest supported Rust, with its source and other targets' standard libraries, first on the PATH.
 use_oldest_rust() {
     need_conda rust rust=1.94.0 rust-src=1.94.0 rust-std-aarch64-unknown-linux-gnu=1.94.0 \

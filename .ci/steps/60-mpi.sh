@@ -32,6 +32,14 @@ said() {
     [[ $(grep -cE "$2" "$log") == "$1" ]] || fail "expected $1 lines like: $2"
 }
 
+# ends PATTERN...: the last job has failed, and said each of these.
+ends() {
+    ((status != 0 && status != 124)) || fail "the job gave status $status"
+    for pattern in "$@"; do
+        grep -qE "$pattern" "$log" || fail "expected a line like: $pattern"
+    done
+}
+
 for count in 2 3; do
     for transport in memory loopback; do
         launch "$count" "$transport" "$ranks" checks || fail "$count ranks over $transport"
@@ -44,19 +52,55 @@ for ending in 'error:the planted error' 'panic:the planted panic' 'exit:rank 2 h
     rm -f "$scratch/latest"
     status=0
     launch 3 loopback "$ranks" fail "${ending%%:*}" "$scratch/latest" || status=$?
-    ((status != 0 && status != 124)) && grep -q "${ending#*:}" "$log" || fail "$ending gave status $status"
+    ends "${ending#*:}"
     [[ $("$ranks" inspect "$scratch/latest") == 4 ]] || fail "$ending lost the checkpoint"
 done
 
-# Emulated GPUs: through a mock of NCCL, and through the host when that cannot connect.
-mpicc -shared -fPIC -Wall -Werror kernels/collective/mock/nccl.c -o "$scratch/libnccl.so"
-emulated=(env BITGRAD_CUDA_EMULATE=90 BITGRAD_CACHE="$PWD/target/kernel-cache" LD_LIBRARY_PATH="$scratch")
-launch 2 memory "${emulated[@]}" "$ranks" checks overflow || fail "the mock of NCCL"
+# A rank that is alive and stuck.
+status=0
+launch 2 memory env BITGRAD_RANK_TIMEOUT=3 "$ranks" fail hang "$scratch/stuck" || status=$?
+ends 'waited 3 s for the other ranks'
+
+mpicc -shared -fPIC -Wall -Werror kernels/collective/mock/main_thread.c -o "$scratch/main_thread.so"
+launch 2 memory env LD_PRELOAD="$scratch/main_thread.so" "$ranks" fail exit-on-thread "$scratch/left" || true
+said 0 'MPI ends on another thread'
+grep -q 'MPI ends on its own thread' "$log" || fail "MPI was not finalized"
+
+# Two cards of the mock driver, and a mock of NCCL where pip would put it.
+need_nvrtc
+g++ -std=c++17 -shared -fPIC -isystem "$BITGRAD_NVRTC/../include" kernels/cuda/emulator/mock_driver.cpp -o "$scratch/libcuda.so"
+mkdir -p "$scratch/nvidia/nccl/lib"
+mpicc -shared -fPIC -Wall -Werror kernels/collective/mock/nccl.c -o "$scratch/nvidia/nccl/lib/libnccl.so.2"
+
+# on_gpus VARIABLE=VALUE... [PROGRAM...]
+on_gpus() {
+    status=0
+    launch 2 memory env BITGRAD_CUDA_EMULATE=driver BITGRAD_CACHE="$PWD/target/kernel-cache" MOCK_COUNT=2 \
+        LD_LIBRARY_PATH="$scratch" PYTHONPATH="$scratch" "$@" "$ranks" checks overflow || status=$?
+}
+
+on_gpus
 said 2 'the mock NCCL is adding'
 said 2 'passed 1 checks'
-launch 2 memory "${emulated[@]}" MOCK_NCCL_REFUSES=1 "$ranks" checks overflow || fail "sums through the host"
+# Each rank is shown one card, as in a container of its own.
+on_gpus MOCK_COUNT=1 sh -c 'MOCK_FIRST_CARD=$OMPI_COMM_WORLD_RANK exec "$@"' sh
+said 2 'the mock NCCL is adding'
+on_gpus MOCK_NCCL=refuses
 said 1 'through the hosts.*invalid usage'
 said 2 'passed 1 checks'
+on_gpus MOCK_COUNT=1
+said 1 'through the hosts.*share a GPU'
+said 2 'passed 1 checks'
+on_gpus MOCK_BUSY_CARD=1
+ends 'other ranks have a GPU.*another program has the GPU'
+on_gpus MOCK_NCCL=fails
+ends 'ending the job.*NCCL: remote error' 'the mock NCCL is aborted'
+on_gpus MOCK_NCCL=stalls MOCK_STALLED=700
+ends 'ending the job.*cuStreamQuery: 700' 'the mock NCCL is aborted'
+on_gpus MOCK_NCCL=stalls BITGRAD_RANK_TIMEOUT=5
+ends 'waited 5 s for its GPU'
+on_gpus MOCK_NCCL=hangs BITGRAD_RANK_TIMEOUT=5
+ends 'waited 5 s for NCCL to start'
 
 launch 2 memory target/debug/examples/data_parallel --epochs 3 --output "$scratch/model.bnn" || fail "the example"
 said 1 '^packed test accuracy: [89][0-9]\.[0-9]+%$'

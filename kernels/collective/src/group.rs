@@ -118,6 +118,14 @@ impl Group {
         Ok(sum(&mut *link.transport))
     }
 
+    /// For a rank that waits for something else: the others may still be waiting for its last message.
+    #[cfg(feature = "nccl")]
+    pub(crate) fn make_progress(&self) {
+        if let Some(mut link) = self.link.try_lock().ok().filter(|link| link.left.is_none()) {
+            link.transport.make_progress();
+        }
+    }
+
     /// Tells the others, at their next meeting, that this rank is gone. It cannot while another
     /// thread of this rank is in an exchange, and then returns false.
     pub(crate) fn leave(&self) -> bool {

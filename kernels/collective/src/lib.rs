@@ -6,6 +6,8 @@
 //!
 //! This crate is internal to bitgrad and has no stable API. Depend on `bitgrad`.
 
+#[cfg(feature = "nccl")]
+mod gpus;
 mod group;
 mod launcher;
 #[cfg(feature = "mpi")]
@@ -16,12 +18,15 @@ mod note;
 mod placement;
 #[cfg(feature = "threads")]
 pub mod threads;
+#[cfg(any(feature = "mpi", feature = "nccl"))]
+#[cfg_attr(not(feature = "mpi"), expect(dead_code, reason = "only MPI starts a job"))]
+mod timeout;
 
+#[cfg(feature = "nccl")]
+pub use gpus::join_gpus;
 pub use group::Group;
 pub use launcher::join;
-#[cfg(feature = "nccl")]
-pub use nccl::join_gpus;
-pub use placement::Placement;
+pub use placement::ranks_sharing_cores;
 
 /// The engine under a [`Group`]. Every rank makes the same calls in the same order, with buffers
 /// of the same lengths. An engine that fails ends the job.
@@ -34,4 +39,7 @@ pub trait Transport: Send {
 
     /// Gives every rank the same sums.
     fn sum(&mut self, own: &[f32], total: &mut [f32]);
+
+    /// Moves on the messages that are under way, for an engine that only does so when it is called.
+    fn make_progress(&mut self) {}
 }

@@ -1,98 +1,174 @@
-//! NCCL, through cudarc's raw bindings. The group introduces the ranks to each other.
+//! NCCL, loaded at run time. The group introduces the ranks to each other.
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr::{null_mut, with_exposed_provenance, with_exposed_provenance_mut};
 use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
 
-use bitgrad_cuda::{DeviceSum, Gpu};
+use bitgrad_cuda::{DeviceSum, Gpu, library_folders};
 use bitgrad_ir::{Error, ErrorKind, Result};
-use cudarc::nccl::sys::{self, ncclDataType_t, ncclRedOp_t, ncclResult_t};
+use libloading::Library;
 
 use crate::Group;
+use crate::timeout::{end_job, limited};
 
-struct Nccl {
-    group: Arc<Group>,
-    /// It lives until the process ends.
-    communicator: sys::ncclComm_t,
+/// The name without a version comes only with the headers.
+const LIBRARY: &str = "libnccl.so.2";
+
+// From `nccl.h`.
+const SUCCESS: c_int = 0;
+const IN_PROGRESS: c_int = 7;
+const FLOAT32: c_int = 7;
+const SUM: c_int = 0;
+
+/// How long NCCL gets to release the GPU before the job ends.
+const ABORT_TIME: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct UniqueId([u8; 128]);
+
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+struct Communicator(*mut c_void);
+
+// SAFETY: any thread may use a communicator. The group's lock lets in one sum at a time, and its
+// state may be read, and it may be aborted, beside that.
+unsafe impl Send for Communicator {}
+// SAFETY: as above.
+unsafe impl Sync for Communicator {}
+
+type AllReduce = unsafe extern "C" fn(
+    *const c_void,
+    *mut c_void,
+    usize,
+    c_int,
+    c_int,
+    Communicator,
+    *mut c_void,
+) -> c_int;
+
+/// Functions of a library that stays loaded.
+#[derive(Clone, Copy)]
+struct Functions {
+    unique_id: unsafe extern "C" fn(&mut UniqueId) -> c_int,
+    init_rank: unsafe extern "C" fn(&mut Communicator, c_int, UniqueId, c_int) -> c_int,
+    all_reduce: AllReduce,
+    async_error: unsafe extern "C" fn(Communicator, &mut c_int) -> c_int,
+    abort: unsafe extern "C" fn(Communicator) -> c_int,
+    error_string: unsafe extern "C" fn(c_int) -> *const c_char,
 }
 
-// SAFETY: any thread may use a communicator, and the group's lock lets in one at a time.
-unsafe impl Send for Nccl {}
-// SAFETY: as above.
-unsafe impl Sync for Nccl {}
-
-/// This rank's GPU, or `None` if no rank has one. All ranks call it together.
-///
-/// A rank that is shown only one GPU, as under Slurm, takes that. If NCCL cannot connect them,
-/// rank 0 says why, and sums go through the hosts.
-///
-/// # Errors
-/// If only some ranks have a GPU.
-pub fn join_gpus(group: &Arc<Group>, local_rank: usize) -> Result<Option<&'static Gpu>> {
-    let gpu = Gpu::open(local_rank).or_else(|_| Gpu::open(0));
-    let all = group.meet("looking for its GPU", [gpu.is_ok().into(), 0])?;
-    if all.iter().all(|own| own[0] == 0) {
-        return Ok(None);
-    }
-    let gpu = group.conclude(gpu.map_err(|error| error.context("other ranks have a GPU")))?;
-    if !gpu.has_peers() {
-        match connect(group, gpu) {
-            Ok(nccl) => gpu.connect_peers(Box::new(nccl)),
-            Err(error) if group.rank() == 0 => {
-                eprintln!("bitgrad: sums will pass through the hosts, which is slower: {error}")
-            }
-            Err(_) => {}
+impl Functions {
+    fn load() -> Result<Self> {
+        // SAFETY: NCCL's initializers have no preconditions.
+        let open = |folder: std::path::PathBuf| unsafe { Library::new(folder.join(LIBRARY)) }.ok();
+        let library = library_folders(&["nvidia/nccl"]).find_map(open).ok_or_else(|| {
+            failed(format_args!("{LIBRARY} was not found; install libnccl2, or PyTorch for CUDA"))
+        })?;
+        let library: &Library = Box::leak(Box::new(library));
+        // SAFETY: the signatures are those of `nccl.h`.
+        unsafe {
+            Ok(Self {
+                unique_id: *library.get("ncclGetUniqueId").map_err(failed)?,
+                init_rank: *library.get("ncclCommInitRank").map_err(failed)?,
+                all_reduce: *library.get("ncclAllReduce").map_err(failed)?,
+                async_error: *library.get("ncclCommGetAsyncError").map_err(failed)?,
+                abort: *library.get("ncclCommAbort").map_err(failed)?,
+                error_string: *library.get("ncclGetErrorString").map_err(failed)?,
+            })
         }
     }
-    Ok(Some(gpu))
+
+    fn check(&self, result: c_int) -> Result<()> {
+        if matches!(result, SUCCESS | IN_PROGRESS) {
+            return Ok(());
+        }
+        // SAFETY: the library has a static string for any number.
+        let text = unsafe { CStr::from_ptr((self.error_string)(result)) }.to_string_lossy();
+        Err(failed(format_args!("{text}; NCCL_DEBUG=WARN says more")))
+    }
+}
+
+fn failed(why: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Device, format!("NCCL: {why}"))
+}
+
+pub(crate) struct Nccl {
+    group: Arc<Group>,
+    functions: Functions,
+    /// It lives until the process ends.
+    communicator: Communicator,
 }
 
 /// It succeeds on every rank or on none.
-fn connect(group: &Arc<Group>, gpu: &Gpu) -> Result<Nccl> {
-    let mut id = sys::ncclUniqueId { internal: [0; 128] };
-    // SAFETY: the library is there before it is called, and it writes one id.
-    group.conclude(gpu.enter().and_then(|_| unsafe {
-        if !sys::is_culib_present() {
-            let message = "libnccl.so was not found; install libnccl-dev, or link libnccl.so.2 to that name on LD_LIBRARY_PATH";
-            return Err(Error::new(ErrorKind::Device, message));
+pub(crate) fn connect(group: &Arc<Group>, gpu: &Gpu) -> Result<Nccl> {
+    let mut id = UniqueId([0; 128]);
+    let functions = group.conclude(gpu.enter().and_then(|_| {
+        let functions = Functions::load()?;
+        if group.rank() == 0 {
+            // SAFETY: it writes one id.
+            functions.check(unsafe { (functions.unique_id)(&mut id) })?;
         }
-        if group.rank() == 0 { check(sys::ncclGetUniqueId(&mut id)) } else { Ok(()) }
+        Ok(functions)
     }))?;
-    let mut bytes = bytemuck::cast_slice(&id.internal).to_vec();
+    let mut bytes = id.0.to_vec();
     group.broadcast("starting NCCL", &mut bytes)?;
-    id.internal.copy_from_slice(bytemuck::cast_slice(&bytes));
+    id.0.copy_from_slice(&bytes);
 
     let (mut communicator, rank, count) =
-        (null_mut(), group.rank() as c_int, group.count() as c_int);
+        (Communicator(null_mut()), group.rank() as c_int, group.count() as c_int);
     // SAFETY: it writes one handle, and the GPU's context is current.
-    group.conclude(check(unsafe { sys::ncclCommInitRank(&mut communicator, count, id, rank) }))?;
-    Ok(Nccl { group: group.clone(), communicator })
+    let start = || unsafe { (functions.init_rank)(&mut communicator, count, id, rank) };
+    group.conclude(functions.check(limited("NCCL to start", start)))?;
+    Ok(Nccl { group: group.clone(), functions, communicator })
 }
 
-fn check(result: ncclResult_t) -> Result<()> {
-    if result == ncclResult_t::ncclSuccess {
-        return Ok(());
+impl Nccl {
+    fn check_state(&self) -> Result<()> {
+        let mut state = SUCCESS;
+        // SAFETY: it writes one result.
+        let result = unsafe { (self.functions.async_error)(self.communicator, &mut state) };
+        self.functions.check(result).and_then(|()| self.functions.check(state))
     }
-    // SAFETY: the library has given this result, and has a static string for it.
-    let text = unsafe { CStr::from_ptr(sys::ncclGetErrorString(result)) }.to_string_lossy();
-    Err(Error::new(ErrorKind::Device, format!("NCCL: {text}; NCCL_DEBUG=WARN says more")))
+
+    /// The other ranks' GPUs are waiting for this one's part of a sum, and nothing else would stop them.
+    fn abort(&self, error: &Error) -> ! {
+        let (abort, communicator) = (self.functions.abort, self.communicator);
+        let (done, wait) = std::sync::mpsc::channel();
+        // SAFETY: the process ends before any result of the communicator's is used.
+        thread::spawn(move || done.send(unsafe { abort(communicator) }));
+        // On a GPU that has failed, aborting can hang too.
+        let _ = wait.recv_timeout(ABORT_TIME);
+        end_job(format_args!("rank {} failed: {error}", self.group.rank()))
+    }
 }
 
 impl DeviceSum for Nccl {
     unsafe fn sum(&self, own: u64, total: u64, values: usize, queue: *mut c_void) -> Result<()> {
+        let (own, total) =
+            (with_exposed_provenance(own as usize), with_exposed_provenance_mut(total as usize));
+        let all_reduce = self.functions.all_reduce;
+        // SAFETY: the caller vouches for the addresses and the stream.
+        let sum =
+            || unsafe { all_reduce(own, total, values, FLOAT32, SUM, self.communicator, queue) };
         self.group.summing("adding up values with NCCL", values * size_of::<f32>(), |_| {
-            // SAFETY: the caller vouches for the addresses and the stream.
-            check(unsafe {
-                sys::ncclAllReduce(
-                    with_exposed_provenance(own as usize),
-                    with_exposed_provenance_mut(total as usize),
-                    values,
-                    ncclDataType_t::ncclFloat32,
-                    ncclRedOp_t::ncclSum,
-                    self.communicator,
-                    queue.cast(),
-                )
-            })
-        })?
+            let result = limited("NCCL to take a sum", sum);
+            self.functions.check(result).unwrap_or_else(|error| self.abort(&error));
+        })
+    }
+
+    fn wait(&self, is_idle: &dyn Fn() -> Result<bool>) {
+        let poll = || {
+            while !is_idle()? {
+                self.check_state()?;
+                self.group.make_progress();
+                thread::yield_now();
+            }
+            Ok(())
+        };
+        limited("its GPU and the other ranks' sums", poll)
+            .unwrap_or_else(|error| self.abort(&error));
     }
 }

@@ -28,6 +28,9 @@ struct CUctx_st {};
 struct CUstream_st {
   std::deque<std::function<bool()>> waiting;
   size_t done = 0;
+  // Behind a sum that never ends.
+  bool is_stalled = false;
+  bool was_asked = false;
 };
 
 struct CUevent_st {
@@ -69,6 +72,7 @@ static thread_local CUcontext current;
 static Blocks on_device, pinned;
 static size_t allocated;
 static bool has_failed;
+static int card_in_use;
 
 #define ENTER                  \
   std::lock_guard lock(mutex); \
@@ -89,6 +93,7 @@ static Buffer block_of(const Blocks& blocks, uintptr_t address, size_t bytes) {
 }
 
 static CUresult run_until(CUstream stream, size_t done) {
+  while (stream->is_stalled) pause();
   for (; stream->done < done; stream->done++, stream->waiting.pop_front()) {
     has_failed = has_failed || !stream->waiting.front()();
   }
@@ -131,6 +136,9 @@ CUresult cuDriverGetVersion(int* version) { return *version = setting("MOCK_VERS
 CUresult cuInit(unsigned) { return CUresult(setting("MOCK_INIT", 0)); }
 CUresult cuDeviceGetCount(int* count) { return *count = setting("MOCK_COUNT", 1), CUDA_SUCCESS; }
 CUresult cuDeviceGet(CUdevice* device, int ordinal) { return *device = ordinal, CUDA_SUCCESS; }
+// As a container is shown some of a machine's cards, from this one on.
+static int card_of(CUdevice device) { return setting("MOCK_FIRST_CARD", 0) + device; }
+CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice device) { return *uuid = {{char(card_of(device))}}, CUDA_SUCCESS; }
 CUresult cuDeviceGetName(char* name, int size, CUdevice) { return snprintf(name, size, "Mock Card"), CUDA_SUCCESS; }
 
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice) {
@@ -142,12 +150,30 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
   }
 }
 
-CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice) { return *context = &primary, CUresult(setting("MOCK_CONTEXT", 0)); }
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
+  if (card_of(device) == setting("MOCK_BUSY_CARD", -1)) return CUDA_ERROR_DEVICE_UNAVAILABLE;
+  card_in_use = card_of(device);
+  return *context = &primary, CUresult(setting("MOCK_CONTEXT", 0));
+}
+
 CUresult cuDevicePrimaryCtxRelease(CUdevice) { return CUDA_SUCCESS; }
 CUresult cuCtxSetCurrent(CUcontext context) { return current = context, CUDA_SUCCESS; }
 
 CUresult cuStreamCreate(CUstream* stream, unsigned) { ENTER return *stream = new CUstream_st, CUDA_SUCCESS; }
 CUresult cuStreamSynchronize(CUstream stream) { ENTER return run_until(stream, stream->done + stream->waiting.size()); }
+
+CUresult cuStreamQuery(CUstream stream) {
+  ENTER
+  if (stream->is_stalled) return CUresult(setting("MOCK_STALLED", CUDA_ERROR_NOT_READY));
+  // No work has ended when it is first asked about.
+  if ((stream->was_asked = !stream->was_asked)) return CUDA_ERROR_NOT_READY;
+  return run_until(stream, stream->done + stream->waiting.size());
+}
+
+// For the mock of NCCL.
+extern "C" int mock_stall(CUstream stream) { return stream->is_stalled = true, 0; }
+extern "C" int mock_card_in_use(int* card) { return *card = card_in_use, 0; }
+
 CUresult cuEventCreate(CUevent* event, unsigned) { ENTER return *event = new CUevent_st, CUDA_SUCCESS; }
 CUresult cuEventRecord(CUevent event, CUstream stream) { ENTER return *event = {stream, stream->done + stream->waiting.size()}, CUDA_SUCCESS; }
 CUresult cuEventSynchronize(CUevent event) { ENTER return event->stream ? run_until(event->stream, event->after) : CUDA_SUCCESS; }

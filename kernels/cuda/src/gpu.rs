@@ -9,7 +9,7 @@ use std::sync::{Mutex, OnceLock};
 
 use bitgrad_ir::Result;
 
-use crate::driver::card::Card;
+use crate::driver::card::{self, Card, Uuid};
 use crate::driver::real::Real;
 use crate::driver::{Driver, Function};
 use crate::memory::Pool;
@@ -60,15 +60,21 @@ impl Gpu {
         gpu
     }
 
+    /// The GPUs that this process sees, in the order of their numbers. None of them is opened.
+    pub fn visible() -> Result<Vec<Uuid>> {
+        #[cfg(feature = "emulator")]
+        if std::env::var("BITGRAD_CUDA_EMULATE").is_ok_and(|emulated| emulated != "driver") {
+            return Ok(vec![u128::from(std::process::id()).to_le_bytes()]);
+        }
+        card::uuids()
+    }
+
     fn connect(ordinal: usize) -> Result<&'static Self> {
         #[cfg(feature = "emulator")]
-        if let Ok(emulated) = std::env::var("BITGRAD_CUDA_EMULATE")
-            && ordinal == 0
-        {
-            return match emulated.parse() {
-                Ok(architecture) => Self::emulated(architecture, 1 << 30),
-                Err(_) => Self::behind_mock_driver(),
-            };
+        match std::env::var("BITGRAD_CUDA_EMULATE").map(|emulated| emulated.parse()) {
+            Ok(Ok(architecture)) if ordinal == 0 => return Self::emulated(architecture, 1 << 30),
+            Ok(Err(_)) => return Self::behind_mock_driver(ordinal),
+            _ => {}
         }
         let card = Card::find(ordinal)?;
         // A context takes memory on the card, so it is made only once all else is there.
@@ -79,12 +85,12 @@ impl Gpu {
 
     /// The real driver's calls, for a `libcuda.so` that passes launches on to the emulator.
     #[cfg(feature = "emulator")]
-    fn behind_mock_driver() -> Result<&'static Self> {
+    fn behind_mock_driver(ordinal: usize) -> Result<&'static Self> {
         crate::driver::emulator::load_runtime()?;
-        let card = Card::find(0)?;
+        let card = Card::find(ordinal)?;
         let compiler = crate::driver::emulator::HostCompiler::for_kernels(card.architecture);
         let driver = Box::new(Real::open(&card)?);
-        Ok(Self::new(0, card.name, card.architecture, driver, Box::new(compiler)))
+        Ok(Self::new(ordinal, card.name, card.architecture, driver, Box::new(compiler)))
     }
 
     /// A new emulated GPU with this compute capability, as in `sm_90`, and this much memory.

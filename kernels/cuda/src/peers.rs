@@ -15,6 +15,10 @@ pub trait DeviceSum: Send + Sync {
     /// # Safety
     /// Both addresses have that many floats behind them until the queue has passed the sum.
     unsafe fn sum(&self, own: u64, total: u64, values: usize, queue: *mut c_void) -> Result<()>;
+
+    /// Returns once the queue is idle. A sum with a rank that has failed never ends, so this takes the
+    /// place of a wait that blocks, and ends the job on any error.
+    fn wait(&self, is_idle: &dyn Fn() -> Result<bool>);
 }
 
 /// An all-reduce of a plan. It cuts the plan's CUDA graph in two.
@@ -32,8 +36,8 @@ impl Gpu {
     }
 
     /// Sends all later all-reduces through `sum`. Only the first call counts.
-    pub fn connect_peers(&self, sum: Box<dyn DeviceSum>) {
-        self.device_sum.get_or_init(|| sum);
+    pub fn connect_peers(&'static self, sum: Box<dyn DeviceSum>) {
+        self.driver.wait_through(&**self.device_sum.get_or_init(|| sum));
     }
 
     /// Whether all-reduces stay on the GPU.

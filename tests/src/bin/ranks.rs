@@ -22,7 +22,9 @@ enum Failure {
     Error,
     Panic,
     Exit,
+    ExitOnThread,
     Abort,
+    Hang,
 }
 
 /// With four samples in a batch, the last rank has the last of each.
@@ -39,7 +41,11 @@ impl Dataset for Failure {
             Self::Error => Err(Error::new(ErrorKind::Io, "the planted error")),
             Self::Panic => panic!("the planted panic"),
             Self::Exit => std::process::exit(0),
+            Self::ExitOnThread => std::thread::spawn(|| std::process::exit(0)).join().unwrap(),
             Self::Abort => std::process::abort(),
+            Self::Hang => loop {
+                std::thread::park();
+            },
         }
     }
 }

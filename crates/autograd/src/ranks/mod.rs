@@ -5,7 +5,7 @@ mod shard;
 
 use std::sync::Arc;
 
-use bitgrad_collective::{Group, Placement};
+use bitgrad_collective::{Group, ranks_sharing_cores};
 
 pub(crate) use replica::Replica;
 pub(crate) use shard::Shard;
@@ -72,11 +72,11 @@ impl Ranks {
 }
 
 fn own_device(group: &Arc<Group>) -> Result<Device> {
-    let placement = Placement::of(group)?;
+    let sharing = ranks_sharing_cores(group)?;
     #[cfg(feature = "cuda")]
-    if let Some(gpu) = bitgrad_collective::join_gpus(group, placement.local_rank)? {
+    if let Some(gpu) = bitgrad_collective::join_gpus(group)? {
         return Ok(Device::of_gpu(gpu));
     }
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    Ok(Device::cpu().threads(rayon::current_num_threads().min(cores / placement.sharing_cores)))
+    Ok(Device::cpu().threads(rayon::current_num_threads().min(cores / sharing)))
 }

@@ -12,15 +12,19 @@ use cudarc::driver::sys::{self, CUresult};
 /// Calls a function of the driver, and names it in the error. The library must be present.
 macro_rules! call {
     (@any $argument:expr) => { _ };
-    ($function:ident($($argument:expr),* $(,)?)) => {{
-        use $crate::driver::calls::{check, find};
+    // Gives the function's own result.
+    (@code $function:ident($($argument:expr),* $(,)?)) => {{
         static ADDRESS: std::sync::OnceLock<Option<usize>> = std::sync::OnceLock::new();
         let wrapper: unsafe fn($(call!(@any $argument)),*) -> _ = cudarc::driver::sys::$function;
-        match find(wrapper, stringify!($function), &ADDRESS) {
-            Ok(function) => check(function($($argument),*), stringify!($function)),
+        match $crate::driver::calls::find(wrapper, stringify!($function), &ADDRESS) {
+            Ok(function) => Ok(function($($argument),*)),
             Err(error) => Err(error),
         }
     }};
+    ($function:ident($($argument:expr),* $(,)?)) => {
+        call!(@code $function($($argument),*))
+            .and_then(|code| $crate::driver::calls::check(code, stringify!($function)))
+    };
 }
 pub(super) use call;
 
@@ -78,18 +82,12 @@ const ADVICE: &[(&[CUresult], &str)] = {
             ],
             "update NVIDIA's driver, or use an older NVRTC",
         ),
-        (
-            &[
-                CUDA_ERROR_ILLEGAL_ADDRESS,
-                CUDA_ERROR_MISALIGNED_ADDRESS,
-                CUDA_ERROR_LAUNCH_FAILED,
-                CUDA_ERROR_LAUNCH_TIMEOUT,
-                CUDA_ERROR_ECC_UNCORRECTABLE,
-            ],
-            "the GPU cannot be used again until the program is restarted",
-        ),
     ]
 };
+
+/// The results of which `cuda.h` says that the process must be relaunched, and an uncorrectable ECC
+/// error. Some are newer than cudarc's names.
+const STICKY: [u32; 13] = [214, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810];
 
 /// # Safety
 /// The library is present.
@@ -110,6 +108,8 @@ pub(super) unsafe fn check(code: u32, function: &str) -> Result<()> {
     let mut message = format!("CUDA: {} ({function}: {code})", text.to_string_lossy());
     if let Some((_, advice)) = ADVICE.iter().find(|(results, _)| results.iter().any(is)) {
         message += &format!("; {advice}");
+    } else if STICKY.contains(&code) {
+        message += "; the GPU cannot be used again until the program is restarted";
     }
     let is_full = is(&CUresult::CUDA_ERROR_OUT_OF_MEMORY);
     Err(Error::new(if is_full { ErrorKind::OutOfMemory } else { ErrorKind::Device }, message))

@@ -13,6 +13,9 @@ const OLDEST_DRIVER: c_int = 12_000;
 /// The oldest compute capability that the kernels are written for.
 const OLDEST_ARCHITECTURE: u32 = 75;
 
+/// Names a GPU in every process and container.
+pub type Uuid = [u8; 16];
+
 /// Having one proves that the driver's library is present.
 pub(crate) struct Card {
     pub name: String,
@@ -27,26 +30,49 @@ fn unavailable<T>(message: impl std::fmt::Display) -> Result<T> {
     Err(Error::new(ErrorKind::Device, message))
 }
 
+/// Starts the driver, and gives the version of CUDA that it runs and the number of cards that it sees.
+fn start_driver() -> Result<(c_int, c_int)> {
+    let (mut version, mut count) = (0, 0);
+    // SAFETY: the library is there before anything is called, and each call writes one number.
+    unsafe {
+        if !sys::is_culib_present() {
+            return unavailable(
+                "NVIDIA's driver (libcuda) was not found; install it, or give the container a GPU",
+            );
+        }
+        call!(cuDriverGetVersion(&mut version))?;
+        if version < OLDEST_DRIVER {
+            let (major, minor) = (version / 1000, version % 1000 / 10);
+            return unavailable(format!(
+                "NVIDIA's driver runs CUDA {major}.{minor}, and bitgrad needs 12.0; update it to 525 or later"
+            ));
+        }
+        call!(cuInit(0))?;
+        call!(cuDeviceGetCount(&mut count))?;
+    }
+    Ok((version, count))
+}
+
+/// Those of the cards that this process sees, in the order of their numbers.
+pub(crate) fn uuids() -> Result<Vec<Uuid>> {
+    let uuid = |ordinal| {
+        let (mut device, mut uuid) = (0, sys::CUuuid { bytes: [0; 16] });
+        // SAFETY: the driver has started, and each call writes one value. The second version of the
+        // function tells the MIG instances of a card apart.
+        unsafe {
+            call!(cuDeviceGet(&mut device, ordinal))?;
+            call!(cuDeviceGetUuid_v2(&mut uuid, device))?;
+        }
+        Ok(bytemuck::cast(uuid.bytes))
+    };
+    (0..start_driver()?.1).map(uuid).collect()
+}
+
 impl Card {
     pub fn find(ordinal: usize) -> Result<Self> {
-        // SAFETY: the library is there before anything is called. Every pointer is to a local of
-        // the type that is written.
+        let ((version, count), mut device) = (start_driver()?, 0);
+        // SAFETY: the driver has started. Every pointer is to a local of the type that is written.
         unsafe {
-            if !sys::is_culib_present() {
-                return unavailable(
-                    "NVIDIA's driver (libcuda) was not found; install it, or give the container a GPU",
-                );
-            }
-            let (mut version, mut count, mut device) = (0, 0, 0);
-            call!(cuDriverGetVersion(&mut version))?;
-            if version < OLDEST_DRIVER {
-                let (major, minor) = (version / 1000, version % 1000 / 10);
-                return unavailable(format!(
-                    "NVIDIA's driver runs CUDA {major}.{minor}, and bitgrad needs 12.0; update it to 525 or later"
-                ));
-            }
-            call!(cuInit(0))?;
-            call!(cuDeviceGetCount(&mut count))?;
             let Some(ordinal) = c_int::try_from(ordinal).ok().filter(|&ordinal| ordinal < count)
             else {
                 return unavailable(format!(

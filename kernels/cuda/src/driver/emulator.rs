@@ -8,10 +8,9 @@ use std::sync::{LazyLock, Mutex};
 use std::{fs, ptr};
 
 use bitgrad_ir::{Error, ErrorKind, Result};
-use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LOCAL, RTLD_NOW};
 
 use super::{Address, Call, Driver, Extent, Function, Recording};
-use crate::{Compiler, lock};
+use crate::{Compiler, DeviceSum, lock};
 
 const MACHINE: &str = include_str!("../../emulator/machine.h");
 const COMMON_OPTIONS: &str =
@@ -79,7 +78,11 @@ impl Compiler for HostCompiler {
 ///
 /// # Safety
 /// The image comes from [`HostCompiler`].
-unsafe fn load(image: &[u8], name: &str, scope: i32) -> Result<usize> {
+#[cfg(unix)]
+unsafe fn load(image: &[u8], name: &str, is_global: bool) -> Result<usize> {
+    use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LOCAL, RTLD_NOW};
+
+    let scope = if is_global { RTLD_GLOBAL } else { RTLD_LOCAL };
     let file = tempfile::NamedTempFile::new()?;
     fs::write(&file, image)?;
     // SAFETY: the library has no initializers but the sanitizer's, which does nothing.
@@ -89,6 +92,11 @@ unsafe fn load(image: &[u8], name: &str, scope: i32) -> Result<usize> {
     let address = unsafe { library.get::<*const ()>(name) }.map_err(failed)?.expose_provenance();
     std::mem::forget(library);
     Ok(address)
+}
+
+#[cfg(not(unix))]
+unsafe fn load(_: &[u8], _: &str, _: bool) -> Result<usize> {
+    Err(failed("it needs Linux"))
 }
 
 /// `Launch` in `emulator/launch.h`.
@@ -116,7 +124,7 @@ static RUNTIME: LazyLock<Result<Mutex<Runtime>>> = LazyLock::new(|| {
     ))?;
     // SAFETY: that is the function's type in the text just compiled.
     Ok(Mutex::new(unsafe {
-        std::mem::transmute::<usize, Runtime>(load(&image, "emulated_launch", RTLD_GLOBAL)?)
+        std::mem::transmute::<usize, Runtime>(load(&image, "emulated_launch", true)?)
     }))
 });
 
@@ -218,10 +226,12 @@ impl Driver for Emulator {
         Ok(())
     }
 
+    fn wait_through(&self, _: &'static dyn DeviceSum) {}
+
     unsafe fn load(&self, image: &[u8], name: &str) -> Result<Function> {
         self.check_room()?;
         // SAFETY: the image comes from this driver's compiler.
-        unsafe { load(image, name, RTLD_LOCAL).map(Function) }
+        unsafe { load(image, name, false).map(Function) }
     }
 
     unsafe fn launch(&self, call: &Call) -> Result<()> {

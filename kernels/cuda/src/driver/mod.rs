@@ -9,6 +9,8 @@ pub(crate) mod real;
 
 use bitgrad_ir::Result;
 
+use crate::DeviceSum;
+
 pub(crate) type Address = u64;
 
 /// A loaded kernel. It stays loaded until the process ends.
@@ -63,6 +65,9 @@ pub(crate) trait Driver: Send + Sync {
 
     /// Waits for the queue.
     fn synchronize(&self) -> Result<()>;
+
+    /// Leaves all later waits for the queue to `peers`, whose sums are in it.
+    fn wait_through(&self, peers: &'static dyn DeviceSum);
 
     /// `image` comes from this driver's compiler.
     unsafe fn load(&self, image: &[u8], name: &str) -> Result<Function>;

@@ -2,19 +2,24 @@
 
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::{env, iter, ptr};
+use std::{env, ptr};
 
 use bitgrad_ir::{Error, ErrorKind, Result};
 use libloading::Library;
 
-use crate::Compiler;
+use crate::{Compiler, library_folders};
 
 const PRELUDE: &str =
     concat!(include_str!("../../cu/hardware.cu"), include_str!("../../cu/matrix_hardware.cu"));
 
 /// The major versions of NVRTC that the kernels are written for, newest first.
 const MAJORS: [u32; 2] = [13, 12];
+
+/// Where pip puts it. PyTorch for Windows has its own.
+const PACKAGES: &[&str] = &["nvidia/cu13", "nvidia/cuda_nvrtc", "torch"];
+
+/// Tegra's compute capabilities. Machine code does not carry over between these and any other.
+const TEGRA: [u32; 4] = [87, 88, 101, 110];
 
 /// Without contraction, flushing or approximation, floats get the bits that they get on the CPU.
 const OPTIONS: [&str; 6] = [
@@ -46,11 +51,7 @@ impl Nvrtc {
         let chosen = env::var_os("BITGRAD_NVRTC").filter(|folder| !folder.is_empty());
         let found = match &chosen {
             Some(folder) => in_folder(folder.into()).find_map(open),
-            None => iter::once(PathBuf::new())
-                .chain(toolkit_folders())
-                .chain(pip_folders())
-                .flat_map(in_folder)
-                .find_map(open),
+            None => library_folders(PACKAGES).flat_map(in_folder).find_map(open),
         };
         found.ok_or_else(|| {
             let (major, package) = if cuda_major >= 13 {
@@ -207,38 +208,18 @@ fn failed(why: impl std::fmt::Display) -> Error {
 /// Machine code also runs on later cards of its generation. Beyond that, only PTX does.
 fn target(supported: &[c_int], architecture: u32) -> Option<String> {
     let known = supported.iter().map(|known| known.cast_unsigned());
-    let nearest = known.filter(|&known| known <= architecture).max()?;
-    Some(format!("{}_{nearest}", if nearest / 10 == architecture / 10 { "sm" } else { "compute" }))
+    let suits =
+        |known: &u32| *known == architecture || *known < architecture && !TEGRA.contains(known);
+    let nearest = known.filter(suits).max()?;
+    let carries_over = nearest / 10 == architecture / 10 && !TEGRA.contains(&architecture);
+    Some(format!(
+        "{}_{nearest}",
+        if nearest == architecture || carries_over { "sm" } else { "compute" }
+    ))
 }
 
 fn file_name(major: u32) -> String {
     if cfg!(windows) { format!("nvrtc64_{major}0_0.dll") } else { format!("libnvrtc.so.{major}") }
-}
-
-fn library_folders(root: PathBuf) -> [PathBuf; 5] {
-    ["lib64", "lib", "bin", "bin/x64", "bin/x86_64"].map(|folder| root.join(folder))
-}
-
-fn toolkit_folders() -> impl Iterator<Item = PathBuf> {
-    let named = ["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"].into_iter().filter_map(env::var_os);
-    let roots = named.map(PathBuf::from).chain(["/usr/local/cuda".into()]);
-    roots.filter(|root| root.is_absolute()).flat_map(library_folders)
-}
-
-/// Where pip puts it, for the Python that is first on the `PATH`. That is only asked when need be.
-fn pip_folders() -> impl Iterator<Item = PathBuf> {
-    let packages = ["python3", "python"].into_iter().flat_map(|python| {
-        let output =
-            Command::new(python).args(["-c", "import sys; print(*sys.path, sep='\\n')"]).output();
-        let paths = output.map(|output| String::from_utf8_lossy(&output.stdout).into_owned());
-        paths.unwrap_or_default().lines().map(PathBuf::from).collect::<Vec<_>>()
-    });
-    let vendors =
-        packages.filter(|folder| folder.is_absolute()).map(|folder| folder.join("nvidia"));
-    vendors
-        .filter(|folder| folder.is_dir())
-        .flat_map(|folder| ["cu13", "cuda_nvrtc"].map(|package| folder.join(package)))
-        .flat_map(library_folders)
 }
 
 #[cfg(test)]
@@ -252,5 +233,15 @@ mod tests {
         assert_eq!(of(89).unwrap(), "sm_86");
         assert_eq!(of(120).unwrap(), "compute_90");
         assert_eq!(of(70), None);
+    }
+
+    #[test]
+    fn code_for_tegra_goes_to_that_very_part_alone() {
+        let of = |architecture| target(&[80, 86, 87, 90, 100, 101], architecture).unwrap();
+        assert_eq!([87, 88, 89].map(of), ["sm_87", "compute_86", "sm_86"]);
+        assert_eq!(
+            [101, 103, 110, 120].map(of),
+            ["sm_101", "sm_100", "compute_100", "compute_100"]
+        );
     }
 }

@@ -2,15 +2,15 @@
 
 use std::ffi::{CString, c_int, c_void};
 use std::ptr::{self, null_mut};
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 
 use bitgrad_ir::{ALIGNMENT, ErrorKind, Result};
 use cudarc::driver::sys;
 
-use super::calls::call;
+use super::calls::{call, check};
 use super::card::Card;
 use super::{Address, Call, Driver, Function, Recording};
-use crate::lock;
+use crate::{DeviceSum, lock};
 
 /// The size of each pinned buffer. With pageable memory, the driver makes no promise about when it
 /// has done with it, or about whom it keeps waiting.
@@ -27,6 +27,7 @@ pub(crate) struct Real {
     landing: Mutex<*mut c_void>,
     copies: Mutex<Copies>,
     most_shared_bytes: c_int,
+    peers: OnceLock<&'static dyn DeviceSum>,
 }
 
 /// A second stream. The host fills one pinned buffer while the other is on its way.
@@ -77,6 +78,7 @@ impl Real {
                 landing: Mutex::new(pinned()?),
                 copies: Mutex::new(Copies { stream: stream()?, stages }),
                 most_shared_bytes: card.most_shared_bytes,
+                peers: OnceLock::new(),
             })
         }
     }
@@ -85,6 +87,16 @@ impl Real {
     fn enter(&self) -> Result<()> {
         // SAFETY: the context is never released.
         unsafe { call!(cuCtxSetCurrent(self.context)) }
+    }
+
+    fn is_idle(&self) -> Result<bool> {
+        // SAFETY: the stream is never destroyed.
+        unsafe {
+            match call!(@code cuStreamQuery(self.queue))? {
+                code if code == sys::CUresult::CUDA_ERROR_NOT_READY as u32 => Ok(false),
+                code => check(code, "cuStreamQuery").map(|()| true),
+            }
+        }
     }
 
     /// Hands `use_it` the call as the driver wants it. The driver copies the arguments at once.
@@ -198,8 +210,16 @@ impl Driver for Real {
 
     fn synchronize(&self) -> Result<()> {
         self.enter()?;
-        // SAFETY: the stream is never destroyed.
-        unsafe { call!(cuStreamSynchronize(self.queue)) }
+        let Some(peers) = self.peers.get() else {
+            // SAFETY: the stream is never destroyed.
+            return unsafe { call!(cuStreamSynchronize(self.queue)) };
+        };
+        peers.wait(&|| self.is_idle());
+        Ok(())
+    }
+
+    fn wait_through(&self, peers: &'static dyn DeviceSum) {
+        self.peers.get_or_init(|| peers);
     }
 
     unsafe fn load(&self, image: &[u8], name: &str) -> Result<Function> {

@@ -5,7 +5,7 @@ mod compiler;
 #[cfg(feature = "emulator")]
 mod emulated_faults;
 mod instructions;
-#[cfg(feature = "emulator")]
+#[cfg(all(feature = "emulator", unix))]
 mod mock_driver;
 mod plans;
 mod support;

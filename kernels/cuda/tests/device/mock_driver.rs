@@ -50,11 +50,16 @@ fn each_obstacle_has_its_own_error() {
     // Where pip puts it, for a Python that finds packages in `folder`.
     let nvrtc = env::var("BITGRAD_NVRTC").expect("BITGRAD_NVRTC names NVRTC's folder");
     fs::create_dir_all(folder.join("nvidia/cu13")).unwrap();
-    std::os::unix::fs::symlink(nvrtc, folder.join("nvidia/cu13/lib")).unwrap();
+    std::os::unix::fs::symlink(&nvrtc, folder.join("nvidia/cu13/lib")).unwrap();
+    // And where PyTorch for Windows has it.
+    fs::create_dir_all(folder.join("other/torch")).unwrap();
+    std::os::unix::fs::symlink(&nvrtc, folder.join("other/torch/lib")).unwrap();
+    let other = format!("{name}/other");
 
-    let cases: [(&[_], _); 11] = [
+    let cases: [(&[_], _); 12] = [
         (&[], "Ok(cuda:0 (Mock Card))"),
         (&[("BITGRAD_NVRTC", ""), ("PYTHONPATH", name)], "Ok(cuda:0 (Mock Card))"),
+        (&[("BITGRAD_NVRTC", ""), ("PYTHONPATH", &other)], "Ok(cuda:0 (Mock Card))"),
         (
             &[("MOCK_VERSION", "11080")],
             "(Device, NVIDIA's driver runs CUDA 11.8, and bitgrad needs 12.0; update",
@@ -83,5 +88,9 @@ fn each_obstacle_has_its_own_error() {
     for (variables, wanted) in cases {
         let got = outcome(folder, variables);
         assert!(got.contains(wanted), "{variables:?}: {got}");
+    }
+    for sticky in ["226", "700", "714", "715", "717", "718"] {
+        let got = outcome(folder, &[("MOCK_CONTEXT", sticky)]);
+        assert!(got.contains("until the program is restarted"), "{sticky}: {got}");
     }
 }
