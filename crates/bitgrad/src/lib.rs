@@ -52,6 +52,8 @@ pub use bitgrad_export::{
     Exported, Int8Layer, Int8Options, Int8Report, LayerSummary, Summary, export, export_network,
     export_streaming,
 };
+#[cfg(feature = "onnx")]
+pub use bitgrad_export::{OnnxFile, OnnxOps, export_onnx};
 #[cfg(any(feature = "keras", feature = "onnx", feature = "tflite", feature = "transformers"))]
 pub use bitgrad_import::{Import, Imported, Weight, import};
 pub use bitgrad_layers::{Layer, Network, layers, losses, metrics, quantizers};

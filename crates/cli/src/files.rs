@@ -11,8 +11,7 @@ use same_file::is_same_file;
 use crate::options::misuse;
 
 /// Of the formats that the command reads or writes.
-const ENDINGS: &str =
-    "bmp bnn csv gif h5 hdf5 jpeg jpg json keras npy npz png safetensors tif tiff tsv webp";
+const ENDINGS: &str = "bmp bnn csv gif h5 hdf5 jpeg jpg json keras npy npz onnx png safetensors tflite tif tiff tsv webp";
 
 /// Enough to tell a format by. Only a plain file is looked at, since a pipe can be read only once.
 pub fn first_bytes(path: &Path) -> Result<Vec<u8>> {
@@ -57,6 +56,7 @@ pub fn check_output<'a>(
     let own = match format {
         FileFormat::PackedModel => "bnn",
         FileFormat::Checkpoint | FileFormat::Tensors => "safetensors",
+        FileFormat::Onnx => "onnx",
         FileFormat::Npy => "npy",
         FileFormat::History => "csv",
         FileFormat::Svg => "svg",

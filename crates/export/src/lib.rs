@@ -15,6 +15,8 @@ mod frames;
 mod int8;
 mod layers;
 mod lowered;
+#[cfg(feature = "onnx")]
+mod onnx;
 mod predict;
 mod probing;
 mod products;
@@ -24,5 +26,7 @@ mod summary;
 pub use device_runner::DeviceRunner;
 pub use exported::{Exported, export, export_network, export_streaming};
 pub use int8::{Int8Layer, Int8Options, Int8Report};
+#[cfg(feature = "onnx")]
+pub use onnx::{OnnxFile, OnnxOps, export_onnx};
 pub use predict::Predict;
 pub use summary::{LayerSummary, Summary};

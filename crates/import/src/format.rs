@@ -38,10 +38,7 @@ impl Format {
             (_, [_, _, _, _, b'T', b'F', b'L', b'3', ..]) => Some(Self::Tflite),
             (Some(FileKind::Keras), _) => Some(Self::Keras),
             (Some(FileKind::PackedModel | FileKind::Checkpoint), _) => None,
-            // The IR version, and the key of one of the fields that can follow it.
-            (_, [0x08, 1..=0x7f, 0x12 | 0x1a | 0x22 | 0x28 | 0x32 | 0x3a | 0x42, ..]) => {
-                Some(Self::Onnx)
-            }
+            (Some(FileKind::Onnx), _) => Some(Self::Onnx),
             _ if start.trim_ascii_start().starts_with(b"{") => Some(Self::Keras),
             _ => Self::of_name(path),
         })

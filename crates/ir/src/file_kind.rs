@@ -9,6 +9,8 @@ pub enum FileKind {
     Checkpoint,
     /// An HDF5 or zip file.
     Keras,
+    /// An ONNX model.
+    Onnx,
     /// What a clone made without Git LFS has in a large file's place.
     LfsPointer,
 }
@@ -24,6 +26,10 @@ impl FileKind {
             [_, _, _, _, 0, 0, 0, 0, b'{', ..] => Some(Self::Checkpoint),
             [0x89, b'B', b'N', b'N', ..] => Some(Self::PackedModel),
             [0x89, b'H', b'D', b'F', ..] | [b'P', b'K', ..] => Some(Self::Keras),
+            // The IR version, and the key of one of the fields that can follow it.
+            [0x08, 1..=0x7f, 0x12 | 0x1a | 0x22 | 0x28 | 0x32 | 0x3a | 0x42, ..] => {
+                Some(Self::Onnx)
+            }
             _ => start.starts_with(b"version https://git-lfs").then_some(Self::LfsPointer),
         }
     }
@@ -38,6 +44,7 @@ impl FileKind {
             Some(Self::Keras) => {
                 "; it looks like a Keras model, which `keras::import` and `bitgrad import` read"
             }
+            Some(Self::Onnx) => "; it looks like an ONNX model, which `import` reads",
             Some(Self::LfsPointer) => "; it looks like a Git LFS pointer: run `git lfs pull`",
             None => "",
         }

@@ -18,6 +18,7 @@ pub use case::{Case, Sample, between, normal, positions, signs, tensor};
 pub use checks::{Check, applied_ops};
 pub(crate) use checks::{PRECISIONS, in_pool};
 pub use ops::{Function, Record, functions, recorded_tensor};
+pub use packed::packed_samples;
 
 /// Every table, with its heading.
 pub static TABLES: LazyLock<Vec<(&str, Vec<Case>)>> = LazyLock::new(|| {

@@ -36,6 +36,7 @@ mod manual;
 mod masked_logits;
 mod mixing;
 mod norms;
+mod onnx_export;
 mod open_sizes;
 mod optimizer_traces;
 mod optimizers;

@@ -14,6 +14,8 @@ pub enum FileFormat {
     Checkpoint,
     /// Any other `safetensors` file.
     Tensors,
+    /// An ONNX model.
+    Onnx,
     /// NumPy's `.npy`.
     Npy,
     /// A CSV file whose first column is `epoch`.
@@ -38,6 +40,7 @@ impl FileFormat {
                 start.windows(OURS.len()).any(|key| key == OURS) == (self == Self::Checkpoint)
             }
             Self::Checkpoint | Self::Tensors => false,
+            Self::Onnx => kind == Some(FileKind::Onnx),
             Self::Npy => start.starts_with(b"\x93NUMPY"),
             Self::History => {
                 matches!(start.strip_prefix(b"epoch"), Some([b',' | b'\r' | b'\n', ..]))
@@ -53,6 +56,7 @@ impl fmt::Display for FileFormat {
             Self::PackedModel => "a .bnn model",
             Self::Checkpoint => "a checkpoint",
             Self::Tensors => "a plain safetensors file",
+            Self::Onnx => "an ONNX model",
             Self::Npy => "a .npy file",
             Self::History => "a training history",
             Self::Svg => "an SVG plot",

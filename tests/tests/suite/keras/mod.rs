@@ -7,7 +7,7 @@ mod custom;
 mod damage;
 mod multi_bit;
 mod new_heads;
-mod recorded;
+pub mod recorded;
 mod sequences;
 mod zoo;
 
