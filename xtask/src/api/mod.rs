@@ -1,5 +1,6 @@
 //! `cargo xtask api`: the listing of all that a release has promised.
 
+mod bindings;
 mod changelog;
 mod command;
 mod features;
@@ -26,6 +27,8 @@ pub fn run(options: &ApiOptions) -> Result {
     let mut lines = features::lines("bitgrad-cli")?;
     lines.extend(command::lines()?);
     listings.push(Listing::new("command", lines)?);
+    listings.push(Listing::new("c", bindings::c_lines()?)?);
+    listings.push(Listing::new("python", bindings::python_lines()?)?);
 
     let text = fs::read_to_string(shell::root().join("CHANGELOG.md"))?;
     let changelog = Changelog::new(&text);

@@ -1,0 +1,16 @@
+"""The `bitgrad` command."""
+
+import signal
+import sys
+
+from bitgrad import _native
+
+
+def main() -> None:
+    # Python's own handler would only run once the command has ended.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    sys.exit(_native.command(["bitgrad", *sys.argv[1:]]))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,212 @@
+//! An imported model with its latent weights, and the steps that train it.
+
+use std::sync::{Arc, Mutex};
+
+use bitgrad::optimizers::Optimizer;
+use bitgrad::{
+    Device, Error, ErrorKind, Eval, Imported, Int8Options, Step, TensorSpec, Vars, export_network,
+    export_streaming,
+};
+use pyo3::prelude::*;
+
+use crate::arrays::{Lent, Owned, PortSpec, dtype_name, tensors};
+use crate::calls::{lock, with_locked};
+use crate::objective::Objective;
+use crate::optimizers::{self, Hyperparameters, OptimizerSpec};
+use crate::packed::Packed;
+
+#[pyclass(frozen, module = "bitgrad._native")]
+pub struct Network {
+    imported: Arc<Imported>,
+    state: Arc<Mutex<State>>,
+}
+
+struct State {
+    vars: Vars,
+    /// The variables before any optimizer added its own.
+    without_optimizer: Vars,
+    optimizer: Option<(Arc<dyn Optimizer>, Hyperparameters)>,
+}
+
+impl Network {
+    pub fn new(imported: Imported, vars: Vars) -> Self {
+        let state = State { without_optimizer: vars.clone(), vars, optimizer: None };
+        Self { imported: imported.into(), state: Arc::new(state.into()) }
+    }
+
+    /// The network for inputs of these shapes alone, the batch's axis included.
+    fn with_shapes(&self, shapes: &[Vec<usize>]) -> bitgrad::Network<'static> {
+        let network = self.imported.network().clone();
+        let fixed = |(spec, shape): (&TensorSpec, &Vec<usize>)| {
+            let fixed =
+                TensorSpec::new(spec.dtype(), Vec::from_iter(shape.iter().copied().map(Some)));
+            spec.name().into_iter().fold(fixed, TensorSpec::named)
+        };
+        let inputs = network.inputs().iter().zip(shapes).map(fixed).collect();
+        bitgrad::Network::new_variadic(inputs, network.outputs().to_vec(), move |cx, inputs| {
+            network.call_with_softmax(cx, inputs)
+        })
+    }
+}
+
+#[pymethods]
+impl Network {
+    fn inputs(&self) -> Vec<PortSpec> {
+        let spec = |spec: &TensorSpec| {
+            (spec.name().unwrap_or("input").into(), dtype_name(spec.dtype()), spec.shape().into())
+        };
+        self.imported.network().inputs().iter().map(spec).collect()
+    }
+
+    fn output_names(&self) -> Vec<String> {
+        self.imported.network().outputs().into()
+    }
+
+    fn weight_names(&self) -> Vec<&str> {
+        self.imported.weights().iter().map(|weight| weight.name()).collect()
+    }
+
+    fn get_weights<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        let weights = with_locked(py, None, &self.state, |state| {
+            let weights = self.imported.weights().iter();
+            weights.map(|weight| state.vars.get(weight.var()).map(Owned::of_variable)).collect()
+        })?;
+        Ok(Owned::into_arrays(weights, py))
+    }
+
+    /// Sets all of them, or none.
+    fn set_weights(&self, py: Python, arrays: Vec<Bound<PyAny>>) -> PyResult<()> {
+        let lent = Lent::all(&arrays)?;
+        let values = Lent::views(&lent)?;
+        with_locked(py, None, &self.state, |state| {
+            let mut vars = state.vars.clone();
+            for (weight, value) in self.imported.weights().iter().zip(tensors(&values)?) {
+                vars.set(weight.var(), &value.cast(state.vars.get(weight.var())?.dtype()))?;
+            }
+            state.vars = vars;
+            Ok(())
+        })
+    }
+
+    /// The packed model, and with calibration batches the report on its int8 layers.
+    fn pack(
+        &self,
+        py: Python,
+        shapes: Option<Vec<Vec<usize>>>,
+        streaming: bool,
+        int8: Option<Vec<Vec<Bound<PyAny>>>>,
+        keep_float: Vec<String>,
+    ) -> PyResult<(Packed, Option<String>)> {
+        let lent: Vec<_> =
+            int8.iter().flatten().map(|it| Lent::all(it)).collect::<PyResult<_>>()?;
+        let batches: Vec<_> = lent.iter().map(|it| Lent::views(it)).collect::<PyResult<_>>()?;
+        let is_int8 = int8.is_some();
+        with_locked(py, None, &self.state, |State { vars, .. }| {
+            let fixed = shapes.map(|shapes| self.with_shapes(&shapes));
+            let network = fixed.as_ref().unwrap_or(self.imported.network());
+            let exported =
+                if streaming { export_streaming } else { export_network }(network, vars)?;
+            if !is_int8 {
+                return Ok((Packed::new(exported.into_model()?), None));
+            }
+            let options = keep_float.iter().fold(Int8Options::new(), Int8Options::keep_float);
+            let (exported, report) =
+                exported.to_int8(batches.iter().map(|it| tensors(it)), &options)?;
+            Ok((Packed::new(exported.into_model()?), Some(report.to_string())))
+        })
+    }
+
+    /// Moves the variables to the GPU with this number, or else to the best device or the CPU.
+    fn set_device(&self, py: Python, is_best: bool, gpu: Option<usize>) -> PyResult<()> {
+        with_locked(py, None, &self.state, |state| {
+            let other = if is_best { Device::best() } else { Device::cpu() };
+            let device = gpu.map_or(Ok(other), Device::cuda)?;
+            if state.vars.device() != device {
+                state.vars = state.vars.to_device(device);
+            }
+            Ok(())
+        })
+    }
+
+    /// Replaces the optimizer, and drops the state of the one before.
+    fn set_optimizer(&self, py: Python, specs: Vec<OptimizerSpec>) -> PyResult<()> {
+        with_locked(py, None, &self.state, |state| {
+            let mut vars = state.without_optimizer.to_device(state.vars.device());
+            for (var, _) in state.without_optimizer.iter() {
+                vars.set(var, state.vars.get(var)?)?;
+            }
+            let optimizer = optimizers::build(&specs, &mut vars, &self.imported.params())?;
+            (state.vars, state.optimizer) = (vars, Some(optimizer));
+            Ok(())
+        })
+    }
+
+    /// `losses` has a name, or `None` for the one that suits it, and a weight for each output.
+    fn stepper(
+        &self,
+        py: Python,
+        losses: Vec<(Option<String>, f32)>,
+        metrics: Option<Vec<String>>,
+        is_training: bool,
+    ) -> PyResult<Stepper> {
+        with_locked(py, None, &self.state, |state| {
+            let objective = Objective::new(self.imported.clone(), &losses, metrics.as_deref())?;
+            let step = match state.optimizer.clone().filter(|_| is_training) {
+                Some((optimizer, hyperparameters)) => {
+                    let step = Step::new_variadic(move |cx, batch| {
+                        let loss = objective.report(cx, batch);
+                        optimizer.update(cx, &cx.gradients(&loss, optimizer.params()));
+                        Vec::new()
+                    });
+                    AnyStep::Train(step, hyperparameters)
+                }
+                None if is_training => {
+                    return Err(Error::new(ErrorKind::Usage, "there is no optimizer"));
+                }
+                None => AnyStep::Test(Step::eval_variadic(move |cx, batch| {
+                    objective.report(cx, batch);
+                    Vec::new()
+                })),
+            };
+            Ok(Stepper { step: step.into(), state: self.state.clone() })
+        })
+    }
+}
+
+enum AnyStep {
+    Train(Step<'static>, Hyperparameters),
+    Test(Step<'static, Eval>),
+}
+
+/// A training or a test step, which is compiled once for each shape of batch.
+#[pyclass(frozen, module = "bitgrad._native")]
+pub struct Stepper {
+    step: Mutex<AnyStep>,
+    state: Arc<Mutex<State>>,
+}
+
+#[pymethods]
+impl Stepper {
+    /// Runs one batch with these hyperparameters, and gives its metrics.
+    fn run(
+        &self,
+        py: Python,
+        batch: Vec<Bound<PyAny>>,
+        values: Vec<f32>,
+        threads: Option<usize>,
+    ) -> PyResult<Vec<(String, f32)>> {
+        let lent = Lent::all(&batch)?;
+        let batch = Lent::views(&lent)?;
+        with_locked(py, threads, &self.state, |State { vars, .. }| {
+            let batch = tensors(&batch)?;
+            let outcome = match &mut *lock(&self.step) {
+                AnyStep::Train(step, hyperparameters) => {
+                    hyperparameters.set(&values);
+                    step.run(vars, &batch)?
+                }
+                AnyStep::Test(step) => step.run(vars, &batch)?,
+            };
+            Ok(outcome.metrics().iter().map(|(name, mean)| (name.into(), mean)).collect())
+        })
+    }
+}
