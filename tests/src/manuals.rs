@@ -27,6 +27,9 @@ struct GettingStarted;
 #[doc = include_str!("../../docs/gpu.md")]
 struct Gpu;
 
+#[doc = include_str!("../../docs/importing.md")]
+struct Importing;
+
 #[doc = include_str!("../../docs/layers.md")]
 struct Layers;
 

@@ -15,7 +15,7 @@ use serde_json::json;
 use crate::engine::Engine;
 use crate::generation::{self, Rates, Workload};
 use crate::limits::LimitFlags;
-use crate::model::{AnyModel, Keras, sized};
+use crate::model::{AnyModel, Unpacked, sized};
 use crate::options::{Hardware, ImportFlags, misuse};
 
 const WARM_UP: Duration = Duration::from_millis(200);
@@ -67,7 +67,7 @@ pub fn run(options: &Options) -> Result<()> {
     let model = AnyModel::open(&options.model, &flags, device, options.limits.get())?;
     let fixed = match &model {
         AnyModel::Packed(model) => model.fixed_batch_size(),
-        AnyModel::Keras(keras) => keras.fixed_batch(),
+        AnyModel::Unpacked(unpacked) => unpacked.fixed_batch(),
     };
     let batch = options.batch.map(NonZero::get).or(fixed).unwrap_or(1);
     if tokens != [None; 2] {
@@ -76,9 +76,9 @@ pub fn run(options: &Options) -> Result<()> {
     }
     let times = match model {
         model if options.train => {
-            time_training(model.into_keras(&options.model, "--train")?, batch)?
+            time_training(model.into_unpacked(&options.model, "--train")?, batch)?
         }
-        AnyModel::Keras(keras) => time_prediction(keras.pack(batch)?, batch, device)?,
+        AnyModel::Unpacked(unpacked) => time_prediction(unpacked.pack(batch)?, batch, device)?,
         AnyModel::Packed(model) => time_prediction(sized(model, &[])?, batch, device)?,
     };
 
@@ -109,7 +109,7 @@ fn time_tokens(
     }
     let model = match model {
         AnyModel::Packed(model) => model,
-        AnyModel::Keras(imported) => {
+        AnyModel::Unpacked(imported) => {
             // Each form goes before the one after the next is made.
             let exported = bitgrad::export_streaming(imported.network(), &imported.vars)?;
             drop(imported);
@@ -153,8 +153,8 @@ fn time_prediction(model: Model, batch: usize, device: Device) -> Result<Vec<f64
     })
 }
 
-fn time_training(keras: Keras, batch: usize) -> Result<Vec<f64>> {
-    let packed = keras.pack(batch)?;
+fn time_training(unpacked: Unpacked, batch: usize) -> Result<Vec<f64>> {
+    let packed = unpacked.pack(batch)?;
     let (mut tensors, inputs) = (random_batch(&packed, batch)?, packed.inputs().len());
     for port in packed.outputs() {
         tensors.push(match *port.shape() {
@@ -165,7 +165,7 @@ fn time_training(keras: Keras, batch: usize) -> Result<Vec<f64>> {
             _ => random(port, batch)?,
         });
     }
-    let Keras { imported, mut vars, .. } = keras;
+    let Unpacked { imported, mut vars, .. } = unpacked;
     let params = imported.params();
     let adam = Adam::new(&mut vars, &params, 1e-3);
     let mut step = Step::new_variadic(|cx, tensors| {

@@ -42,7 +42,9 @@ pub fn run(options: &Options) -> Result<()> {
             ));
         }
         AnyModel::Packed(packed) => packed,
-        AnyModel::Keras(keras) => keras.export(batch.map(NonZero::get))?.into_model()?,
+        AnyModel::Unpacked(unpacked) => {
+            unpacked.export(batch.map(NonZero::get), false)?.into_model()?
+        }
     };
     let file = export_onnx(&packed, if *standard { OnnxOps::Standard } else { OnnxOps::Qonnx })?;
     file.save(output)?;

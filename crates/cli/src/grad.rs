@@ -11,12 +11,12 @@ use bitgrad_data::save::FileFormat;
 
 use crate::files::check_output;
 use crate::loss::Head;
-use crate::model::{AnyModel, Keras};
+use crate::model::{AnyModel, Unpacked};
 use crate::options::{Hardware, ImportFlags};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// A Keras 2 .h5 or .keras file, with one input and one output.
+    /// A model to import, with one input and one output.
     model: PathBuf,
     /// A .npy file with one batch.
     input: PathBuf,
@@ -45,8 +45,8 @@ pub fn run(options: &Options) -> Result<()> {
         options.hardware.start()?,
         Limits::default(),
     )?;
-    let keras = model.into_keras(&options.model, "grad")?;
-    let ([spec], [_]) = (keras.network().inputs(), keras.network().outputs()) else {
+    let unpacked = model.into_unpacked(&options.model, "grad")?;
+    let ([spec], [_]) = (unpacked.network().inputs(), unpacked.network().outputs()) else {
         return Err(Error::new(
             ErrorKind::Unsupported,
             "grad takes a model with one input and one output",
@@ -57,8 +57,8 @@ pub fn run(options: &Options) -> Result<()> {
     let labels = labels(DType::I32).or_else(|_| labels(DType::F32))?;
     let blame_labels = |error: Error| error.context(options.labels.display());
     let are_probabilities = labels.to_vec::<f32>().iter().all(|label| (0.0..=1.0).contains(label));
-    let head = Head::of(&keras, &input)?;
-    let Keras { imported, mut vars, .. } = keras;
+    let head = Head::of(&unpacked, &input)?;
+    let Unpacked { imported, mut vars, .. } = unpacked;
     let params = imported.params();
 
     let step = Step::new_variadic(|cx, batch| {

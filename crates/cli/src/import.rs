@@ -19,7 +19,7 @@ use crate::options::{ImportFlags, misuse};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// A Keras 2 .h5 or .keras file.
+    /// A Keras 2, ONNX, TFLite or Hugging Face model.
     model: PathBuf,
     /// The .bnn file to write.
     #[arg(short, long, value_name = "FILE")]
@@ -51,20 +51,21 @@ pub fn run(options: &Options) -> Result<()> {
     format.check(&sources)?;
     let inputs = sources.iter().flat_map(Source::files).chain([model]).chain(&import.weights);
     check_output(output, FileFormat::PackedModel, inputs.map(PathBuf::as_path))?;
-    let mut keras = AnyModel::open_for(&sources, model, import, Device::cpu(), Limits::default())?
-        .into_keras(model, "import")?;
+    let mut unpacked =
+        AnyModel::open_for(&sources, model, import, Device::cpu(), Limits::default())?
+            .into_unpacked(model, "import")?;
     let is_language_model =
         ModelFormat::of(model).is_ok_and(|it| it == Some(ModelFormat::Transformers));
     let streams = *streaming || (is_language_model && import.input_shape.is_empty());
     // The samples' sizes are fixed only if the model's cannot stay open.
-    let (batch, of_samples) = (batch.map(NonZero::get), std::mem::take(&mut keras.shapes));
-    let mut exported = keras.export(batch, streams);
+    let (batch, of_samples) = (batch.map(NonZero::get), std::mem::take(&mut unpacked.shapes));
+    let mut exported = unpacked.export(batch, streams);
     if exported.is_err() && !of_samples.is_empty() && !streams {
-        keras.shapes = of_samples;
-        exported = keras.export(batch, streams);
+        unpacked.shapes = of_samples;
+        exported = unpacked.export(batch, streams);
     }
     let exported = exported.map_err(|error| match error.kind() {
-        ErrorKind::Unsupported if batch.is_none() && keras.export(Some(1), streams).is_ok() => {
+        ErrorKind::Unsupported if batch.is_none() && unpacked.export(Some(1), streams).is_ok() => {
             let place = error.layer().map_or(String::new(), |layer| format!(", in `{layer}`"));
             misuse(format_args!(
                 "this model depends on its batch{place}; give its size with --batch"
@@ -72,7 +73,7 @@ pub fn run(options: &Options) -> Result<()> {
         }
         _ => error,
     })?;
-    drop(keras);
+    drop(unpacked);
     let (exported, report) = if sources.is_empty() {
         (exported, None)
     } else {

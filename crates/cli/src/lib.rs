@@ -30,11 +30,11 @@ use clap::Parser;
 
 /// Import, summarize, run and time binarized neural networks.
 ///
-/// MODEL is a packed .bnn file, or a Keras 2 .h5 or .keras file.
+/// MODEL is a packed .bnn file, or a Keras 2, ONNX, TFLite or Hugging Face model.
 #[derive(Parser)]
 #[command(name = "bitgrad", version)]
 enum Command {
-    /// Packs a Keras model into a .bnn file.
+    /// Packs a model into a .bnn file.
     Import(import::Options),
     /// Writes a model as an ONNX file.
     #[cfg(feature = "onnx")]

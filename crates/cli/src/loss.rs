@@ -1,11 +1,11 @@
-//! The loss that suits a Keras classifier's last activation.
+//! The loss that suits a classifier's last activation.
 
-use bitgrad::keras::Imported;
+use bitgrad::Imported;
 use bitgrad::losses::{binary_cross_entropy, cross_entropy, soft_cross_entropy};
 use bitgrad::{Cx, DType, Result, Step, Tensor};
 use bitgrad_layers::internal::final_activation;
 
-use crate::model::Keras;
+use crate::model::Unpacked;
 use crate::options::misuse;
 
 /// Keras keeps a probability this far from 0 and 1 where it cannot reach the logit.
@@ -20,8 +20,8 @@ pub enum Head {
 }
 
 impl Head {
-    pub fn of(keras: &Keras, input: &Tensor) -> Result<Self> {
-        let network = keras.network();
+    pub fn of(unpacked: &Unpacked, input: &Tensor) -> Result<Self> {
+        let network = unpacked.network();
         if network.has_softmax(&network.outputs()[0]) {
             return Ok(Self::Softmax);
         }
@@ -29,7 +29,7 @@ impl Head {
         let mut probe = Step::eval_variadic(|cx, inputs| {
             vec![Tensor::from(i32::from(is_sigmoid(&network.call(cx, inputs)[0])))]
         });
-        let sigmoid = probe.run(&keras.vars, std::slice::from_ref(input))?[0].item::<i32>() == 1;
+        let sigmoid = probe.run(&unpacked.vars, std::slice::from_ref(input))?[0].item::<i32>() == 1;
         Ok(if sigmoid { Self::Sigmoid } else { Self::Logits })
     }
 

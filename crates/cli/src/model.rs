@@ -16,10 +16,11 @@ use crate::options::{ImportFlags, misuse, with_flags};
 
 pub enum AnyModel {
     Packed(Model),
-    Keras(Box<Keras>),
+    Unpacked(Box<Unpacked>),
 }
 
-pub struct Keras {
+/// An imported model, with its latent weights.
+pub struct Unpacked {
     pub imported: Imported,
     pub vars: Vars,
     /// One sample's shape for the first inputs, which export fixes where the model leaves it open.
@@ -43,7 +44,7 @@ impl AnyModel {
             return with_shapes(&model, &flags.input_shape).map(Self::Packed);
         }
         let mut vars = Vars::new(device, 0);
-        Ok(Self::Keras(Box::new(Keras {
+        Ok(Self::Unpacked(Box::new(Unpacked {
             imported: flags.import(path).read(&mut vars).map_err(with_flags)?,
             vars,
             shapes: Vec::new(),
@@ -62,8 +63,8 @@ impl AnyModel {
         let shapes = || shapes_of(sources, &flags.input_shape);
         match Self::open(path, flags, device, limits) {
             Ok(Self::Packed(model)) => sized(model, sources).map(Self::Packed),
-            Ok(Self::Keras(keras)) if keras.open_input().is_some() => {
-                Ok(Self::Keras(Box::new(Keras { shapes: shapes()?, ..*keras })))
+            Ok(Self::Unpacked(unpacked)) if unpacked.open_input().is_some() => {
+                Ok(Self::Unpacked(Box::new(Unpacked { shapes: shapes()?, ..*unpacked })))
             }
             // The file cannot even be read without them.
             Err(error) if error.to_string().contains("with --input-shape") => match shapes()? {
@@ -77,9 +78,9 @@ impl AnyModel {
     }
 
     /// For a task that needs the latent weights.
-    pub fn into_keras(self, path: &Path, task: &str) -> Result<Keras> {
+    pub fn into_unpacked(self, path: &Path, task: &str) -> Result<Unpacked> {
         match self {
-            Self::Keras(keras) => Ok(*keras),
+            Self::Unpacked(unpacked) => Ok(*unpacked),
             Self::Packed(_) => Err(misuse(format_args!(
                 "{} is a packed model; {task} takes a model to import, such as a .h5 or .onnx file",
                 path.display()
@@ -88,7 +89,7 @@ impl AnyModel {
     }
 }
 
-impl Keras {
+impl Unpacked {
     pub fn network(&self) -> &Network<'static> {
         self.imported.network()
     }
@@ -142,7 +143,7 @@ impl Keras {
         sized(load(self.export_for(batch)?.0, self.limits)?, &[])
     }
 
-    /// [`Keras::pack`], with sizes that may stay open. It comes back too if another batch size needs another model.
+    /// [`Unpacked::pack`], with sizes that may stay open. It comes back too if another batch size needs another model.
     pub fn into_packed(self: Box<Self>, batch: usize) -> Result<(Model, Option<Box<Self>>)> {
         let ((exported, is_for_batch), limits) = (self.export_for(batch)?, self.limits);
         // Otherwise its weights go before the model's are made.

@@ -41,7 +41,7 @@ pub struct ImportFlags {
     /// The weights of a Keras model, from `save_weights`. MODEL may then be the JSON of `to_json`.
     #[arg(long, value_name = "FILE")]
     pub weights: Option<PathBuf>,
-    /// The shape of one sample, such as 224,224,3, for a Keras model that leaves sizes open.
+    /// The shape of one sample, such as 224,224,3, for a model that leaves sizes open.
     /// Repeat it for each further input.
     #[arg(long, value_name = "SIZES", value_parser = sizes)]
     pub input_shape: Vec<Box<[usize]>>,

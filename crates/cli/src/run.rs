@@ -14,7 +14,7 @@ use crate::engine::Engine;
 use crate::files::check_output;
 use crate::inputs::{Format, Source};
 use crate::limits::LimitFlags;
-use crate::model::{AnyModel, Keras, sized};
+use crate::model::{AnyModel, Unpacked, sized};
 use crate::options::{Hardware, ImportFlags, misuse};
 
 #[derive(clap::Args)]
@@ -60,7 +60,7 @@ pub fn run(options: &Options) -> Result<()> {
         check_output(output, FileFormat::Npy, inputs.map(PathBuf::as_path))?;
     }
     let batch = options.batch.map_or(KERAS_BATCH, NonZero::get);
-    let (model, keras) = open(options, &sources, device, batch)?;
+    let (model, unpacked) = open(options, &sources, device, batch)?;
     let kept = kept_outputs(options, &model)?;
     // A packed model refuses a --batch that is not its own.
     let batch = options.batch.map_or_else(|| within_budget(&model), |batch| Ok(batch.get()))?;
@@ -70,8 +70,8 @@ pub fn run(options: &Options) -> Result<()> {
     let results = batches.map(|inputs| {
         let inputs = inputs?;
         let rows = inputs[0].dim(0);
-        if let Some(keras) = keras.as_ref().filter(|_| rows != batch) {
-            engine = Engine::new(keras.pack(rows)?, device);
+        if let Some(unpacked) = unpacked.as_ref().filter(|_| rows != batch) {
+            engine = Engine::new(unpacked.pack(rows)?, device);
         }
         let outputs = engine.predict(&inputs).map_err(|error| match error.sample() {
             Some(row) => error.in_sample(done + row),
@@ -102,19 +102,19 @@ fn open(
     sources: &[Source],
     device: Device,
     batch: usize,
-) -> Result<(Model, Option<Box<Keras>>)> {
+) -> Result<(Model, Option<Box<Unpacked>>)> {
     let (import, limits) = (&options.import, options.limits.get());
     let model = AnyModel::open_for(sources, &options.model, import, device, limits)?;
     Ok(match model {
         AnyModel::Packed(model) => (model, None),
-        AnyModel::Keras(keras) => {
-            let (model, keras) = keras.into_packed(batch)?;
-            if keras.is_some() {
+        AnyModel::Unpacked(unpacked) => {
+            let (model, unpacked) = unpacked.into_packed(batch)?;
+            if unpacked.is_some() {
                 eprintln!(
                     "note: this model's results depend on the batch, of up to {batch} samples; see --batch"
                 );
             }
-            (sized(model, sources)?, keras)
+            (sized(model, sources)?, unpacked)
         }
     })
 }

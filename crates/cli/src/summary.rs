@@ -28,7 +28,7 @@ pub fn run(options: &Options) -> Result<()> {
     let (import, limits) = (&options.import, options.limits.get());
     let model = match AnyModel::open(&options.model, import, Device::cpu(), limits)? {
         AnyModel::Packed(model) => model,
-        AnyModel::Keras(keras) => keras.into_packed(1)?.0,
+        AnyModel::Unpacked(unpacked) => unpacked.into_packed(1)?.0,
     };
     let summary = Summary::of(&model)?;
     let text =

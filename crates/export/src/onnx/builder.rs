@@ -277,12 +277,8 @@ fn without_dead_code(graph: GraphProto, ports: GraphProto) -> GraphProto {
     GraphProto { node, initializer, ..ports }
 }
 
-pub(super) fn value_info(
-    name: &str,
-    element: DataType,
-    shape: Option<Vec<Dimension>>,
-) -> ValueInfoProto {
-    let shape = shape.map(|dim| TensorShapeProto { dim });
+pub(super) fn value_info(name: &str, element: DataType, dim: Vec<Dimension>) -> ValueInfoProto {
+    let shape = Some(TensorShapeProto { dim });
     let tensor_type = Some(TensorTypeProto { elem_type: element.into(), shape });
     ValueInfoProto { name: name.into(), r#type: Some(TypeProto { tensor_type }) }
 }

@@ -125,11 +125,11 @@ pub fn export_onnx(model: &Model, ops: OnnxOps) -> Result<OnnxFile> {
 
     let input = |(at, name): (usize, &String)| {
         let shape = symbols.dimensions(&description.inputs[at].shape);
-        value_info(name, port_type(dtype(own[at])), Some(shape))
+        value_info(name, port_type(dtype(own[at])), shape)
     };
     let output = |(at, name): (usize, &String)| {
         let shape = symbols.output_dimensions(at, sized.outputs()[at].shape());
-        value_info(name, port_type(dtype(graph.outputs()[at])), Some(shape))
+        value_info(name, port_type(dtype(graph.outputs()[at])), shape)
     };
     let ports = GraphProto {
         name: "bitgrad".into(),

@@ -2,7 +2,7 @@
 
 use bitgrad_autograd::Result;
 use bitgrad_ir::{Node, Scan, Value};
-use bitgrad_onnx::{DataType, GraphProto};
+use bitgrad_onnx::{DataType, Dimension, GraphProto};
 use bitgrad_runtime::internal::{Size, encode};
 
 use super::OnnxOps;
@@ -61,10 +61,14 @@ impl Translator<'_> {
         let (values, symbols) =
             (Values::new(builder, body, OnnxOps::Standard), self.symbols.anew());
         let element = |value: Value| working_type(values.dtype(value));
+        // ONNX Runtime needs each rank, and works out the sizes.
+        let port = |name: &str, value: Value| {
+            value_info(name, element(value), vec![Dimension::default(); values.rank(value)])
+        };
         let mut ports = GraphProto { name: builder.fresh("step"), ..Default::default() };
         for value in passed.iter().map(|&at| body.inputs()[at]) {
             let name = builder.fresh(&format!("{}/input", ports.name));
-            ports.input.push(value_info(&name, element(value), None));
+            ports.input.push(port(&name, value));
             values.define(value, name, element(value), Layout::Plain);
         }
         for (&inner, &outer) in body.inputs().iter().zip(&node.operands).skip(scan.first_shared()) {
@@ -88,7 +92,7 @@ impl Translator<'_> {
         let unchanged = shared.iter().map(|&at| &body.inputs()[at]);
         for &value in states.iter().chain(unchanged).chain(stacked) {
             let name = builder.op("Identity", &[&values.get(value, element(value), Layout::Plain)]);
-            ports.output.push(value_info(&name, element(value), None));
+            ports.output.push(port(&name, value));
         }
         Ok(ports)
     }
