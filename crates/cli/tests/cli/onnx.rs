@@ -55,3 +55,19 @@ fn an_image_gets_its_channels_first() {
         folder.run("run model.onnx planes.npy")
     );
 }
+
+#[test]
+fn a_model_of_any_format_is_exported() {
+    let folder = Folder::with_case("mini_quicknet");
+    let expected = folder.npy("output.npy").to_vec();
+    folder.run("import model.h5 -o model.bnn");
+    for (arguments, has_quantizers) in [("model.h5", true), ("model.bnn --standard", false)] {
+        folder.run(&format!("export {arguments} -o model.onnx"));
+        let bytes = folder.read("model.onnx");
+        assert_eq!(bytes.windows(12).any(|word| word == b"BipolarQuant"), has_quantizers);
+        folder.run("run model.onnx input.npy -o got.npy");
+        assert_agrees(&folder.npy("got.npy").to_vec(), &expected, arguments);
+    }
+    folder.assert_fails("export model.onnx -o model.onnx", &["is also an input"]);
+    folder.assert_fails("export model.h5 -o other.bnn", &["writes .onnx"]);
+}
