@@ -2,16 +2,17 @@
 # benches/peers/torch_bitnet_text.py reaches from the same start.
 text() { cargo run --quiet --release -p bitgrad --example bitnet_text -- "$@" | tail -n 1; }
 text --steps 200 | awk '{ print } /^final loss: [0-9.]+$/ && $3 < 0.5 { met = 1 } END { exit !met }'
-[[ -d ../shared ]] || exit 0
+[[ -d ../shared ]] || return 0
 text --data ../shared/data/shakespeare.txt |
     awk -v theirs=2.0339 '{ print } /^final loss: [0-9.]+$/ && ($3 / theirs - 1) ^ 2 < 0.02 ^ 2 { met = 1 } END { exit !met }'
 
 # The command gives transformers' logits for larger models than the fixtures.
 need_python numpy numpy
+cargo build --quiet --workspace --bins
 out=$(mktemp -d)
 trap 'rm -r "$out"' EXIT
 for case in ../shared/imports/bitnet_*; do
-    cargo run --quiet --release -p bitgrad-cli -- run "$case/model" "$case/input.npy" -o "$out/logits.npy"
+    target/debug/bitgrad run "$case/model" "$case/input.npy" -o "$out/logits.npy"
     "$TOOLS/numpy/bin/python" -c '
 import sys, numpy
 got, want = map(numpy.load, sys.argv[1:])

@@ -89,8 +89,8 @@ impl<'a> Probes<'a> {
             axes.push(OpenAxis { name: name.clone(), least: multiple, multiple, example });
         }
         let mut lowered = self.settle_rivals(Lowered::new(self.subject, &self.captures)?, &axes)?;
-        for axis in 0..axes.len() {
-            lowered = self.try_least_sizes(lowered, axis, &mut axes[axis]);
+        for (axis, open) in axes.iter_mut().enumerate() {
+            lowered = self.try_least_sizes(lowered, axis, open);
         }
         let count = self.captures.len();
         for (axis, open) in axes.iter().enumerate() {

@@ -169,7 +169,7 @@ fn random_stacks_of_windows_agree_with_eval_mode_at_every_length() {
             let (size, stride) = (rng.usize(1..5), rng.usize(1..4));
             let padding = [Padding::Valid, Padding::Same, Padding::Causal][rng.usize(..3)];
             let conv =
-                Conv1d::builder(vars.scope(&format!("conv{layer}")), 2, 2, size).padding(padding);
+                Conv1d::builder(vars.scope(format!("conv{layer}")), 2, 2, size).padding(padding);
             net = match rng.u8(..7) {
                 0 | 1 => net.then(conv.strides(stride).build()),
                 2 => net.then(conv.dilation_rate(stride).build()),

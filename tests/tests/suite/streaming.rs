@@ -76,7 +76,7 @@ fn causal_convolutions_of_codes_stream_to_the_same_bits() {
     let mut vars = new_vars();
     let mut layers: Vec<Box<dyn Layer>> = Vec::new();
     for (index, pad) in [0.0, 1.0, 0.5].into_iter().enumerate() {
-        let conv = QuantConv1d::builder(vars.scope(&format!("bits{index}")), 3, 35, 3);
+        let conv = QuantConv1d::builder(vars.scope(format!("bits{index}")), 3, 35, 3);
         layers.push(Box::new(
             conv.padding(Padding::Causal).dilation_rate(1 + index).pad_values(pad).build(),
         ));

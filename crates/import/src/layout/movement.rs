@@ -160,7 +160,8 @@ impl Writer {
         {
             return Ok(taken);
         }
-        let positions = self.shuffled(&self.from_start(positions, &x.shape[axis])?, None)?;
+        let positions =
+            self.shuffled(&self.counted_from_start(positions, &x.shape[axis])?, None)?;
         let x = if positions.is_batched {
             let others = x.order.iter().copied().filter(|&own| own != axis);
             self.arranged(x, &[axis].into_iter().chain(others).collect::<Vec<_>>())?
@@ -196,7 +197,7 @@ impl Writer {
 
     /// `positions` has the rank of `x`, and its sizes on the other axes.
     pub fn take_along(&self, x: &View, axis: usize, positions: &View) -> Result<View> {
-        let positions = self.from_start(positions, &x.shape[axis])?;
+        let positions = self.counted_from_start(positions, &x.shape[axis])?;
         let is_batched = x.is_batched || positions.is_batched;
         let plain = |x: &View| self.plain(&if is_batched { self.batched(x)? } else { x.clone() });
         let (x, positions) = (plain(x)?, plain(&positions)?);
@@ -216,7 +217,7 @@ impl Writer {
     }
 
     /// Positions along an axis of this length, with the negative ones counted from its end.
-    pub fn from_start(&self, positions: &View, len: &Size) -> Result<View> {
+    pub fn counted_from_start(&self, positions: &View, len: &Size) -> Result<View> {
         let positions = self.cast(positions, Kind::INDEX);
         let is_negative = |tensor: Tensor| tensor.to_vec::<i32>().into_iter().any(i32::is_negative);
         if self.is_ramp(&positions) || !self.tensor(&positions)?.is_none_or(is_negative) {

@@ -136,8 +136,8 @@ impl Writer {
         let label = |Output { name, value }: &Output| (Rc::from(&**name), vec![*value]);
         self.graph.borrow_mut().outputs = outputs;
         let needed = passes::needed(&self.graph.borrow());
-        for value in 0..needed.len() {
-            if needed[value] && self.origin(value) == Origin::Constants {
+        for (value, &is_needed) in needed.iter().enumerate() {
+            if is_needed && self.origin(value) == Origin::Constants {
                 self.evaluated(value)?;
             }
         }

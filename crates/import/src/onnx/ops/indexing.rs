@@ -107,7 +107,8 @@ pub(super) fn gather_nd(node: &Node) -> Result<View> {
     for (at, len) in x.shape[..count].iter().enumerate() {
         let along =
             w.squeeze(&w.slice(&positions, last, [&at.into(), &(at + 1).into()], 1)?, &[last])?;
-        joined = w.add(&w.multiply(&joined, &w.scalar(len)?)?, &w.from_start(&along, len)?)?;
+        joined =
+            w.add(&w.multiply(&joined, &w.scalar(len)?)?, &w.counted_from_start(&along, len)?)?;
     }
     let rows = w.reshape(&x, &[&[product(&x.shape[..count])?], &x.shape[count..]].concat())?;
     w.gather(&rows, 0, &joined)
