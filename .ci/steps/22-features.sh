@@ -10,6 +10,7 @@ alone bitgrad-runtime integer
 alone bitgrad-runtime bit-planes
 alone bitgrad-runtime attention
 alone bitgrad-runtime scan
+alone bitgrad-runtime open-sizes
 cargo test --quiet --package bitgrad-runtime --no-default-features --features std --test runtime \
     --config profile.dev.package.bitgrad-cpu.opt-level=0 without_the_integer_feature | grep 'ok. 1 passed'
 alone bitgrad-cli

@@ -28,6 +28,10 @@ for (const module of [simd, scalar]) {
   await assert.rejects(load(module, fixture("fashion.bnn").subarray(0, 100)), /truncated/);
 }
 
+for (const name of ["open_sizes.bnn", "stream.bnn"]) {
+  await assert.rejects(load(plain, fixture(name)), /needs the `open-sizes` feature/);
+}
+
 const [classify, images] = [await load(plain, fixture("fashion.bnn")), fixture("fashion.images")];
 for (let start = 0; start < images.length; start += 784) {
   const outputs = classify({ image: images.subarray(start, start + 784) });

@@ -6,6 +6,9 @@ use core::ops::Range;
 
 use crate::{DType, Op, Shape, Type, TypeError};
 
+/// Whether the `attention` feature is on. Without it no graph takes these ops.
+pub const HAS_ATTENTION: bool = cfg!(feature = "attention");
+
 /// What the kernels of [`Op::Attention`] and [`Op::AttentionGrad`] start from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Attention {

@@ -5,8 +5,8 @@ use alloc::vec;
 use alloc::vec::Vec;
 
 use crate::{
-    Conv, DType, Fill, HAS_SCANS, MAX_OPERANDS, MAX_SCAN_OPERANDS, Op, Pooling, Product, Reduction,
-    Shape, Type, TypeError, Window,
+    Conv, DType, Fill, HAS_ATTENTION, HAS_SCANS, MAX_OPERANDS, MAX_SCAN_OPERANDS, Op, Pooling,
+    Product, Reduction, Shape, Type, TypeError, Window,
 };
 
 type Result<T> = core::result::Result<T, TypeError>;
@@ -72,6 +72,9 @@ impl Op {
                 let dtype = gradient_product_dtype(dy, x)?;
                 require!(DType: dtype.is_float(), "the gradient {dy} must be cast to a float type first");
                 vec![Type { dtype, shape }]
+            }
+            Self::Attention { .. } | Self::AttentionGrad { .. } if !HAS_ATTENTION => {
+                return Err(TypeError::Shape("attention needs the `attention` feature".into()));
             }
             Self::Attention { causal } => crate::Attention::results(causal, operands)?,
             Self::AttentionGrad { causal } => crate::Attention::gradients(causal, operands)?,

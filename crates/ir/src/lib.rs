@@ -32,7 +32,7 @@ mod scan;
 mod shape;
 mod window;
 
-pub use attention::Attention;
+pub use attention::{Attention, HAS_ATTENTION};
 pub use dtype::{DType, Repr, WORD_BITS};
 pub use enumeration::Enumeration;
 pub use error::{Error, ErrorKind, Result};

@@ -1,8 +1,8 @@
 use alloc::sync::Arc;
 
 use crate::{
-    Conv, DType, Enumeration, Peers, Program, Repr, Scan, Shape, Type, Window, enumeration,
-    narrow_integers,
+    Conv, DType, Enumeration, HAS_SCANS, Peers, Program, Repr, Scan, Shape, Type, Window,
+    enumeration, narrow_integers,
 };
 
 /// The most operands, and the most results, that one op other than a scan may have.
@@ -253,6 +253,7 @@ impl Op {
             AttentionGrad { .. } => Effect::Pure,
             Random { .. } => Effect::Random,
             AllReduce(_) => Effect::Collective,
+            Scan(_) if !HAS_SCANS => Effect::MayFail,
             Scan(scan) => {
                 let mut effects = scan.body().nodes().iter().map(|node| node.op.effect());
                 effects.find(|&effect| effect != Effect::Pure).unwrap_or(Effect::Pure)

@@ -121,7 +121,7 @@ impl Scan {
 /// Origins say nothing of what it computes.
 impl PartialEq for Scan {
     fn eq(&self, other: &Self) -> bool {
-        self.layout == other.layout && self.body == other.body
+        HAS_SCANS && self.layout == other.layout && self.body == other.body
     }
 }
 

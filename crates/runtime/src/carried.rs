@@ -12,7 +12,7 @@ use bitgrad_ir::{Graph, Type};
 
 use crate::error::damaged;
 use crate::format::{Description, checksum_of, crc32};
-use crate::{DType, Error, ErrorKind, Model};
+use crate::{DType, Error, ErrorKind, HAS_OPEN_SIZES, Model};
 
 /// The start of a saved state.
 const MAGIC: [u8; 8] = *b"\x89BNS\r\n\x1a\n";
@@ -61,6 +61,9 @@ impl CacheLayout {
 impl Layout {
     /// Checks that the model's `graph` hands on what it takes up.
     pub fn new(description: &Description, graph: &Graph) -> Result<Self, Error> {
+        if !HAS_OPEN_SIZES {
+            return Ok(Self::default());
+        }
         let mut inputs = graph.inputs()[description.inputs.len()..].iter();
         let mut outputs = graph.outputs()[description.outputs.len()..].iter();
         let mut layout = Self { states: Vec::new(), caches: Vec::new() };
@@ -106,8 +109,12 @@ pub struct Carried {
 impl Carried {
     /// Zeros, whose memory the system need not provide until it is written.
     pub fn zeroed(layout: Layout, cpu: Cpu) -> Result<Self, Error> {
-        let buffers = layout.types().map(|ty| Buffer::zeroed(ty.bytes()));
-        Ok(Self { buffers: buffers.collect::<Result<_, _>>()?, layout, is_doubtful: false, cpu })
+        let mut buffers = Vec::new();
+        if HAS_OPEN_SIZES {
+            buffers =
+                layout.types().map(|ty| Buffer::zeroed(ty.bytes())).collect::<Result<_, _>>()?;
+        }
+        Ok(Self { buffers, layout, is_doubtful: false, cpu })
     }
 
     /// Gives each state its `initial` bytes, and empties the caches.

@@ -12,7 +12,7 @@ use crate::format::{self, Description, Size, Sizes};
 use crate::limits::Budget;
 use crate::nan_guard::NanGuard;
 use crate::port::Ports;
-use crate::{Error, Model, cost};
+use crate::{Error, HAS_OPEN_SIZES, Model, cost, if_open};
 
 /// The model's ops at some sizes, each checked by its shape rule.
 ///
@@ -20,6 +20,7 @@ use crate::{Error, Model, cost};
 /// state's next value, each cache's new rows, and each state's initial value.
 pub(crate) fn graph(description: &Description, sizes: &Sizes) -> Result<Graph, Error> {
     let Description { inputs, states, caches, constants, size_values, .. } = description;
+    let (states, caches, size_values) = (if_open(states), if_open(caches), if_open(size_values));
     let (mut graph, mut values) = (Graph::default(), Vec::new());
     let mut add = |dtype: DType, shape: &[Size]| {
         values.push(graph.input(Type::new(dtype, &sizes.all(shape)?)?));
@@ -63,9 +64,11 @@ pub(crate) fn graph(description: &Description, sizes: &Sizes) -> Result<Graph, E
     }
     let mut output = |number: usize| defined(&values, number).map(|value| graph.output(value));
     description.outputs.iter().try_for_each(|&(_, number)| output(number))?;
-    states.iter().try_for_each(|state| output(state.next))?;
-    caches.iter().try_for_each(|cache| output(cache.rows))?;
-    states.iter().try_for_each(|state| output(state.initial))?;
+    if HAS_OPEN_SIZES {
+        states.iter().try_for_each(|state| output(state.next))?;
+        caches.iter().try_for_each(|cache| output(cache.rows))?;
+        states.iter().try_for_each(|state| output(state.initial))?;
+    }
     Ok(graph)
 }
 
@@ -105,6 +108,9 @@ impl Plain {
     pub(crate) fn fold(&mut self, model: &Model, cpu: Cpu) -> Result<Vec<usize>, Error> {
         let Self { graph, constants, layout, initial, memory } = self;
         constants.fold(model, graph, cpu, memory)?;
+        if if_open(initial).is_empty() {
+            return Ok(Vec::new());
+        }
         let mut positions = alloc::vec![0; graph.value_count()];
         graph.inputs().iter().zip(0..).for_each(|(input, at)| positions[input.index()] = at);
         let position = |(&value, &ty): (&Value, &Type)| {

@@ -1,7 +1,9 @@
 //! The time and memory that a graph will take, worked out before they are taken.
 
 use bitgrad_cpu::{Cpu, Encoded, Executable, Kernel};
-use bitgrad_ir::{Attention, Graph, HAS_SCANS, Node, Op, Product, ProductKind, Value, Window};
+use bitgrad_ir::{
+    Attention, Graph, HAS_ATTENTION, HAS_SCANS, Node, Op, Product, ProductKind, Value, Window,
+};
 
 use crate::{Error, Limits};
 
@@ -42,6 +44,7 @@ pub(crate) fn of_preparing(cpu: Cpu, graph: &Graph, node: &Node) -> u64 {
     };
     match &node.op {
         _ if Encoded::suits(cpu, graph, node) => 0,
+        Op::Scan(_) if !HAS_SCANS => 0,
         Op::Scan(scan) => {
             sum(scan.body().nodes().iter().map(|node| of_preparing(cpu, scan.body(), node)))
         }
@@ -93,6 +96,7 @@ fn terms(graph: &Graph, node: &Node) -> u64 {
     let shape = |operand: usize| graph.type_of(node.operands[operand]).shape;
     let result = graph.type_of(node.results[0]).shape;
     match &node.op {
+        Op::Scan(_) if !HAS_SCANS => 0,
         Op::Scan(scan) => {
             let (body, length) = (scan.body(), scan.length(&graph.types_of(&node.operands)));
             let nodes = body.nodes().iter().flat_map(|it| [positions(body, it), terms(body, it)]);
@@ -105,6 +109,7 @@ fn terms(graph: &Graph, node: &Node) -> u64 {
             Product::of_node(graph, node).as_ref().map_or(0, terms_of_product)
         }
         Op::ArgSort { count, .. } => span(&shape(0)).saturating_mul((*count).max(1).ilog2().into()),
+        Op::Attention { .. } | Op::AttentionGrad { .. } if !HAS_ATTENTION => 0,
         Op::Attention { .. } | Op::AttentionGrad { .. } => {
             let dims = Attention::new(&node.op, &graph.types_of(&node.operands));
             dims.map_or(0, |Attention { batch, queries, heads, keys, capacity, .. }| {

@@ -8,7 +8,7 @@ use bitgrad_ir::{ALIGNMENT, Graph, passes};
 
 use crate::format::Sizes;
 use crate::limits::Budget;
-use crate::{Error, Model, cost};
+use crate::{Error, Model, cost, if_open};
 
 /// A constant of up to this size stays in the first-level cache and is read again and again. There,
 /// a vector that straddles two lines takes twice as long, and a file aligns only to 4 bytes.
@@ -71,7 +71,7 @@ impl Constants {
                 Constant::Owned(constant.expand(bytes, memory)?.shared())
             }));
         }
-        for value in &model.0.description.size_values {
+        for value in if_open(&model.0.description.size_values) {
             // The graph's types have shown that the size fits.
             let (size, ty) =
                 (sizes.get(value.size)? as i32, graph.type_of(graph.inputs()[constants.len()]));

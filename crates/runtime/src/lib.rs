@@ -45,6 +45,16 @@ pub use model::Model;
 pub use port::Port;
 pub use runner::{Outputs, Runner};
 
+/// Without the `open-sizes` feature, no file with open axes or state is read. A program then links
+/// none of the code that this guards.
+const HAS_OPEN_SIZES: bool = cfg!(feature = "open-sizes");
+
+/// A list that is empty without that feature, in a form that tells the compiler so.
+#[inline(always)]
+fn if_open<T>(items: &[T]) -> &[T] {
+    if HAS_OPEN_SIZES { items } else { &[] }
+}
+
 /// What the exporter and the benchmarks build on. It is not part of the stable API.
 #[doc(hidden)]
 pub mod internal {

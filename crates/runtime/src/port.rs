@@ -5,7 +5,7 @@ use bitgrad_ir::{Graph, Type};
 
 use crate::error::damaged;
 use crate::format::{Description, Size};
-use crate::{DType, Error};
+use crate::{DType, Error, HAS_OPEN_SIZES};
 
 /// One input or output of a [`Model`](crate::Model).
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -70,7 +70,7 @@ impl Ports {
             let mut port =
                 Port { name: name.clone(), dtype: ty.dtype, shape: shape.into(), axes: Vec::new() };
             for (position, (size, &stated)) in port.shape.iter_mut().zip(stated).enumerate() {
-                let Size::Open(symbol) = stated else { continue };
+                let (true, Size::Open(symbol)) = (HAS_OPEN_SIZES, stated) else { continue };
                 let axis = description.axes.get(symbol.wrapping_sub(1));
                 port.axes.extend(axis.map(|axis| (position, axis.name.clone())));
                 *size = if axes.is_empty() { 0 } else { *size };

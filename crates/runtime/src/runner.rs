@@ -8,7 +8,7 @@ use crate::carried::{Carried, Layout};
 use crate::compiled::Compiled;
 use crate::error::blame_the_file;
 use crate::format::checksum_of;
-use crate::{DType, Element, Error, ErrorKind, Model, Port, Values};
+use crate::{DType, Element, Error, ErrorKind, HAS_OPEN_SIZES, Model, Port, Values};
 
 /// A [`Model`] with the memory to run one batch. A run allocates nothing, unless the model
 /// computes in `f64`, or has an empty tensor or a pool with enormous windows, or a quantized layer
@@ -186,7 +186,9 @@ impl Runner {
             compiled,
             batch,
         };
-        runner.reset();
+        if HAS_OPEN_SIZES {
+            runner.reset();
+        }
         Ok(runner)
     }
 
@@ -216,7 +218,9 @@ impl Runner {
         run: &mut Run,
     ) -> Result<Outputs<'_>, Error> {
         let Self { model, compiled, outputs, workspace, carried, .. } = self;
-        carried.check_room(model)?;
+        if HAS_OPEN_SIZES {
+            carried.check_room(model)?;
+        }
         let given = |position: usize| match position.checked_sub(model.inputs().len()) {
             Some(port) => &carried.buffers[port],
             None => given(position),
@@ -242,7 +246,9 @@ impl Runner {
             probes,
             carried.is_doubtful,
         )?;
-        carried.advance(next);
+        if HAS_OPEN_SIZES {
+            carried.advance(next);
+        }
         Ok(Outputs { ports: model.outputs(), buffers })
     }
 }

@@ -6,12 +6,12 @@ use alloc::vec::Vec;
 use core::fmt::Write;
 
 use crate::format::{OpenAxis, Size, Sizes};
-use crate::{Error, ErrorKind, Model};
+use crate::{Error, ErrorKind, HAS_OPEN_SIZES, Model, if_open};
 
 impl Model {
     /// The names of the axes that the model leaves open, apart from the batch's.
     pub fn open_axes(&self) -> impl Iterator<Item = &str> {
-        self.0.description.axes.iter().map(|axis| &*axis.name)
+        if_open(&self.0.description.axes).iter().map(|axis| &*axis.name)
     }
 
     /// The size that [`with_sizes`](Self::with_sizes) has given an open axis.
@@ -71,7 +71,7 @@ impl Model {
     }
 
     pub(crate) fn at(&self, axes: Vec<usize>) -> Result<Self, Error> {
-        if axes == self.1.axes {
+        if !HAS_OPEN_SIZES || axes == self.1.axes {
             return Ok(self.clone());
         }
         let bind = || {
@@ -102,7 +102,7 @@ impl Model {
     }
 
     pub(crate) fn has_sizes(&self) -> bool {
-        self.1.axes.len() == self.0.description.axes.len()
+        !HAS_OPEN_SIZES || self.1.axes.len() == self.0.description.axes.len()
     }
 
     fn needs_sizes(&self) -> Error {

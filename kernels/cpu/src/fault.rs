@@ -2,7 +2,7 @@ use alloc::boxed::Box;
 use alloc::string::String;
 use core::fmt;
 
-use bitgrad_ir::{Error, ErrorKind, Origin, Requirement, TypeError};
+use bitgrad_ir::{Error, ErrorKind, HAS_SCANS, Origin, Requirement, TypeError};
 
 /// Why an op could not run.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -90,6 +90,7 @@ impl From<Fault> for Error {
             }
             Fault::MissingFeature(_) => Self::new(ErrorKind::Unsupported, fault),
             Fault::Peers(kind, message) => Self::new(kind, message),
+            Fault::InScan { .. } if !HAS_SCANS => unreachable!("no scan can be made"),
             Fault::InScan { position, op, origin, fault } => {
                 let error =
                     Self::from(*fault).context(format_args!("at position {position}: {op}"));

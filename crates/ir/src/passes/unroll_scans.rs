@@ -18,7 +18,7 @@ impl Site {
     /// The op, and its origin if it is part of a body that knows it.
     pub fn op(self, graph: &Graph) -> (&Op, Option<&Origin>) {
         match (&graph.nodes[self.node].op, self.inside) {
-            (Op::Scan(scan), Some((_, node))) => {
+            (Op::Scan(scan), Some((_, node))) if HAS_SCANS => {
                 let Node { op, tag, .. } = &scan.body.nodes[node];
                 (op, scan.origin(*tag))
             }

@@ -5,13 +5,16 @@
 //! the bytes that are taken as merged ranges, so a stack of thousands of saved activations is passed
 //! in a few steps, and a search is only as long as the arena is fragmented.
 
+use alloc::collections::BinaryHeap;
 use alloc::vec;
 use alloc::vec::Vec;
+use core::cmp::Reverse;
 use core::ops::Range;
 
 use crate::Value;
 
 /// A buffer of the arena, and the first and last node that need it.
+#[derive(Clone, Copy)]
 pub(super) struct Lifetime {
     /// The first value that it holds.
     pub value: Value,
@@ -25,6 +28,15 @@ pub(super) struct Lifetime {
 pub(super) enum Sharing {
     Any,
     EqualSizes,
+}
+
+/// Those of equal size keep their order. A general sort would add kilobytes to every program.
+pub(super) fn largest_first(lifetimes: &[Lifetime]) -> Vec<Lifetime> {
+    let mut keys = BinaryHeap::with_capacity(lifetimes.len());
+    for (position, lifetime) in lifetimes.iter().enumerate() {
+        keys.push((lifetime.bytes, Reverse(position)));
+    }
+    core::iter::from_fn(|| keys.pop()).map(|(_, Reverse(position))| lifetimes[position]).collect()
 }
 
 /// The offset of each buffer and the arena's size, unless that passes the limit. The buffers come
@@ -111,7 +123,6 @@ mod tests {
     extern crate std;
 
     use core::cell::Cell;
-    use core::cmp::Reverse;
 
     use super::*;
     use crate::{DType, Graph, Type};
@@ -123,10 +134,9 @@ mod tests {
 
     fn sorted(buffers: impl Iterator<Item = [usize; 3]>) -> Vec<Lifetime> {
         let value = Graph::default().input(Type::new(DType::F32, &[]).unwrap());
-        let mut all: Vec<_> =
+        let all: Vec<_> =
             buffers.map(|[bytes, first, last]| Lifetime { value, bytes, first, last }).collect();
-        all.sort_by_key(|lifetime| Reverse(lifetime.bytes));
-        all
+        largest_first(&all)
     }
 
     #[test]

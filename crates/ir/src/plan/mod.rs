@@ -4,7 +4,6 @@ mod arena;
 
 use alloc::vec;
 use alloc::vec::Vec;
-use core::cmp::Reverse;
 use core::ops::Range;
 
 use crate::{Graph, Node, Op, Output, Program, TypeError, Value};
@@ -118,7 +117,7 @@ impl Plan {
                 }
             }
         }
-        lifetimes.sort_by_key(|lifetime| Reverse(lifetime.bytes));
+        let lifetimes = arena::largest_first(&lifetimes);
         let nodes = graph.nodes.len();
         let (offsets, arena_bytes) = pack(&lifetimes, nodes, Sharing::EqualSizes, allowance)
             .or_else(|| pack(&lifetimes, nodes, Sharing::Any, MAX_ARENA_BYTES))

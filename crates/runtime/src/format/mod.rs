@@ -29,8 +29,8 @@ pub use ops::{Tag, decode, encode};
 pub use sections::SECTIONS;
 pub use sizes::{OpenAxis, Operator, Size, SizeValue, Sizes, Term};
 
-use crate::Error;
 use crate::error::damaged;
+use crate::{Error, HAS_OPEN_SIZES, if_open};
 use wire::record;
 
 /// The most axes that a model may leave open, beside the batch's.
@@ -154,7 +154,7 @@ record! {
 impl Description {
     /// How many values change from run to run: the inputs, and those of the states and caches.
     pub fn varying(&self) -> usize {
-        self.inputs.len() + self.states.len() + 2 * self.caches.len()
+        self.inputs.len() + if_open(&self.states).len() + 2 * if_open(&self.caches).len()
     }
 
     /// Whether a run leaves anything for the next.
@@ -178,7 +178,7 @@ impl Description {
     }
 
     pub(crate) fn examples(&self) -> Vec<usize> {
-        self.axes.iter().map(|axis| axis.example).collect()
+        if_open(&self.axes).iter().map(|axis| axis.example).collect()
     }
 
     fn check(&self) -> Result<(), Error> {
@@ -187,11 +187,13 @@ impl Description {
             Size::Open(symbol) => (1..=self.axes.len()).contains(&symbol),
         };
         let fits = self.axes.len() <= MAX_OPEN_AXES
-            && self.axes.iter().all(|axis| axis.least > 0 && axis.multiple > 0)
+            && if_open(&self.axes).iter().all(|axis| axis.least > 0 && axis.multiple > 0)
             && self.inputs.iter().all(|input| input.shape.iter().all(is_valid))
-            && self.size_values.iter().all(|value| value.rank <= 1);
+            && if_open(&self.size_values).iter().all(|value| value.rank <= 1);
         require!(Format: fits, "the model is damaged: it has impossible open sizes");
-        check_distinct("axes", self.axes.iter().map(|axis| &*axis.name).collect())?;
+        if HAS_OPEN_SIZES {
+            check_distinct("axes", self.axes.iter().map(|axis| &*axis.name).collect())?;
+        }
         check_distinct("inputs", self.inputs.iter().map(|input| &*input.name).collect())?;
         check_distinct("outputs", self.outputs.iter().map(|(name, _)| &**name).collect())?;
         check_distinct("keys", self.metadata.iter().map(|(key, _)| &**key).collect())?;

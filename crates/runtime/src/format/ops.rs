@@ -3,8 +3,10 @@
 use alloc::vec;
 use alloc::vec::Vec;
 
+use bitgrad_cpu::Fault;
 use bitgrad_ir::{
-    Axis, Conv, Enumeration, Fill, Instruction, Op, Program, Repr, Shape, Type, Window, enumeration,
+    Axis, Conv, Enumeration, Fill, HAS_ATTENTION, Instruction, Op, Program, Repr, Shape, Type,
+    Window, enumeration,
 };
 
 use super::wire::from_code;
@@ -143,6 +145,7 @@ pub fn decode(tag: usize, attributes: &[usize], operands: &[Type]) -> Result<Op,
             let [] = exactly(attributes)?;
             Op::Moments
         }
+        Tag::Attention if !HAS_ATTENTION => return Err(Fault::MissingFeature("attention").into()),
         Tag::Attention => {
             let &[causal @ (0 | 1)] = attributes else { return Err(misfit()) };
             Op::Attention { causal: causal == 1 }

@@ -2,14 +2,16 @@
 
 use alloc::vec::Vec;
 
+use bitgrad_cpu::Fault;
+
 use super::Description;
 use super::wire::{Reader, Wire, ends_early, unknown};
-use crate::Error;
 use crate::error::damaged;
+use crate::{Error, HAS_OPEN_SIZES};
 
 /// A reader may skip a section whose tag is odd. One that holds nothing is left out.
 macro_rules! sections {
-    ($($tag:literal: $field:ident,)+) => {
+    ($($tag:literal: $field:ident $(if $is_linked:ident)?,)+) => {
         /// The tag and the field of each section.
         pub const SECTIONS: &[(usize, &str)] = &[$(($tag, stringify!($field))),+];
 
@@ -29,7 +31,14 @@ macro_rules! sections {
 
         fn take_one(tag: usize, input: &mut Reader, into: &mut Description) -> Result<(), Error> {
             match tag {
-                $($tag => into.$field = Wire::take(input)?,)+
+                $(
+                    $tag => {
+                        $(if !$is_linked {
+                            return Err(Fault::MissingFeature("open-sizes").into());
+                        })?
+                        into.$field = Wire::take(input)?;
+                    }
+                )+
                 _ if tag % 2 == 1 => input.rest = &[],
                 _ => return Err(unknown("section", tag)),
             }
@@ -46,12 +55,12 @@ sections! {
     6: outputs,
     8: layers,
     10: fixed_batch,
-    12: axes,
+    12: axes if HAS_OPEN_SIZES,
     14: terms,
-    16: size_values,
-    18: output_shapes,
-    20: states,
-    22: caches,
+    16: size_values if HAS_OPEN_SIZES,
+    18: output_shapes if HAS_OPEN_SIZES,
+    20: states if HAS_OPEN_SIZES,
+    22: caches if HAS_OPEN_SIZES,
 }
 
 pub(super) fn take(input: &mut Reader) -> Result<Description, Error> {

@@ -39,7 +39,7 @@ impl HiddenNan {
     /// The error, given what the user calls the culprit.
     pub fn error(self, culprit: impl fmt::Display) -> Error {
         let (verb, position) = match self.culprit {
-            Culprit::Node(site) => ("gives", site.inside),
+            Culprit::Node(site) => ("gives", site.inside.filter(|_| HAS_SCANS)),
             Culprit::Input(_) => ("holds", None),
         };
         let when = position.map(|(position, _)| format!(" at position {position} of a scan"));
@@ -70,7 +70,9 @@ pub fn find_hidden_nan<'a>(
             admit(length.saturating_mul(each).saturating_mul(NODE_BYTES))?;
         }
     }
-    let (graph, sites) = &unroll_scans(graph)?;
+    let unrolled = if HAS_SCANS { Some(unroll_scans(graph)?) } else { None };
+    let (graph, sites) =
+        unrolled.as_ref().map_or((graph, &[][..]), |(graph, sites)| (graph, sites));
     let reaches = reaches_cast_without_nan(graph);
     let mut slots: Vec<Slot> = (0..graph.value_count()).map(|_| Slot::default()).collect();
     for (position, &value) in graph.inputs().iter().enumerate() {
@@ -211,8 +213,9 @@ impl Search<'_, '_> {
                 op = Op::Map { shape, program: cast_that_keeps_nan(to) };
             }
         }
-        let (before, culprit) =
-            worst.unwrap_or((Taint::Infinite, Culprit::Node(self.sites[position])));
+        let site =
+            if HAS_SCANS { self.sites[position] } else { Site { node: position, inside: None } };
+        let (before, culprit) = worst.unwrap_or((Taint::Infinite, Culprit::Node(site)));
         for (&value, (ty, buffer)) in node.results.iter().zip(self.compute(op, &node.operands)?) {
             let taint = match before {
                 Taint::Infinite | Taint::Open => Taint::of_open(ty.dtype, &buffer),
