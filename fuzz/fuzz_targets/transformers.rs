@@ -28,7 +28,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
 
     let import = Import::new(bitgrad_fuzz::folder()).max_bytes(16 << 20);
     let mut vars = Vars::new(Device::cpu().threads(1), 0);
-    if let Ok(model) = import.latent_weights(bytes.len() % 2 == 0).read(&mut vars) {
+    if let Ok(model) = import.latent_weights(bytes.len().is_multiple_of(2)).read(&mut vars) {
         let step = Step::eval_variadic(|cx, tokens| model.network().call(cx, tokens));
         let _ = step.eager(true).run(&vars, &[Tensor::from([[0, 1]])]);
     }

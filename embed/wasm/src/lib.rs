@@ -48,7 +48,11 @@ impl State {
             .ok_or_else(|| Error::new(ErrorKind::Usage, "no model is loaded"))?;
         let mut inputs = Vec::new();
         for (port, words) in runner.model().inputs().iter().zip(&self.inputs) {
-            let len = if matches!(port.dtype(), DType::U8 | DType::I8) { words.len() } else { 4 * words.len() };
+            let len = if matches!(port.dtype(), DType::U8 | DType::I8) {
+                words.len()
+            } else {
+                4 * words.len()
+            };
             inputs.push(Values::from_bytes(port.dtype(), &cast_slice(words)[..len])?);
         }
         let outputs = runner.run_values(&inputs)?;
