@@ -67,7 +67,8 @@ impl View<'_> {
         match self.values.dtype() {
             DType::U8 => Tensor::new(bytes, shape),
             DType::I8 => {
-                let codes: Vec<i32> = elements::<i8>(bytes).iter().map(|&code| code.into()).collect();
+                let codes: Vec<i32> =
+                    elements::<i8>(bytes).iter().map(|&code| code.into()).collect();
                 Ok(Tensor::from_vec(codes, shape)?.cast(DType::I8))
             }
             DType::I32 => Tensor::new::<i32>(elements(bytes), shape),

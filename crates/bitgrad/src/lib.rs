@@ -34,7 +34,7 @@
 //! | `plot` (default) | A [`History`] as an SVG plot |
 //! | `tensorboard` | A callback that writes TensorBoard's event files |
 //! | `keras` | The import of Larq's and Keras 2's files |
-//! | `onnx`, `tflite`, `transformers` | The import of ONNX, TensorFlow Lite and Hugging Face models |
+//! | `onnx`, `tflite`, `transformers` | The import of ONNX, TensorFlow Lite and Hugging Face models, and export to ONNX |
 //! | `ndarray` | Tensors to and from the arrays of `ndarray` 0.17 |
 //! | `cuda` | NVIDIA GPUs |
 //! | `mpi` | Data-parallel training; see [`Ranks`] |
@@ -95,8 +95,8 @@ pub mod data {
 
 /// Imports Keras 2 and Larq models from `.h5` and `.keras` files, without Python.
 ///
-/// [`import`](keras::import) puts a file's weights in a [`Vars`], and returns a [`Network`] that
-/// predicts, trains and exports like any other. [`Import`](keras::Import) has the settings, among
+/// [`import`] puts a file's weights in a [`Vars`], and returns a [`Network`] that
+/// predicts, trains and exports like any other. [`Import`] has the settings, among
 /// them the layer at which to cut a model for a new head. Nothing in a file is executed.
 #[cfg(feature = "keras")]
 pub mod keras {

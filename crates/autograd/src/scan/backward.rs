@@ -57,7 +57,7 @@ pub(super) fn record(
 }
 
 /// Where one result of the backward scan goes.
-#[expect(clippy::large_enum_variant, reason = "a scan has only a few")]
+#[allow(clippy::large_enum_variant, reason = "a scan has only a few")]
 enum Destination {
     /// It is the gradient at a slot, if there is one.
     Slot(Option<Slot>),
@@ -166,7 +166,7 @@ fn differentiate(
 }
 
 /// A part of one step's gradient of a shared tensor.
-#[expect(clippy::large_enum_variant, reason = "a scan has only a few")]
+#[allow(clippy::large_enum_variant, reason = "a scan has only a few")]
 enum Term {
     /// The gradient of a product's weights. One large product over all steps is far cheaper than a
     /// small one in each.

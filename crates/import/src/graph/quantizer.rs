@@ -13,7 +13,7 @@ pub(crate) struct FixedQuantizer {
 
 /// How a float becomes a code.
 #[derive(Clone, Debug)]
-#[expect(clippy::large_enum_variant, reason = "a layer has only a few")]
+#[allow(clippy::large_enum_variant, reason = "a layer has only a few")]
 pub(crate) enum Encoder {
     /// -1 below 0, and +1 from there on.
     Sign,
@@ -26,7 +26,7 @@ pub(crate) enum Encoder {
 /// A tensor broadcasts to what is quantized. A kernel has its output channels last by then, so one
 /// scale for each of them is a vector.
 #[derive(Clone, Debug)]
-#[expect(clippy::large_enum_variant, reason = "a layer has only a few")]
+#[allow(clippy::large_enum_variant, reason = "a layer has only a few")]
 pub(crate) enum Scale {
     Number(f32),
     Tensor(Tensor),

@@ -29,7 +29,7 @@ pub(crate) struct Linear {
 }
 
 #[derive(Clone)]
-#[expect(clippy::large_enum_variant, reason = "a layer has only a few")]
+#[allow(clippy::large_enum_variant, reason = "a layer has only a few")]
 pub(crate) enum Kernel {
     /// A weight, `[outputs, inputs]`.
     Float,

@@ -3,7 +3,7 @@
 //! It can if the first axis of each tensor that holds data counts the samples, or equal parts of
 //! them, and no op works across that axis.
 
-use super::Site;
+use super::operator::Site;
 use crate::tflite::file::Id;
 
 impl Site<'_, '_> {

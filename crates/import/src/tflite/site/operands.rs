@@ -3,9 +3,9 @@
 use bitgrad_autograd::{DType, Result, Tensor};
 use bitgrad_ir::{MAX_RANK, resolve_axis};
 
-use super::Site;
 use super::draft::Slot;
 use super::folding::fold;
+use super::operator::Site;
 use crate::graph::{Binary, Index, Length, Math, Movement, Value};
 use crate::limits::{damaged, unsupported};
 use crate::tflite::constants::dequantized;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use bitgrad_autograd::{DType, Result, Tensor};
 use bitgrad_layers::layers::Activation;
 
-use super::Site;
 use super::draft::Slot;
+use super::operator::Site;
 use crate::graph::{Binary, FixedQuantizer, Math, Movement, Op, Rounding, Scale, Value};
 use crate::limits::unsupported;
 use crate::tflite::file::{Affine, Id};
