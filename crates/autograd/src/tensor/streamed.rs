@@ -5,26 +5,33 @@ use bitgrad_ir::{Axis, Conv, Window};
 use crate::apply::fail;
 use crate::{DType, Error, ErrorKind, Tensor};
 
+/// How a convolution's sums are taken. A closure would lose the caller's line.
+#[derive(Clone, Copy)]
+pub(super) enum Summing {
+    /// By the op alone, in this type if one is given.
+    In(Option<DType>),
+    /// Over explicit padding of a value that the op cannot fill in.
+    PaddedWith(f32),
+}
+
 impl Tensor {
-    /// `sums(frames, conv)`. In a stream, a window that is causal along the first spatial axis gets
-    /// the last frames of the runs before in place of that padding, which is `value` at the start.
+    /// A convolution's sums. In a stream, a window that is causal along the first spatial axis gets
+    /// the last frames of the runs before in place of that padding.
     #[track_caller]
-    pub(super) fn continued(
-        &self,
-        weights: &Self,
-        conv: Conv,
-        value: f32,
-        sums: impl FnOnce(&Self, Conv) -> Self,
-    ) -> Self {
+    pub(super) fn continued(&self, weights: &Self, conv: Conv, how: Summing) -> Self {
+        let value = match how {
+            Summing::In(_) => conv.fill.value().into(),
+            Summing::PaddedWith(value) => value,
+        };
         let session = self.live_session().or(weights.live_session());
         let (Some(session), Some(&time)) =
             (session.filter(|session| session.is_streaming()), conv.window.axes().first())
         else {
-            return sums(self, conv);
+            return self.plain_sums(weights, conv, how);
         };
         let is_causal = time.before == time.span() - 1 && time.after == 0;
         if !is_causal || (time.before == 0 && time.stride <= 1) {
-            return sums(self, conv);
+            return self.plain_sums(weights, conv, how);
         }
         let (length, stride) = (self.dim(1), time.stride.max(1));
         if !length.is_multiple_of(stride) {
@@ -46,8 +53,8 @@ impl Tensor {
 
         let mut axes = conv.window.axes().to_vec();
         axes[0] = Axis { before: 0, ..time };
-        let result =
-            sums(&frames, Conv { window: or_fail!(self, "conv", Window::new(&axes)), ..conv });
+        let window = or_fail!(self, "conv", Window::new(&axes));
+        let result = frames.plain_sums(weights, Conv { window, ..conv }, how);
         session.carry(tail, joined.slice(1, length..));
         if is_widened && weights.dtype() == DType::Bit && result.dtype() == DType::I32 {
             return result.cast(DType::F32);

@@ -4,6 +4,7 @@ use bitgrad_ir::{Axis, Conv, Fill, Op, Pooling, Shape, Window};
 
 use super::product::sums;
 use super::promotion::holds;
+use super::streamed::Summing;
 use crate::apply::apply;
 use crate::{DType, Error, ErrorKind, PerAxis, Result, Tensor, custom_vjp};
 
@@ -214,16 +215,20 @@ impl Tensor {
 
     #[track_caller]
     fn sums(&self, weights: &Self, conv: Conv, dtype: Option<DType>) -> Self {
-        self.continued(weights, conv, conv.fill.value().into(), |frames, conv| {
-            sums(Op::Conv { conv, epilogue: None }, [frames, weights], dtype)
-        })
+        self.continued(weights, conv, Summing::In(dtype))
     }
 
     #[track_caller]
     fn sums_padded_with(&self, value: f32, weights: &Self, conv: Conv) -> Self {
-        self.continued(weights, conv, value, |frames, conv| {
-            frames.padded_sums(value, weights, conv)
-        })
+        self.continued(weights, conv, Summing::PaddedWith(value))
+    }
+
+    #[track_caller]
+    pub(super) fn plain_sums(&self, weights: &Self, conv: Conv, how: Summing) -> Self {
+        match how {
+            Summing::In(dtype) => sums(Op::Conv { conv, epilogue: None }, [self, weights], dtype),
+            Summing::PaddedWith(value) => self.padded_sums(value, weights, conv),
+        }
     }
 
     #[track_caller]
