@@ -31,7 +31,8 @@ static void leave(bool has_succeeded) {
 
 void abort(void) { leave(false); }
 
-static bitgrad_status classify(bitgrad_error *error) {
+// Inlined, it could save floating-point registers before their unit is on.
+__attribute__((noinline)) static bitgrad_status classify(bitgrad_error *error) {
     bitgrad_model *model;
     bitgrad_runner *runner;
     bitgrad_status status;

@@ -144,7 +144,7 @@ static void running(void) {
 }
 
 // Feeds `length` frames, and leaves how far the stream has come in `position`.
-static bitgrad_status feed(bitgrad_runner *runner, const bitgrad_model *model, float value, float *position) {
+static bitgrad_status feed(bitgrad_runner *runner, const bitgrad_model *model, float value, int32_t *position) {
     float frames[8], room[6][32];
     bitgrad_description description;
     bitgrad_output outputs[6];
@@ -153,7 +153,7 @@ static bitgrad_status feed(bitgrad_runner *runner, const bitgrad_model *model, f
     for (int i = 0; i < 6; i++) {
         outputs[i].dtype = description.outputs[i].dtype;
         outputs[i].count = description.outputs[i].size;
-        outputs[i].data = strcmp(description.outputs[i].name, "position") ? room[i] : position;
+        outputs[i].data = strcmp(description.outputs[i].name, "position") ? (void *)room[i] : position;
     }
     const bitgrad_input input = {BITGRAD_F32, frames, description.inputs->size};
     return bitgrad_runner_run(runner, &input, 1, outputs, 6, &error);
@@ -176,7 +176,7 @@ static void streaming(void) {
     OK(bitgrad_runner_new(by_one, 1, &one, &error));
     OK(bitgrad_runner_new(by_two, 1, &two, &error));
 
-    float start, position;
+    int32_t start, position;
     OK(feed(two, by_two, 0.5f, &start));
     OK(bitgrad_runner_swap_state(one, two, &error));
     OK(bitgrad_runner_swap_state(one, one, &error));
