@@ -8,6 +8,8 @@ _Array: TypeAlias = NDArray[Any]
 _Path: TypeAlias = str | PathLike[str]
 _Port: TypeAlias = tuple[str, str, list[int | None]]
 
+__all__ = ["VERSION", "Network", "Packed", "Stepper", "command", "load"]
+
 VERSION: str
 
 def load(

@@ -20,7 +20,8 @@ fn main() -> Result<()> {
             / count as f64
     } else {
         let x = Tensor::random_normal([&[count], &sample[..]].concat(), 0);
-        let data = Data::from_tensors([x, Tensor::arange(count) % 2])?.shuffled(0).batches(128);
+        let data =
+            Data::from_tensors([x, Tensor::arange(count).remainder(2)])?.shuffled(0).batches(128);
         let adam = Adam::new(&mut vars, &model.params(), 1e-3);
         let mut trainer = Trainer::new(network, cross_entropy, adam).metric("accuracy", accuracy);
         trainer = trainer.progress_bar(false);
