@@ -119,10 +119,7 @@ class Trainer:
         )
         for done, batch in enumerate(batches.epoch(), 1):
             schedules = self._schedules if is_training else []
-            values = [
-                float(value(self._steps_done) if callable(value) else value)
-                for value in schedules
-            ]
+            values = [optimizers._at(value, self._steps_done) for value in schedules]
             try:
                 metrics = stepper.run(batch, values, threads)
             except (ValueError, FloatingPointError) as error:

@@ -4,6 +4,7 @@ Each number may instead be a schedule: a function from the count of steps so far
 `LearningRateSchedule`s are.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from typing import SupportsFloat, TypeAlias
@@ -99,9 +100,19 @@ def _chosen(optimizer: str | Optimizer, learning_rate: Schedule | None) -> Optim
     return replace(optimizer, learning_rate=learning_rate)
 
 
+def _at(schedule: Schedule, step: int) -> float:
+    return float(schedule(step) if callable(schedule) else schedule)
+
+
 def _parts(optimizer: Optimizer) -> list[tuple[str, dict[str, Schedule]]]:
     """Each class in it, with the hyperparameters that are in use."""
     values = {entry.name: getattr(optimizer, entry.name) for entry in fields(optimizer)}
+    if isinstance(optimizer, AdamW):
+        # bitgrad's AdamW is PyTorch's, which adds epsilon after the correction for bias. Keras adds it before.
+        values["epsilon"] = lambda step: (
+            _at(optimizer.epsilon, step)
+            / math.sqrt(1 - _at(optimizer.beta_2, step) ** (step + 1))
+        )
     other = values.pop("default_optimizer", None)
     unused = {
         name

@@ -92,7 +92,7 @@ def test_mistakes_are_refused_and_change_nothing(dense, x, y):
         (TypeError, "a loss is", {"x": x, "y": y, "loss": np.mean}),
         (ValueError, "there is no optimizer", {"x": x, "y": y, "optimizer": "adma"}),
         (ValueError, "range", {"x": x, "y": y + 100}),
-        (TypeError, "", {"x": x, "y": y + 0.5}),
+        (ValueError, "name its `loss`", {"x": x, "y": y + 0.5}),
         (
             ValueError,
             "no weight for the class",

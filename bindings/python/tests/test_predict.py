@@ -13,7 +13,7 @@ from conftest import CASES, MODELS, agree, arrays, recorded
 
 @pytest.mark.parametrize(
     "file",
-    sorted(CASES.glob("*/model.*")),
+    sorted([*CASES.glob("*/model.h5"), *CASES.glob("*/model.keras")]),
     ids=lambda file: f"{file.parent.name}{file.suffix}",
 )
 def test_larqs_cases_give_larqs_outputs(file):

@@ -1,8 +1,10 @@
 """Tests beside the real Keras and Larq. CI names this file, since it needs them installed."""
 
+import json
 import re
 
 import bitgrad
+import h5py
 import larq
 import numpy as np
 import pytest
@@ -10,15 +12,29 @@ from bitgrad import optimizers
 from conftest import CASES, ROOT, agree, arrays
 from tensorflow import keras
 
-TRAINED = sorted(path.parent for path in CASES.glob("*/train.safetensors"))
+# Keras reads a layer that a nested model shares as two layers, so that case comes back as another model.
+TRAINED = sorted(
+    {path.parent for path in CASES.glob("*/train.safetensors")}
+    - {CASES / "shared_layers"}
+)
+
+
+def in_keras(file):
+    """Keras 2.15 cannot read its own record of Larq's activations, so those become plain names."""
+    with h5py.File(file) as opened:
+        is_function = lambda entry: entry.get("class_name") == "function"
+        config = json.loads(
+            opened.attrs["model_config"],
+            object_hook=lambda entry: entry["config"] if is_function(entry) else entry,
+        )
+    model = keras.models.model_from_config(config)
+    model.load_weights(file)
+    return model
 
 
 @pytest.mark.parametrize("case", TRAINED, ids=lambda case: case.name)
 def test_a_model_trained_here_predicts_the_same_in_keras(case):
-    theirs, ours = (
-        keras.models.load_model(case / "model.h5", compile=False),
-        bitgrad.load(case / "model.h5"),
-    )
+    theirs, ours = in_keras(case / "model.h5"), bitgrad.load(case / "model.h5")
     for got, want in zip(ours.get_weights(), theirs.get_weights(), strict=True):
         np.testing.assert_array_equal(got, want)
     x, labels = arrays(case, "input"), np.load(case / "labels.npy")

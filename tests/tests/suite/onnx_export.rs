@@ -242,6 +242,9 @@ fn onnx_runtime_and_qonnx_run_larqs_cases_and_the_parity_tables() -> Result<()> 
                 Err(error) if error.to_string().contains("of a backward pass") => {
                     assert!(row.name.contains("grad"), "{}: {error}", row.name);
                 }
+                Err(error) if error.to_string().contains("over a cache") => {
+                    assert_eq!(row.name, "attention over the past", "{error}");
+                }
                 _ => cases.push(Case::new(&row.name, model, inputs)?),
             }
         }

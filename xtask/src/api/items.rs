@@ -18,7 +18,7 @@ const NOT_PROMISED: [&str; 6] =
     ["Freeze", "RefUnwindSafe", "StructuralPartialEq", "Unpin", "UnsafeUnpin", "UnwindSafe"];
 
 /// Those that have impls of ours with associated items, such as `f32::Output`.
-const PRIMITIVES: [&str; 4] = ["f32", "f64", "i32", "u8"];
+const PRIMITIVES: [&str; 5] = ["f32", "f64", "i8", "i32", "u8"];
 
 pub fn lines(package: &str) -> Result<Vec<String>> {
     let mut features = features::names(package)?;

@@ -79,6 +79,9 @@ impl<'a> Translator<'a> {
             // ONNX cannot fail a run.
             Op::Assert(_) => self.alias(node),
             Op::Scan(scan) => self.scan(node, scan, sizes)?,
+            Op::Attention { .. } if node.operands.len() > 4 => {
+                return Err(unsupported("it attends over a cache"));
+            }
             &Op::Attention { causal } => self.attention(node, causal),
             Op::Pad { .. }
             | Op::PoolGrad { .. }
