@@ -51,6 +51,10 @@ fn with_features(package: &str, features: &[String]) -> Result<Vec<String>> {
         }
         // Lines are compared one by one, so each holds all that a program can rely on in its item.
         let mut line = public.to_string();
+        // How many private fields a tuple struct has is no promise.
+        while line.contains("(_, _") {
+            line = line.replace("(_, _", "(_");
+        }
         let required = required_methods(&own["trait"], &merged).join(", ");
         if !required.is_empty() && !line.contains("sealed::") {
             line += &format!(" [requires {required}]");

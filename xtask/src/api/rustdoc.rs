@@ -24,6 +24,11 @@ pub fn crates(package: &str, features: &[String]) -> Result<Vec<Value>> {
         }
     }
 
+    // Each set of features writes the same files, and cargo would take another's for its own.
+    let written = shell::root().join(TARGET).join("doc");
+    if written.exists() {
+        fs::remove_dir_all(written)?;
+    }
     let mut doc = oldest_cargo();
     doc.args(["doc", "--quiet", "--no-deps", "--lib", "--target-dir", TARGET]).args(chosen);
     doc.args(names.iter().flat_map(|name| ["--package", name]));
