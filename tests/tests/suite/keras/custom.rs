@@ -125,6 +125,9 @@ fn an_unknown_constraint_or_regularizer_stops_only_training() {
         train(to_predict(h5())),
         &["not train", "`last`", "TowardsOne", "custom_regularizer"],
     );
+    let (model, vars) = imported(&to_predict(h5())).unwrap();
+    let mut evaluate = Step::eval(|cx, [x]| [model.network().forward(cx, x), cx.penalties()]);
+    assert!(evaluate.run(&vars, std::slice::from_ref(&x)).unwrap()[1].item::<f32>().is_nan());
     assert_error(train(with_regularizer(h5())), &["not train", "Halved", "custom_constraint"]);
     let whole =
         with_regularizer(h5()).custom_constraint("Halved", |_| Ok(Constraint::new(|w| w / 2.0)));

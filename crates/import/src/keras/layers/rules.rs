@@ -33,13 +33,14 @@ pub(super) fn activity_penalty(options: &mut Options) -> Option<Rc<Part>> {
     regularizer_of(options, "activity").map(|regularizer| options.leaf(Op::Penalty(regularizer)))
 }
 
-/// An unknown one counts as 0, and fails only the step that needs its gradient.
+/// An unknown one is NaN, so that no loss passes for Keras's without it. It fails only the step that
+/// needs its gradient.
 fn regularizer_of(options: &mut Options, what: &str) -> Option<Regularizer> {
     options.for_training(&format!("{what}_regularizer"), regularizer, |cause| {
         Regularizer::new(move |x| {
             let (error, like) = (untrainable(&cause, "custom_regularizer"), x.detach());
             let backward = move |dy: &Tensor, _: &[Tensor; 0]| [fail(&[&like, dy], error.clone())];
-            custom_vjp([x], |_| (Tensor::from(0.0), []), backward)
+            custom_vjp([x], |_| (Tensor::from(f32::NAN), []), backward)
         })
     })
 }
