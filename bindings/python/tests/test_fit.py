@@ -75,6 +75,8 @@ def test_ctrl_c_leaves_the_weights_of_the_last_whole_step(dense, x, y):
         signal.raise_signal(signal.SIGINT)
         yield x, y
 
+    # A job in the background starts with the signal ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     dense.predict(x)
     with pytest.raises(KeyboardInterrupt):
         dense.fit(interrupting(), verbose=False)
