@@ -1,6 +1,6 @@
 """Times the installed package against the same work from Rust, in turns.
 
-python bindings/python/bench.py [MODEL_TO_RUN MODEL_TO_FIT]
+python bindings/python/examples/bench.py [MODEL_TO_RUN MODEL_TO_FIT]
 """
 
 import statistics
@@ -14,7 +14,7 @@ import bitgrad
 import numpy as np
 
 HERE = Path(__file__).resolve().parent
-CASES = HERE.parents[1] / "tests/fixtures/larq/cases"
+CASES = HERE.parents[2] / "tests/fixtures/larq/cases"
 ROUNDS, CALLS, SAMPLES = 5, 5_000, 8_192
 
 
