@@ -1,6 +1,8 @@
 //! What the tests in `tests/suite` share.
 
 pub mod distributed;
+#[cfg(feature = "cuda")]
+pub mod gpu_plans;
 #[cfg(doctest)]
 mod manuals;
 pub mod parity;

@@ -9,6 +9,7 @@ mod check_install;
 mod cuda_check;
 mod cycles;
 mod gpu_bundle;
+mod gpu_counts;
 mod parity;
 mod shell;
 mod tidy;
@@ -45,6 +46,8 @@ enum Task {
     CudaCheck(cuda_check::Options),
     /// Makes a folder that tests and times bitgrad on a machine with a GPU but no Rust.
     GpuBundle(gpu_bundle::Options),
+    /// Counts a network's launches, bytes and tensor-core instructions on a GPU. It needs none.
+    GpuCounts(gpu_counts::Options),
     /// Checks the arrows between crates, the `unsafe` boundary, and that cargo alone builds it.
     Tidy,
     /// Checks every op, layer, loss and optimizer, and random graphs, and prints a table.
@@ -82,6 +85,7 @@ fn main() -> ExitCode {
         Task::CheckInstall => check_install::run(),
         Task::CudaCheck(options) => cuda_check::run(&options),
         Task::GpuBundle(options) => gpu_bundle::run(&options),
+        Task::GpuCounts(options) => gpu_counts::run(&options),
         Task::Tidy => tidy::run(),
         Task::Parity(options) => parity::run(&options),
     };

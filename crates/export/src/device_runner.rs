@@ -37,12 +37,7 @@ pub struct DeviceRunner {
 impl DeviceRunner {
     /// Kernels are chosen, and weights sent to the device, at the first batch of each size.
     pub fn new(model: &Model, device: Device) -> Self {
-        let own = model.clone();
-        let step = Step::eval_variadic(move |cx, inputs| {
-            forward(&own, cx, inputs).unwrap_or_else(|error| vec![cx.fail(error)])
-        });
-        // The state comes behind the inputs, and its sizes are not known yet.
-        let step = if model.has_state() { step } else { step.signature(signature(model, None)) };
+        let step = step_of(model);
         Self { model: model.clone(), step, vars: Vars::new(device, 0), state: DeviceState::Initial }
     }
 
@@ -111,6 +106,16 @@ impl fmt::Debug for DeviceRunner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "DeviceRunner({})", self.vars.device())
     }
+}
+
+/// The step that a [`DeviceRunner`] replays.
+pub fn step_of(model: &Model) -> Step<'static, Eval> {
+    let own = model.clone();
+    let step = Step::eval_variadic(move |cx, inputs| {
+        forward(&own, cx, inputs).unwrap_or_else(|error| vec![cx.fail(error)])
+    });
+    // The state comes behind the inputs, and its sizes are not known yet.
+    if model.has_state() { step } else { step.signature(signature(model, None)) }
 }
 
 /// The folded graph for these inputs of the model.

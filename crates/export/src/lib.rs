@@ -23,7 +23,7 @@ mod products;
 mod rows;
 mod summary;
 
-pub use device_runner::DeviceRunner;
+pub use device_runner::{DeviceRunner, step_of};
 pub use exported::{Exported, export, export_network, export_streaming};
 pub use int8::{Int8Layer, Int8Options, Int8Report};
 #[cfg(feature = "onnx")]

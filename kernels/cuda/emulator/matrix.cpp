@@ -8,9 +8,13 @@ struct Fragments {
   Element a[4][PER_WORD], b[2][PER_WORD];
 };
 
+// How many `mma.sync` the launches of this thread of the host have run.
+static thread_local uint64_t matrix_instructions;
+
 // Calls `term(i, x, y)` with each pair of elements that meet in the lane's sum `i`.
 template <class Element, unsigned PER_WORD, class Decode, class Term>
 static void for_each_term(const unsigned* a, unsigned b0, unsigned b1, Decode decode, Term term) {
+  if (thread() % WARP == 0) matrix_instructions++;
   Fragments<Element, PER_WORD> own;
   for (unsigned part = 0; part < PER_WORD; part++) {
     unsigned shift = part * 32 / PER_WORD;
@@ -79,6 +83,8 @@ static Copies& own_copies() {
 }
 
 extern "C" {
+
+uint64_t emulated_matrix_instructions() { return matrix_instructions; }
 
 void emulated_mma_b1(unsigned* d, const unsigned* a, unsigned b0, unsigned b1) {
   for_each_term<unsigned, 1>(a, b0, b1, [](unsigned bits) { return bits; },

@@ -7,6 +7,7 @@ use std::sync::Mutex;
 use bitgrad_ir::{Error, Graph, Op, Place, Plan, Result, Type, Value};
 
 use crate::launch::{Repeat, split_preparation};
+use crate::lowering::{Task, lower};
 use crate::peers::Exchange;
 use crate::replay::Replay;
 use crate::schedule::{Bindings, FAULT_BYTES, LoadedLaunch, Location, place};
@@ -132,7 +133,7 @@ impl Executable {
     /// these bytes in every run. The slice may be shorter than the inputs. It keeps a copy of those
     /// on the host, and runs must pass in those on the GPU.
     pub fn new(gpu: &'static Gpu, graph: Graph, constants: &[Option<Input>]) -> Result<Self> {
-        let memory_plan = Plan::new(graph)?;
+        let (memory_plan, tasks) = lower(gpu.architecture(), graph)?;
         let graph = memory_plan.graph();
         let sizes: Vec<_> = graph
             .inputs()
@@ -152,18 +153,7 @@ impl Executable {
             Location { base, offset, bytes: graph.type_of(value).bytes() }
         };
 
-        let mut routines = Vec::new();
-        for (position, node) in
-            graph.nodes().iter().enumerate().filter(|(_, node)| !graph.is_view(node))
-        {
-            let routine = plan(gpu.architecture(), &node.op, &graph.types_of(&node.operands));
-            routines.push((
-                position,
-                node,
-                routine.map_err(|error| error.context(node.op.name()))?,
-            ));
-        }
-        let launches = routines.iter().flat_map(|(.., routine)| &routine.launches);
+        let launches = tasks.iter().flat_map(|task| &task.routine.launches);
         let mut functions =
             gpu.functions(&launches.map(|launch| &launch.source).collect::<Vec<_>>())?.into_iter();
 
@@ -172,18 +162,18 @@ impl Executable {
         let mut stages = Vec::new();
         // Where each preparation's temporaries start, so that shared weights are packed once.
         let mut prepared_starts = HashMap::new();
-        for (position, node, routine) in &routines {
-            if let Op::AllReduce(peers) = &node.op {
-                let [own, total] = [node.operands[0], node.results[0]].map(locate_value);
+        for Task { node: position, operands, results, routine } in &tasks {
+            if let Op::AllReduce(peers) = &graph.nodes()[*position].op {
+                let [own, total] = [operands[0], results[0]].map(locate_value);
                 let exchange = Exchange { node: *position, peers: peers.clone(), own, total };
                 stages.push(Stage::new(launches.len(), 1, Some(exchange)));
             }
-            let is_constant = |operand: usize| matches!(memory_plan.place(node.operands[operand]), Place::Input(input) if constant(input).is_some());
+            let is_constant = |operand: usize| matches!(memory_plan.place(operands[operand]), Place::Input(input) if constant(input).is_some());
             let (is_preparation, is_prepared) = split_preparation(routine, is_constant);
             let preparation = chosen(&routine.launches, &is_preparation);
             let read = preparation.iter().flat_map(|launch| launch.buffers()).map(|(slot, _)| {
                 let Slot::Operand(index) = slot else { return None };
-                Some(locate_value(node.operands[index]).base)
+                Some(locate_value(operands[index]).base)
             });
             let read: Vec<_> = read.collect();
             let key = (preparation, read, chosen(&routine.temporaries, &is_prepared));
@@ -203,8 +193,8 @@ impl Executable {
             workspace_bytes = workspace_bytes.max(scratch_end);
             prepared_bytes = prepared_bytes.max(prepared_end);
             let locate = |slot| match slot {
-                Slot::Operand(index) => locate_value(node.operands[index]),
-                Slot::Result(index) => locate_value(node.results[index]),
+                Slot::Operand(index) => locate_value(operands[index]),
+                Slot::Result(index) => locate_value(results[index]),
                 Slot::Temporary(index) => temporaries[index],
                 Slot::Fault => Location {
                     base: fault_base,

@@ -64,12 +64,17 @@ pub struct Launch {
     /// The size of its shared memory.
     pub shared_bytes: usize,
     pub(crate) arguments: Vec<Argument>,
+    /// The `mma.sync` of all its warps.
+    pub(crate) matrix_instructions: u64,
+    /// The buffers of which it touches no more than so many bytes.
+    pub(crate) parts: Vec<(Slot, usize)>,
 }
 
 impl Launch {
     /// With these numbers of blocks. The second and third may be at most 65,535.
     pub(crate) fn new(source: Source, grid: [usize; 3]) -> Self {
-        Self { source, grid, shared_bytes: 0, arguments: Vec::new() }
+        let (arguments, parts) = (Vec::new(), Vec::new());
+        Self { source, grid, shared_bytes: 0, arguments, matrix_instructions: 0, parts }
     }
 
     /// With at least `threads` threads.
@@ -86,6 +91,17 @@ impl Launch {
     /// The size of `shared()`.
     pub(crate) fn shared(self, shared_bytes: usize) -> Self {
         Self { shared_bytes, ..self }
+    }
+
+    /// For the counts: its warps run so many `mma.sync` in all.
+    pub(crate) fn multiplies(self, instructions: usize) -> Self {
+        Self { matrix_instructions: instructions as u64, ..self }
+    }
+
+    /// For the counts: it needs no more than so many bytes of a buffer.
+    pub(crate) fn touches(mut self, slot: Slot, bytes: usize) -> Self {
+        self.parts.push((slot, bytes));
+        self
     }
 
     fn with(mut self, argument: Argument) -> Self {
@@ -169,6 +185,7 @@ impl Launch {
                 *slot = name(*slot);
             }
         }
+        self.parts.iter_mut().for_each(|(slot, _)| *slot = name(*slot));
         self
     }
 

@@ -7,11 +7,13 @@
 //! This crate is internal to bitgrad and has no stable API. Depend on `bitgrad`.
 
 mod cache;
+mod counts;
 mod driver;
 mod executable;
 mod gpu;
 mod launch;
 mod libraries;
+mod lowering;
 mod memory;
 mod ops;
 mod peers;
@@ -19,6 +21,7 @@ mod replay;
 mod schedule;
 
 pub use cache::Compiler;
+pub use counts::{Census, CountedLaunch, Counts};
 pub use driver::card::Uuid;
 pub use driver::nvrtc::Nvrtc;
 pub use executable::{Executable, NodeError};

@@ -51,6 +51,14 @@ impl Watch {
     }
 }
 
+impl Trace {
+    /// The graph with its probes for NaN, which is what a compiled step gives to the passes.
+    pub fn probed_graph(&self) -> Result<Graph> {
+        let mut graph = self.graph.clone();
+        Watch::new(self, &mut graph).map(|_| graph)
+    }
+}
+
 impl<Mode> Step<'_, Mode> {
     /// After a replay, whose results and probes are in `memory`.
     pub(super) fn check_replay(

@@ -107,6 +107,7 @@ fn strided(
     axes[1..].iter_mut().for_each(|(_, stride)| *stride /= unit.elements);
 
     let launch = array(unit.launch("copy_strided", "Strided", request), request, 0)
+        .touches(Slot::Operand(0), request.results[0].bytes())
         .numbers([start / unit.elements, axes.len()]);
     axes.resize(MAX_RANK + 1, (1, 0));
     axes.into_iter()
@@ -142,6 +143,7 @@ pub(super) fn gather(axis: usize, batch: usize, request: &Request) -> Routine {
     let (x, count) = (request.operands[0], picks(batch, request));
     let unit = Unit::of(request, behind(x, axis));
     let launch = array(unit.launch("gather", "Gather", request), request, 0)
+        .touches(Slot::Operand(0), request.results[0].bytes())
         .reads(Slot::Operand(1))
         .divisors([count, behind(x, axis) / unit.elements, x.shape[batch..axis].iter().product()])
         .numbers([x.shape[axis]]);

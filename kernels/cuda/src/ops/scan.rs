@@ -102,6 +102,7 @@ fn copy(ty: Type, from: Slot, to: Slot, along: Option<Along>, stacks: bool) -> L
     let (units, stacks) = (ty.bytes() / size, stacks && along.is_some());
     let source = Source::new("copy_step", &[SCAN], &format!("CopyStep<{unit}, {stacks}>"));
     let launch = Launch::for_threads(source, units).reads(from).writes(to);
+    let launch = launch.touches(from, ty.bytes()).touches(to, ty.bytes());
     match along {
         Some(Along { length, position, .. }) => launch.reads(position).numbers([units, length]),
         None => launch.null().numbers([units, 1]),

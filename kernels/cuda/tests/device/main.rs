@@ -2,6 +2,7 @@
 //! if it is missing. `cargo xtask cuda-check` runs them without a GPU.
 
 mod compiler;
+mod counts;
 #[cfg(feature = "emulator")]
 mod emulated_faults;
 mod instructions;

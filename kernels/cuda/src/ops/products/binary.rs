@@ -2,7 +2,7 @@
 
 use bitgrad_ir::{AxisMap, Fill, Product, WORD_BITS};
 
-use super::{BUSY_BLOCKS, TILE, WINDOW, is_specialized};
+use super::{BUSY_BLOCKS, TENSOR_CORES, TILE, WINDOW, is_specialized};
 use crate::ops::program::Code;
 use crate::ops::{MAX_ELEMENTS, Request};
 use crate::{Launch, Routine, Slot, Source};
@@ -110,7 +110,10 @@ pub(super) fn plan(product: &Product, request: &Request) -> Option<Routine> {
     );
     let source = Source { threads: 32 * tile.warps, ..Source::new("packed_conv", FILES, &kernel) };
     let code = Code::epilogue(product, request);
+    // One in each row of fragments counts the input's own bits.
+    let fragments = tile.rows() / 16 * (tile.columns / 8 + 1) * depth_words.div_ceil(8);
     let launch = Launch::new(code.define_in(source), [blocks(tile), 1, 1])
+        .multiplies(if request.architecture < TENSOR_CORES { 0 } else { blocks(tile) * fragments })
         .shared(stages.min(tile.stages) * (tile.rows() + tile.columns) * LINE_WORDS * 4)
         .reads(Slot::Operand(0))
         .reads(packed)

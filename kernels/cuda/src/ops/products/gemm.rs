@@ -101,10 +101,14 @@ pub(super) fn plan(product: &Product, request: &Request) -> Option<Routine> {
     let stage_bytes = STAGE_DEPTH
         * (rows * core.element_bytes(dtypes[0], dtypes[1])
             + columns * core.element_bytes(dtypes[1], dtypes[0]));
+    let stages: usize = im2col::depths(product).iter().map(|k| k.div_ceil(STAGE_DEPTH)).sum();
+    let fragments = blocks(tile) / slices * stages * 2 * (rows / 16) * (columns / 8);
+    let limbs = [0, 1].map(|side| core.element_bytes(dtypes[side], dtypes[1 - side]) / 2);
     Some(split_k(product, splits, |target| {
         let mut code = Code::epilogue(product, request);
         code.outputs[0] = target;
         let launch = Launch::new(code.define_in(source), [blocks(tile) * splits, 1, 1])
+            .multiplies(if core == Core::Tensor { fragments * limbs[0] * limbs[1] } else { 0 })
             .shared((2 * stage_bytes).max(4 * rows * (columns + SKEW)))
             .reads(Slot::Operand(0))
             .reads(Slot::Operand(1))

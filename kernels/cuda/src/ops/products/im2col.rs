@@ -45,6 +45,17 @@ pub(super) fn most_depth(product: &Product) -> usize {
     phases(product).iter().fold(product.dims.group_channels()[1], |k, axis| k * axis.most_taps())
 }
 
+/// The depth of each slice, before any split of K.
+pub(super) fn depths(product: &Product) -> Vec<usize> {
+    if product.kind != ProductKind::InputGrad {
+        return vec![product.gemm()[2]; product.matrices];
+    }
+    phases(product).iter().fold(vec![product.dims.group_channels()[1]], |depths, axis| {
+        let along = |k| (0..axis.period()).map(move |first| k * axis.get(first).map.taps);
+        depths.into_iter().flat_map(along).collect()
+    })
+}
+
 /// Appends the `Sizes` of the product's [`kind`].
 pub(super) fn pass_sizes(product: &Product, launch: Launch) -> Launch {
     if let ProductKind::Matmul { .. } = product.kind {

@@ -2,7 +2,7 @@
 
 use bitgrad_ir::{Product, ProductKind};
 
-use super::{BUSY_BLOCKS, IM2COL, STAGED, TILE, WINDOW, im2col};
+use super::{BUSY_BLOCKS, IM2COL, STAGED, TENSOR_CORES, TILE, WINDOW, im2col};
 use crate::launch::RUN;
 use crate::ops::program::Code;
 use crate::ops::{MAX_ELEMENTS, Request, names};
@@ -86,7 +86,10 @@ pub(super) fn plan(product: &Product, request: &Request) -> Option<Routine> {
     );
     let source = Source { threads: 32 * warps, ..Source::new("integer_product", FILES, &kernel) };
     let code = Code::epilogue(product, request);
+    let all_stages: usize = im2col::depths(product).iter().map(|k| k.div_ceil(STAGE_CODES)).sum();
+    let fragments = blocks(tile) / slices * all_stages * 2 * (tile.rows() / 16) * (columns / 8);
     let launch = Launch::new(code.define_in(source), [blocks(tile), 1, 1])
+        .multiplies(if request.architecture < TENSOR_CORES { 0 } else { fragments })
         .shared(2 * (tile.rows() + columns) * STAGE_CODES)
         .reads(Slot::Operand(0))
         .reads(packed)
