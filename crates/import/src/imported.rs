@@ -1,4 +1,4 @@
-use bitgrad_autograd::Var;
+use bitgrad_autograd::{Cx, Tensor, Var};
 use bitgrad_layers::Network;
 
 /// An imported model, whose variables are in a [`Vars`](bitgrad_autograd::Vars).
@@ -6,6 +6,9 @@ use bitgrad_layers::Network;
 pub struct Imported {
     pub(crate) network: Network<'static>,
     pub(crate) without_sigmoid: Network<'static>,
+    /// `without_sigmoid`, and behind its outputs the masks of those that have one.
+    pub(crate) with_masks: Network<'static>,
+    pub(crate) are_masked: Vec<bool>,
     pub(crate) sigmoids: Vec<String>,
     pub(crate) weights: Vec<Weight>,
 }
@@ -25,6 +28,17 @@ impl Imported {
     /// Whether [`without_sigmoid`](Self::without_sigmoid) has taken one off this output.
     pub fn has_sigmoid(&self, output: &str) -> bool {
         self.sigmoids.iter().any(|name| name == output)
+    }
+
+    /// The outputs of [`without_sigmoid`](Self::without_sigmoid), each with the mask that Keras
+    /// carries along with it, if there is one. That is 1 where a step counts and 0 for padding: the
+    /// weights for [`Loss::weighted_mean`](bitgrad_layers::losses::Loss::weighted_mean).
+    #[track_caller]
+    pub fn call_with_masks(&self, cx: &Cx, inputs: &[Tensor]) -> Vec<(Tensor, Option<Tensor>)> {
+        let mut outputs = self.with_masks.call(cx, inputs);
+        let mut masks = outputs.split_off(self.are_masked.len()).into_iter();
+        let masks = self.are_masked.iter().map(|&is_masked| is_masked.then(|| masks.next())?);
+        outputs.into_iter().zip(masks).collect()
     }
 
     /// What to give an optimizer: Keras's `trainable_weights`.

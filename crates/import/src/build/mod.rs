@@ -23,7 +23,7 @@ use bitgrad_autograd::{Error, ErrorKind, Result, Role, Tensor, Vars, internal};
 use bitgrad_layers::Network;
 use bitgrad_layers::layers::Activation;
 
-use crate::graph::{Call, Graph, Layer, Math, Node, Op, Output};
+use crate::graph::{Call, Graph, Layer, Math, Node, Op, Output, Value};
 use crate::imported::{Imported, Weight};
 #[cfg(any(feature = "onnx", feature = "tflite"))]
 pub(crate) use evaluate::evaluate;
@@ -66,10 +66,11 @@ pub(crate) fn build(
     let fixed = weights.iter().filter(|weight| !weight.trainable);
     let fixed: Arc<[_]> = fixed.map(|weight| weight.var.clone()).collect();
     let keeps_dtypes = graph.keeps_dtypes;
-    // A final activation stays out of what a loss takes.
-    let network = |keeps_sigmoid: bool| {
+    let masks: Vec<_> = outputs.iter().map(|value| graph.masks.get(value).copied()).collect();
+    // A final activation stays out of what a loss takes. The `extra` values follow the outputs.
+    let network = |keeps_sigmoid: bool, extra: Vec<Value>| {
         let (mut outputs, mut softmaxes) = (outputs.clone(), Vec::new());
-        let mut are_logits = vec![false; outputs.len()];
+        let mut are_logits = vec![false; outputs.len() + extra.len()];
         for (at, output) in outputs.iter_mut().enumerate() {
             let is_last = |axis| {
                 axis == -1 || shapes.get(at).is_some_and(|shape| axis == shape.len() as i32 - 1)
@@ -89,7 +90,9 @@ pub(crate) fn build(
             }
         }
         let (program, fixed) = (program.clone(), fixed.clone());
-        let network = Network::new_variadic(specs.clone(), names.clone(), move |cx, inputs| {
+        let all_names = [names.clone(), vec![String::new(); extra.len()]].concat();
+        outputs.extend(extra);
+        let network = Network::new_variadic(specs.clone(), all_names, move |cx, inputs| {
             let outputs =
                 program::run(cx, &program, &inputs::as_taken(inputs, keeps_dtypes), &outputs);
             internal::leave_untrained(cx, &fixed);
@@ -107,7 +110,14 @@ pub(crate) fn build(
     };
     let sigmoids = names.iter().zip(&outputs).filter(|(_, value)| is_sigmoid(**value));
     let sigmoids = sigmoids.map(|(name, _)| name.clone()).collect();
-    Ok(Imported { network: network(true), without_sigmoid: network(false), sigmoids, weights })
+    Ok(Imported {
+        network: network(true, Vec::new()),
+        without_sigmoid: network(false, Vec::new()),
+        with_masks: network(false, masks.iter().flatten().copied().collect()),
+        are_masked: masks.iter().map(Option::is_some).collect(),
+        sigmoids,
+        weights,
+    })
 }
 
 struct Builder<'a> {

@@ -11,6 +11,7 @@ mod rules;
 mod sequence;
 mod transformer;
 
+use std::collections::HashMap;
 use std::rc::Rc;
 
 use bitgrad_autograd::{DType, Tensor};
@@ -39,6 +40,8 @@ pub(crate) struct Graph {
     pub outputs: Vec<Output>,
     /// The names at which a user may cut the model, in order, each with the values that it gives.
     pub labels: Vec<(Rc<str>, Vec<Value>)>,
+    /// The masks that the framework carries along with outputs and labelled values, for a loss.
+    pub masks: HashMap<Value, Value>,
     /// The order in which the framework lists the weights, each as its layer and its place there.
     /// If this is empty, they are listed as the nodes first use them.
     pub weight_order: Vec<(usize, usize)>,

@@ -40,10 +40,13 @@ fn results_of<'g>(graph: &'g Graph, layer: &str) -> Result<&'g [Value]> {
     Err(Error::new(ErrorKind::Usage, message))
 }
 
-/// For each value, whether it is an input, leads to an output, or is a penalty on one that does.
+/// For each value, whether it is an input, leads to an output or its mask, or is a penalty on one
+/// that does.
 pub(crate) fn needed(graph: &Graph) -> Vec<bool> {
     let mut needed = [vec![true; graph.inputs.len()], vec![false; graph.nodes.len()]].concat();
-    graph.outputs.iter().for_each(|output| needed[output.value] = true);
+    for Output { value, .. } in &graph.outputs {
+        [value].into_iter().chain(graph.masks.get(value)).for_each(|&value| needed[value] = true);
+    }
     for (value, call) in graph.calls().rev() {
         if needed[value] {
             call.operands.iter().for_each(|&operand| needed[operand] = true);
@@ -67,6 +70,9 @@ fn keep(graph: &mut Graph, needed: &[bool]) {
             call.operands.iter_mut().for_each(|operand| *operand = numbers[*operand]);
         }
     }
+    let masked =
+        |Output { value, .. }: &Output| Some((numbers[*value], numbers[*graph.masks.get(value)?]));
+    graph.masks = graph.outputs.iter().filter_map(masked).collect();
     graph.outputs.iter_mut().for_each(|output| output.value = numbers[output.value]);
     graph.labels.clear();
 }

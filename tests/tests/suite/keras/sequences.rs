@@ -49,6 +49,23 @@ fn padding_behind_a_mask_changes_nothing() {
 }
 
 #[test]
+fn an_output_comes_with_its_mask() {
+    let import = Import::new(case("masked_steps").join("model.h5"));
+    let (model, vars) = imported(&import.output_layer("conv1d").output_layer("add")).unwrap();
+    let x = arrays(&case("masked_steps"), "input").unwrap();
+    let mut step = Step::eval_variadic(|cx, x| {
+        let masks = model.call_with_masks(cx, x).into_iter().map(|(_, mask)| mask);
+        let [behind_convolution, behind_sum] = Vec::from_iter(masks).try_into().unwrap();
+        assert!(behind_convolution.is_none());
+        Vec::from_iter(behind_sum)
+    });
+    let frames = x[0].to_vec::<f32>();
+    let want: Vec<f32> = frames.chunks(3).map(|frame| f32::from(frame != [0.0; 3])).collect();
+    assert!(want.contains(&0.0));
+    assert_eq!(step.run(&vars, &x).unwrap()[0].to_vec::<f32>(), want);
+}
+
+#[test]
 fn they_train_in_half_precision() {
     for name in ["recurrent_states", "masked_tokens", "attention", "masked_attention"] {
         let (model, mut vars) = imported(&Import::new(case(name).join("model.h5"))).unwrap();

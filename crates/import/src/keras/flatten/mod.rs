@@ -39,6 +39,7 @@ pub(super) fn graph(model: Model, weights: Weights, max_layers: usize) -> Result
     let mut flat = Flat { graph, calls_left: max_layers };
     let results =
         flat.call(&root, inputs, Keywords::default(), Context { training: None, depth: 0 })?;
+    flat.note_masks(&results);
     // A Sequential model has one name for all the results of its last layer.
     let outputs = interface.outputs.into_iter().cycle().zip(results);
     Ok(Graph {
@@ -160,6 +161,16 @@ impl Flat {
         if child.name != part.name {
             let values = results.iter().map(|result| result.value).collect();
             self.graph.labels.push((child.name.clone(), values));
+            self.note_masks(results);
+        }
+    }
+
+    fn note_masks(&mut self, results: &[Signal]) {
+        for &Signal { value, mask } in results {
+            match mask {
+                Some(mask) => self.graph.masks.insert(value, mask),
+                None => self.graph.masks.remove(&value),
+            };
         }
     }
 
