@@ -40,7 +40,7 @@ pub use file_kind::FileKind;
 pub use graph::{Graph, Node, Value};
 pub use op::{Effect, MAX_F32_TERMS, MAX_OPERANDS, Op, Pooling, Reduction, Requirement};
 pub use origin::Origin;
-pub use peers::{Peers, Sum};
+pub use peers::{EarlySum, Peers, Sum};
 pub use plan::{ALIGNMENT, Place, Plan};
 pub use printable::Printable;
 pub use product::{Product, ProductKind};

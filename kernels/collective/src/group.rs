@@ -4,18 +4,21 @@
 //! whichever one the others are waiting at. All ranks read the same notes, and so agree on the outcome.
 
 use std::fmt;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use bitgrad_ir::{Error, ErrorKind, Result, Sum};
 
 use crate::Transport;
+use crate::background::Background;
 use crate::note::{LEFT, NOTE_BYTES, Note};
 
 /// One rank's end of a job.
 pub struct Group {
     rank: usize,
     count: usize,
-    link: Mutex<Link>,
+    link: Arc<Mutex<Link>>,
+    /// Made for the first sum that starts early.
+    background: OnceLock<Option<Mutex<Background>>>,
 }
 
 struct Link {
@@ -25,6 +28,7 @@ struct Link {
     notes: Vec<[u8; NOTE_BYTES]>,
     meetings: u64,
     summed_bytes: u64,
+    overlapped_bytes: u64,
     /// Whether the last meeting went wrong, so that all ranks know of an error.
     broke_up: bool,
     /// The first rank to have left. There are no more meetings after that.
@@ -40,10 +44,11 @@ impl Group {
             notes: vec![[0; NOTE_BYTES]; count],
             meetings: 0,
             summed_bytes: 0,
+            overlapped_bytes: 0,
             broke_up: false,
             left: None,
         };
-        Self { rank, count, link: Mutex::new(link) }
+        Self { rank, count, link: Arc::new(Mutex::new(link)), background: OnceLock::new() }
     }
 
     /// Counted from 0.
@@ -64,6 +69,11 @@ impl Group {
     /// The bytes that this rank has put into sums.
     pub fn summed_bytes(&self) -> u64 {
         self.link().summed_bytes
+    }
+
+    /// Those of them whose sums were [started](Sum::start) early.
+    pub fn overlapped_bytes(&self) -> u64 {
+        self.link().overlapped_bytes
     }
 
     /// Waits until every rank is `doing` the same, and returns the values of each.
@@ -105,17 +115,16 @@ impl Group {
         Ok(())
     }
 
-    /// Meets before a sum of this many bytes, and runs it.
-    pub(crate) fn summing<T>(
+    /// Meets before a sum of this many bytes that passes the transport by, and runs it.
+    #[cfg(feature = "nccl")]
+    pub(crate) fn summing(
         &self,
         doing: &'static str,
         bytes: usize,
-        sum: impl FnOnce(&mut dyn Transport) -> T,
-    ) -> Result<T> {
+        sum: impl FnOnce(),
+    ) -> Result<()> {
         let link = &mut *self.link();
-        link.meet(Note::new(doing, bytes, [0; 2]))?;
-        link.summed_bytes += bytes as u64;
-        Ok(sum(&mut *link.transport))
+        link.meet_to_sum(doing, bytes).map(|()| sum())
     }
 
     /// For a rank that waits for something else: the others may still be waiting for its last message.
@@ -133,12 +142,49 @@ impl Group {
         self.link.try_lock().map(left).is_ok()
     }
 
+    /// A step that has failed may have left sums under way. They end first, so that the meetings stay
+    /// in order.
     fn link(&self) -> MutexGuard<'_, Link> {
-        self.link.lock().unwrap_or_else(PoisonError::into_inner)
+        if let Some(mut background) = self.background() {
+            while background.finish().is_some() {}
+        }
+        lock(&self.link)
+    }
+
+    fn background(&self) -> Option<MutexGuard<'_, Background>> {
+        self.background.get()?.as_ref().map(lock)
     }
 }
 
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 impl Link {
+    fn meet_to_sum(&mut self, doing: &'static str, bytes: usize) -> Result<()> {
+        self.meet(Note::new(doing, bytes, [0; 2]))?;
+        self.summed_bytes += bytes as u64;
+        Ok(())
+    }
+
+    fn sum(&mut self, own: &[f32], total: &mut [f32]) -> Result<()> {
+        self.meet_to_sum("adding up values", size_of_val(own))?;
+        self.transport.sum(own, total);
+        Ok(())
+    }
+
+    fn sum_in_background(&mut self, own: &[f32], total: &mut [f32]) -> Result<()> {
+        // A rank that has failed attends one meeting, and its next belongs to another step.
+        if self.broke_up {
+            return Err(Error::new(ErrorKind::Device, "an earlier exchange has failed"));
+        }
+        self.overlapped_bytes += size_of_val(own) as u64;
+        self.transport.set_patient(true);
+        let result = self.sum(own, total);
+        self.transport.set_patient(false);
+        result
+    }
+
     fn notes(&self) -> impl Iterator<Item = Note> {
         self.notes.iter().map(Note::from_bytes)
     }
@@ -191,12 +237,28 @@ impl Link {
 impl Sum for Group {
     fn sum(&self, own: &[f32], total: &mut [f32]) -> Result<()> {
         assert_eq!(own.len(), total.len());
-        self.summing("adding up values", size_of_val(own), |transport| transport.sum(own, total))
+        if let Some(mut background) = self.background()
+            && let Some(result) = background.finish()
+        {
+            return result.map(|sums| total.copy_from_slice(sums));
+        }
+        self.link().sum(own, total)
+    }
+
+    fn start(&self, own: &[f32]) {
+        let spawn = || {
+            let link = self.link.clone();
+            Background::new(move |own, total| lock(&link).sum_in_background(own, total))
+        };
+        if let Some(background) = self.background.get_or_init(|| spawn().map(Mutex::new)) {
+            lock(background).start(own);
+        }
     }
 }
 
 impl Drop for Group {
     fn drop(&mut self) {
+        drop(self.link());
         self.leave();
     }
 }

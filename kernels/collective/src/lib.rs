@@ -6,6 +6,7 @@
 //!
 //! This crate is internal to bitgrad and has no stable API. Depend on `bitgrad`.
 
+mod background;
 #[cfg(feature = "nccl")]
 mod gpus;
 mod group;
@@ -39,6 +40,9 @@ pub trait Transport: Send {
 
     /// Gives every rank the same sums.
     fn sum(&mut self, own: &[f32], total: &mut [f32]);
+
+    /// Whether a `gather` should sleep while it waits, since another thread of the rank needs the core.
+    fn set_patient(&mut self, _: bool) {}
 
     /// Moves on the messages that are under way, for an engine that only does so when it is called.
     fn make_progress(&mut self) {}

@@ -3,6 +3,7 @@
 use std::ffi::c_int;
 use std::sync::{Arc, Barrier, OnceLock, mpsc};
 use std::thread;
+use std::time::Duration;
 
 use bitgrad_ir::{Error, ErrorKind, Result};
 use mpi::Threading;
@@ -17,6 +18,9 @@ use crate::{Group, Transport};
 const MOST_ELEMENTS: usize = 1 << 28;
 
 const OTHERS: &str = "the other ranks";
+
+/// How long a patient rank sleeps before it asks again.
+const NAP: Duration = Duration::from_micros(100);
 
 static WORLD: OnceLock<Result<World>> = OnceLock::new();
 
@@ -61,7 +65,7 @@ fn initialize() -> Result<Group> {
     }
     let world = universe.world();
     std::mem::forget(universe);
-    Ok(Group::new(world.rank() as usize, world.size() as usize, Mpi))
+    Ok(Group::new(world.rank() as usize, world.size() as usize, Mpi { is_patient: false }))
 }
 
 /// This runs after `main` has printed its error or panic. A rank that ends without finalizing
@@ -75,11 +79,25 @@ extern "C" fn finish() {
     }
 }
 
-struct Mpi;
+struct Mpi {
+    is_patient: bool,
+}
 
 impl Transport for Mpi {
+    /// MPI's own waits spin. A collective that blocks matches none that does not, so none of these does.
     fn gather(&mut self, own: &[u8], all: &mut [u8]) {
-        limited(OTHERS, || SimpleCommunicator::world().all_gather_into(own, all));
+        let world = SimpleCommunicator::world();
+        limited(OTHERS, || {
+            mpi::request::scope(|scope| {
+                let mut request = world.immediate_all_gather_into(scope, own, all);
+                while let Err(pending) = request.test() {
+                    request = pending;
+                    if self.is_patient {
+                        thread::sleep(NAP);
+                    }
+                }
+            })
+        });
     }
 
     fn broadcast(&mut self, root: usize, bytes: &mut [u8]) {
@@ -94,6 +112,10 @@ impl Transport for Mpi {
         for (own, total) in own.chunks(MOST_ELEMENTS).zip(total.chunks_mut(MOST_ELEMENTS)) {
             limited(OTHERS, || world.all_reduce_into(own, total, SystemOperation::sum()));
         }
+    }
+
+    fn set_patient(&mut self, is_patient: bool) {
+        self.is_patient = is_patient;
     }
 
     fn make_progress(&mut self) {

@@ -153,7 +153,7 @@ impl DeviceSum for Nccl {
         // SAFETY: the caller vouches for the addresses and the stream.
         let sum =
             || unsafe { all_reduce(own, total, values, FLOAT32, SUM, self.communicator, queue) };
-        self.group.summing("adding up values with NCCL", values * size_of::<f32>(), |_| {
+        self.group.summing("adding up values with NCCL", values * size_of::<f32>(), || {
             let result = limited("NCCL to take a sum", sum);
             self.functions.check(result).unwrap_or_else(|error| self.abort(&error));
         })

@@ -198,7 +198,18 @@ impl Executable {
         outputs: &mut [Buffer],
         workspace: &mut Buffer,
     ) -> Result<(), NodeFault> {
-        self.cpu.in_pool(|| self.run_calls(input, outputs, workspace, &mut |_| ()))
+        self.cpu.in_pool(|| self.run_calls(input, outputs, workspace, &mut |_, _| ()))
+    }
+
+    /// [`Executable::run`], showing `finished` the position of each node that has run, and the arena.
+    pub fn run_watched<'a>(
+        &self,
+        input: &(dyn Fn(usize) -> &'a [u8] + Sync),
+        outputs: &mut [Buffer],
+        workspace: &mut Buffer,
+        finished: &mut (dyn FnMut(usize, &[u8]) + Send),
+    ) -> Result<(), NodeFault> {
+        self.cpu.in_pool(|| self.run_calls(input, outputs, workspace, finished))
     }
 
     /// [`Executable::run`], adding the time of each node to its entry in `times`. That of nodes that
@@ -216,7 +227,7 @@ impl Executable {
         }
         self.cpu.in_pool(|| {
             let mut start = std::time::Instant::now();
-            self.run_calls(input, outputs, workspace, &mut |node| {
+            self.run_calls(input, outputs, workspace, &mut |node, _| {
                 let now = std::time::Instant::now();
                 times[node] += now - core::mem::replace(&mut start, now);
             })
@@ -233,7 +244,7 @@ impl Executable {
         input: Inputs,
         outputs: &mut [impl DerefMut<Target = [u8]>],
         workspace: &mut [u8],
-        finished: &mut dyn FnMut(usize),
+        finished: &mut dyn FnMut(usize, &[u8]),
     ) -> Result<(), NodeFault> {
         let graph = self.plan.graph();
         let lengths = graph.outputs().iter().map(|&value| graph.type_of(value).bytes());
@@ -256,7 +267,7 @@ impl Executable {
             // SAFETY: the call is this plan's, and the lengths were checked against the plan.
             unsafe { run(call, &self.kernels[call.kernel], input, output, arena, scratch) }
                 .map_err(|fault| NodeFault { node: Some(node), fault })?;
-            finished(node);
+            finished(node, arena);
         }
         Ok(())
     }

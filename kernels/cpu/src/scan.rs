@@ -107,7 +107,7 @@ impl Loop {
             for ((target, stack), runs) in stacked.filter(|(_, runs)| runs.count == 1) {
                 *target = &mut stack[position * runs.bytes..][..runs.bytes];
             }
-            let ran = self.body.run_calls(&input, targets, workspace, &mut |_| ());
+            let ran = self.body.run_calls(&input, targets, workspace, &mut |_, _| ());
             ran.map_err(|fault| self.blame(fault, position))?;
             let stacked = outputs[carried..].iter().zip(&mut *stacks).zip(&self.stacks);
             for ((from, stack), &Runs { bytes, .. }) in stacked.filter(|(_, runs)| runs.count > 1) {

@@ -3,6 +3,7 @@
 
 mod failures;
 mod fitting;
+mod overlap;
 mod steps;
 mod weights;
 
@@ -25,6 +26,8 @@ macro_rules! distributed_checks {
             batch_norm_is_per_rank_by_default_and_its_moving_statistics_are_averaged
             ranks_hold_the_same_bits_after_every_step_eager_or_compiled
             gradients_cross_in_several_buckets
+            gradients_cross_during_the_backward_pass
+            a_rank_may_fail_while_sums_are_under_way
             ranks_take_the_first_ranks_variables_at_the_start_and_after_a_change
             dropout_differs_by_rank
             an_overflow_on_one_rank_skips_the_step_on_all
@@ -44,7 +47,7 @@ macro_rules! distributed_checks {
     };
 }
 
-pub use {failures::*, fitting::*, steps::*, weights::*};
+pub use {failures::*, fitting::*, overlap::*, steps::*, weights::*};
 
 fn own_vars(ranks: &Ranks) -> Vars {
     Vars::new(ranks.device(), 7).distributed(ranks)

@@ -94,7 +94,7 @@ impl Cx {
             sums.push(sum.unwrap_or_else(|| self.poisoned(param.0.ty)));
         }
         if let Some(shard) = self.shard() {
-            sums = shard.sum(self.session(), &sums);
+            sums = shard.sum_gradients(self.session(), &sums);
         }
         sums.iter_mut().for_each(|sum| sum.lacks_history = !taped);
         let unscaled = |sum: Tensor| scale.iter().fold(sum, |sum, scale| sum / scale);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bitgrad_cpu::{Buffer, NodeFault};
-use bitgrad_ir::{Graph, Plan, Type};
+use bitgrad_ir::{EarlySum, Graph, Plan, Type};
 
 use crate::session::{Source, Trace, stray_tensor};
 use crate::storage::{Bytes, Storage};
@@ -12,8 +12,8 @@ use crate::{Device, Error, Result, Tensor, Vars};
 
 /// A planned graph with one device's kernels.
 pub enum Executable {
-    /// It runs node by node.
-    Cpu(bitgrad_cpu::Executable),
+    /// It runs node by node, and starts these sums on the way.
+    Cpu(bitgrad_cpu::Executable, Vec<EarlySum>),
     /// It runs as one CUDA graph.
     #[cfg(feature = "cuda")]
     Gpu {
@@ -28,7 +28,7 @@ impl Executable {
     /// The graph that runs, and where its values live.
     pub fn plan(&self) -> &Plan {
         match self {
-            Self::Cpu(executable) => executable.plan(),
+            Self::Cpu(executable, _) => executable.plan(),
             #[cfg(feature = "cuda")]
             Self::Gpu { executable, .. } => executable.plan(),
         }
@@ -37,7 +37,7 @@ impl Executable {
     /// The CPU's kernels, if that is where it runs.
     pub fn cpu(&self) -> Option<&bitgrad_cpu::Executable> {
         match self {
-            Self::Cpu(executable) => Some(executable),
+            Self::Cpu(executable, _) => Some(executable),
             #[cfg(feature = "cuda")]
             Self::Gpu { .. } => None,
         }
@@ -46,7 +46,7 @@ impl Executable {
     /// The bytes that a run needs beside its inputs and outputs.
     pub fn workspace_bytes(&self) -> usize {
         match self {
-            Self::Cpu(executable) => executable.workspace_bytes(),
+            Self::Cpu(executable, _) => executable.workspace_bytes(),
             #[cfg(feature = "cuda")]
             Self::Gpu { executable, .. } => executable.workspace_bytes(),
         }
@@ -106,11 +106,9 @@ impl Trace {
         }
         let constants = constants.map(|bytes| bytes.map(|bytes| bytes.host()).transpose());
         let constants = constants.collect::<Result<Vec<_>>>()?;
-        Ok(Executable::Cpu(bitgrad_cpu::Executable::new(
-            vars.device().kernels(),
-            graph,
-            &constants,
-        )?))
+        let executable = bitgrad_cpu::Executable::new(vars.device().kernels(), graph, &constants)?;
+        let early_sums = executable.plan().early_sums();
+        Ok(Executable::Cpu(executable, early_sums))
     }
 
     /// Runs an executable that has this trace's inputs. The CPU adds each node's time to `times`.
@@ -133,7 +131,7 @@ impl Trace {
         let run = Run { trace: self, graph, vars, batch };
         memory.results.resize_with(graph.outputs().len(), || Bytes::on_host(Buffer::default()));
         match executable {
-            Executable::Cpu(executable) => run.on_cpu(executable, memory, times),
+            Executable::Cpu(executable, sums) => run.on_cpu(executable, sums, memory, times),
             #[cfg(feature = "cuda")]
             Executable::Gpu { executable, for_host } => run.on_gpu(executable, for_host, memory),
         }
@@ -171,6 +169,7 @@ impl<'a> Run<'a> {
     fn on_cpu(
         &self,
         executable: &bitgrad_cpu::Executable,
+        early_sums: &[EarlySum],
         memory: &mut Memory,
         times: Option<&mut [Duration]>,
     ) -> Result<()> {
@@ -186,9 +185,15 @@ impl<'a> Run<'a> {
         resized(workspace, executable.workspace_bytes().max(workspace.len()))?;
 
         let input = |position| input(position).unwrap_or_default();
+        let mut waiting = early_sums.iter().peekable();
+        let start_sums = &mut |node: usize, arena: &[u8]| {
+            while let Some(sum) = waiting.next_if(|sum| sum.start <= node + 1) {
+                sum.peers.0.start(bytemuck::cast_slice(&arena[sum.terms.clone()]));
+            }
+        };
         let ran = match times {
             Some(times) => executable.run_timed(&input, lent, workspace, times),
-            None => executable.run(&input, lent, workspace),
+            None => executable.run_watched(&input, lent, workspace, start_sums),
         };
         let buffers = results.iter_mut().filter_map(Bytes::own_buffer);
         buffers.zip(lent.drain(..)).for_each(|(home, buffer)| *home = buffer);

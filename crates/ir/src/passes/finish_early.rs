@@ -1,7 +1,8 @@
 //! Runs the maps that no product waits for as soon as their operands exist.
 //!
 //! Those are mostly an optimizer's. Each weight is then updated while its gradient is in the cache,
-//! and the gradients are never all alive together.
+//! and the gradients are never all alive together. Among ranks, each bucket of gradients is filled as
+//! early, so that its sum can start.
 
 use alloc::vec;
 use alloc::vec::Vec;
@@ -37,6 +38,7 @@ pub(super) fn finish_early(graph: &mut Graph) {
 
 fn can_move(graph: &Graph) -> Vec<bool> {
     let mut feeds_product = vec![false; graph.value_count()];
+    let mut feeds_sum = vec![false; graph.value_count()];
     let mut can_move = vec![false; graph.nodes.len()];
     for (node, can_move) in graph.nodes.iter().zip(&mut can_move).rev() {
         let largest = |values: &[Value]| values.iter().map(|&it| graph.type_of(it).bytes()).max();
@@ -45,6 +47,12 @@ fn can_move(graph: &Graph) -> Vec<bool> {
         } else if let Op::Map { .. } = node.op {
             // A broadcast is cheaper to keep before it has run than after.
             *can_move = largest(&node.results) <= largest(&node.operands);
+        } else {
+            *can_move = matches!(node.op, Op::Reshape(_) | Op::Concat(_))
+                && feeds_sum[node.results[0].index()];
+            if *can_move || matches!(node.op, Op::AllReduce(_)) {
+                node.operands.iter().for_each(|operand| feeds_sum[operand.index()] = true);
+            }
         }
     }
     can_move
