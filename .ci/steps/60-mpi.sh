@@ -72,15 +72,20 @@ g++ -std=c++17 -shared -fPIC -isystem "$BITGRAD_NVRTC/../include" kernels/cuda/e
 mkdir -p "$scratch/nvidia/nccl/lib"
 mpicc -shared -fPIC -Wall -Werror kernels/collective/mock/nccl.c -o "$scratch/nvidia/nccl/lib/libnccl.so.2"
 
-# on_gpus VARIABLE=VALUE... [PROGRAM...]
+# [check=NAME] on_gpus VARIABLE=VALUE... [PROGRAM...]
 on_gpus() {
     status=0
     launch 2 memory env BITGRAD_CUDA_EMULATE=driver BITGRAD_CACHE="$PWD/target/kernel-cache" MOCK_COUNT=2 \
-        LD_LIBRARY_PATH="$scratch" PYTHONPATH="$scratch" "$@" "$ranks" checks overflow || status=$?
+        LD_LIBRARY_PATH="$scratch" PYTHONPATH="$scratch" "$@" "$ranks" checks "${check:-overflow}" || status=$?
 }
 
 on_gpus
 said 2 'the mock NCCL is adding'
+said 2 'passed 1 checks'
+check=backward_pass on_gpus
+said 2 'the mock NCCL has a second stream'
+said 2 'passed 1 checks'
+check=backward_pass on_gpus MOCK_NCCL=refuses
 said 2 'passed 1 checks'
 # Each rank is shown one card, as in a container of its own.
 on_gpus MOCK_COUNT=1 sh -c 'MOCK_FIRST_CARD=$OMPI_COMM_WORLD_RANK exec "$@"' sh

@@ -8,6 +8,9 @@ use crate::{Result, shell};
 /// The tests that run a second time, through the calls that a real GPU gets.
 const THROUGH_THE_DRIVER: [&str; 4] = ["plans::", "training::", "packed::", "table::tiled_layers"];
 
+/// And a third time as under `compute-sanitizer`. The mock, like that, knows only where allocations end.
+const WITH_EXACT_ALLOCATIONS: [&str; 3] = ["training::a_failed_step", "packed::", "scan::"];
+
 #[derive(clap::Args)]
 pub struct Options {
     /// Runs only the tests whose names contain one of these.
@@ -57,13 +60,17 @@ pub fn run(options: &Options) -> Result {
         return Ok(());
     }
     shell::run(&mut test(&["--test", "cli", "--", "cuda::"]))?;
-    // One test at a time, since another's wait would hide a missing one.
-    shell::run(
-        test(&own)
-            .args(THROUGH_THE_DRIVER)
-            .arg("--test-threads=1")
-            .env("BITGRAD_CUDA_EMULATE", "driver")
-            .env("MOCK_CARD", options.architecture.to_string())
-            .env("LD_LIBRARY_PATH", &mock_folder),
-    )
+    for (filters, exact) in [(&THROUGH_THE_DRIVER[..], "0"), (&WITH_EXACT_ALLOCATIONS, "1")] {
+        // One test at a time, since another's wait would hide a missing one.
+        shell::run(
+            test(&own)
+                .args(filters)
+                .arg("--test-threads=1")
+                .env("BITGRAD_CUDA_EMULATE", "driver")
+                .env("BITGRAD_CUDA_EXACT", exact)
+                .env("MOCK_CARD", options.architecture.to_string())
+                .env("LD_LIBRARY_PATH", &mock_folder),
+        )?;
+    }
+    Ok(())
 }

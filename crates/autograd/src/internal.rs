@@ -371,3 +371,14 @@ pub fn from_buffer(ty: Type, buffer: Buffer) -> Tensor {
     assert_eq!(ty.bytes(), buffer.len(), "the bytes do not fit {ty}");
     Tensor::from_buffer(ty, buffer)
 }
+
+/// A tensor on the host whose bytes `fill` writes. They are in pinned memory if that speeds their way to
+/// `device`. `fill` is told whether they are all zero.
+pub fn bound_for(
+    device: Device,
+    ty: Type,
+    fill: impl FnOnce(&mut [u8], bool) -> Result<()>,
+) -> Result<Tensor> {
+    let bytes = Bytes::bound_for(device, ty.bytes(), fill)?;
+    Ok(Tensor::from_parts(ty, Content::Stored(bytes), Device::cpu()))
+}

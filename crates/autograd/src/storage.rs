@@ -15,7 +15,7 @@ pub(crate) type Storage = Arc<Bytes>;
 pub enum Bytes {
     /// In the host's memory.
     Host(Buffer),
-    /// In a `Vec` that the user gave up.
+    /// In a `Vec` that the user gave up, or in pinned memory.
     Given(Box<dyn Elements>),
     /// In the host's, once the ops that it waits with have run.
     Promised(Promise),
@@ -35,7 +35,30 @@ impl<T: Element> Elements for Vec<T> {
     }
 }
 
+#[cfg(feature = "cuda")]
+impl Elements for bitgrad_cuda::Pinned {
+    fn bytes(&self) -> &[u8] {
+        self
+    }
+}
+
 impl Bytes {
+    /// Host bytes that `fill` writes, where `device` takes them from fastest. It is told whether they
+    /// are all zero.
+    #[cfg_attr(not(feature = "cuda"), expect(unused_variables))]
+    pub(crate) fn bound_for(
+        device: Device,
+        len: usize,
+        fill: impl FnOnce(&mut [u8], bool) -> Result<()>,
+    ) -> Result<Storage> {
+        #[cfg(feature = "cuda")]
+        if let Some(mut pinned) = device.gpu.and_then(|gpu| gpu.pinned(len)) {
+            return fill(&mut pinned, false).map(|()| Arc::new(Self::Given(Box::new(pinned))));
+        }
+        let mut buffer = Buffer::zeroed(len)?;
+        fill(&mut buffer, true).map(|()| Self::on_host(buffer))
+    }
+
     /// The bytes, downloaded if need be.
     pub fn host(&self) -> Result<&[u8]> {
         match self {

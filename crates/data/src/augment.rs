@@ -140,7 +140,7 @@ fn erase(
             columns: along(3, pixels / ratio, width)?,
         })
     };
-    rows::build(images.dtype(), images.shape(), |to| {
+    rows::build_whole(images.dtype(), images.shape(), |to| {
         to.copy_from_slice(from);
         for (image, key) in keys.iter().enumerate() {
             if key.derive(0).unit() < f64::from(probability)
@@ -204,7 +204,7 @@ fn flip(images: &Tensor, keys: &[Key]) -> Result<Tensor> {
     if from.is_empty() {
         return Ok(images.clone());
     }
-    rows::build(images.dtype(), images.shape(), |to| {
+    rows::build_whole(images.dtype(), images.shape(), |to| {
         to.copy_from_slice(from);
         for (image, _) in to.chunks_exact_mut(image).zip(keys).filter(|(_, key)| key.below(2) == 1)
         {

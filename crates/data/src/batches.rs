@@ -24,13 +24,23 @@ pub struct Batches {
     /// What is fetched of each batch.
     part: Shard,
     pub(crate) by_length: Option<ByLength>,
+    /// The first device that each batch is sent to.
+    destination: Option<Device>,
 }
 
 impl Batches {
     #[track_caller]
     pub(crate) fn new(data: Data, size: usize) -> Self {
         assert!(size > 0, "the batch size must be at least 1");
-        Self { data, size, drop_last: false, prefetch: 0, part: (0, 1), by_length: None }
+        Self {
+            data,
+            size,
+            drop_last: false,
+            prefetch: 0,
+            part: (0, 1),
+            by_length: None,
+            destination: None,
+        }
     }
 
     /// Leaves out the last batch of each epoch if it is smaller than the others.
@@ -94,14 +104,16 @@ impl Batches {
         Self { data, ..self }
     }
 
-    pub(crate) fn sent_to(&self, device: Device) -> Self {
-        if !device.is_gpu() {
-            return self.clone();
-        }
+    /// On a device, for a loop of your own: `fit`, `evaluate` and `predict` do it themselves. For a GPU,
+    /// another thread makes each batch in pinned memory, and uploads it while the step before runs.
+    /// A later [`map`](Self::map) runs on the device, so that bytes can travel in place of floats.
+    #[must_use]
+    pub fn to_device(self, device: Device) -> Self {
         let send =
             move |batch: Vec<Tensor>| batch.iter().map(|part| part.to_device(device)).collect();
         let data = self.data.transformed(move |batch, _| Ok(send(batch)));
-        Self { data, prefetch: self.prefetch.max(1), ..self.clone() }
+        let prefetch = self.prefetch.max(device.is_gpu().into());
+        Self { data, prefetch, destination: self.destination.or(Some(device)), ..self }
     }
 
     /// The number of batches in an epoch.
@@ -127,7 +139,8 @@ impl Batches {
         rows::check_index(batch, self.len(), "batch")?;
         let (start, own) = (batch * self.size, self.positions(batch));
         if !own.is_empty() {
-            return self.data.fetch(epoch, &self.indices(epoch, own));
+            let indices = self.indices(epoch, own);
+            return rows::bound_for(self.destination, || self.data.fetch(epoch, &indices));
         }
         // An empty shard takes its types from a sample.
         let emptied = |part: Tensor| match part.shape() {

@@ -11,7 +11,7 @@ pub fn shard(batches: Batches, rank: usize, ranks: usize) -> Batches {
 
 /// For a GPU, another thread makes each batch and sends it while the step before runs.
 pub fn sent_to(batches: &Batches, device: Device) -> Batches {
-    batches.sent_to(device)
+    if device.is_gpu() { batches.clone().to_device(device) } else { batches.clone() }
 }
 
 /// Enough of the sizes and the order to tell that two ranks, or two runs, cut the same batches.

@@ -109,7 +109,7 @@ fn blend(own: &Tensor, other: &Tensor, shares: &[f32]) -> Result<Tensor> {
     rows::bytes(own).and(rows::bytes(other))?;
     let (ours, theirs) = (own.to_vec::<f32>(), other.to_vec::<f32>());
     let row_len = (own.size() / shares.len().max(1)).max(1);
-    rows::build(DType::F32, own.shape(), |to| {
+    rows::build_whole(DType::F32, own.shape(), |to| {
         let sources = ours.chunks(row_len).zip(theirs.chunks(row_len)).zip(shares);
         for (to, ((ours, theirs), share)) in to.as_chunks_mut().0.chunks_mut(row_len).zip(sources) {
             for (to, (ours, theirs)) in to.iter_mut().zip(ours.iter().zip(theirs)) {
@@ -122,7 +122,7 @@ fn blend(own: &Tensor, other: &Tensor, shares: &[f32]) -> Result<Tensor> {
 
 fn paste(own: &Tensor, other: &Tensor, cuts: &[Rectangle]) -> Result<Tensor> {
     let (ours, theirs) = (rows::bytes(own)?, rows::bytes(other)?);
-    rows::build(own.dtype(), own.shape(), |to| {
+    rows::build_whole(own.dtype(), own.shape(), |to| {
         to.copy_from_slice(ours);
         for (image, cut) in cuts.iter().enumerate() {
             cut.lines(own, image).for_each(|line| to[line.clone()].copy_from_slice(&theirs[line]));

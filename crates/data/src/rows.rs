@@ -1,9 +1,29 @@
 //! Moving whole samples between tensors. Unlike the ops, which panic outside a step, these return
 //! errors.
 
-use bitgrad_autograd::{DType, Error, ErrorKind, Result, Tensor, internal};
-use bitgrad_cpu::Buffer;
+use std::cell::Cell;
+
+use bitgrad_autograd::{DType, Device, Error, ErrorKind, Result, Tensor, internal};
 use bitgrad_ir::Type;
+
+thread_local! {
+    /// Where the batch that this thread is making will go. A user's `Dataset` could not pass that on.
+    static DESTINATION: Cell<Option<Device>> = const { Cell::new(None) };
+}
+
+/// Runs `make`, and builds its tensors where `device` takes them from fastest.
+pub(crate) fn bound_for<T>(device: Option<Device>, make: impl FnOnce() -> T) -> T {
+    struct Restore(Option<Device>);
+
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            DESTINATION.set(self.0);
+        }
+    }
+
+    let _outer = Restore(DESTINATION.replace(device));
+    make()
+}
 
 /// The tensor whose bytes, zero at first, `fill` writes.
 pub(crate) fn build(
@@ -11,10 +31,25 @@ pub(crate) fn build(
     shape: &[usize],
     fill: impl FnOnce(&mut [u8]) -> Result<()>,
 ) -> Result<Tensor> {
-    let ty = Type::new(dtype, shape)?;
-    let mut buffer = Buffer::zeroed(ty.bytes())?;
-    fill(&mut buffer)?;
-    Ok(internal::from_buffer(ty, buffer))
+    internal::bound_for(destination(), Type::new(dtype, shape)?, |bytes, are_zero| {
+        if !are_zero {
+            bytes.fill(0);
+        }
+        fill(bytes)
+    })
+}
+
+/// [`build`], for a `fill` that writes every byte.
+pub(crate) fn build_whole(
+    dtype: DType,
+    shape: &[usize],
+    fill: impl FnOnce(&mut [u8]) -> Result<()>,
+) -> Result<Tensor> {
+    internal::bound_for(destination(), Type::new(dtype, shape)?, |bytes, _| fill(bytes))
+}
+
+fn destination() -> Device {
+    DESTINATION.get().unwrap_or_else(Device::cpu)
 }
 
 /// The bytes of a tensor whose elements are whole bytes.
@@ -61,7 +96,7 @@ pub(crate) fn sample(tensors: &[Tensor], index: usize) -> Result<Vec<Tensor>> {
 
 fn copy_rows(tensor: &Tensor, indices: &[usize], shape: &[usize]) -> Result<Tensor> {
     let (from, size) = (bytes(tensor)?, span(tensor, &tensor.shape()[1..]));
-    build(tensor.dtype(), shape, |to| {
+    build_whole(tensor.dtype(), shape, |to| {
         for (row, &index) in indices.iter().enumerate() {
             check_index(index, tensor.shape()[0], "sample")?;
             to[row * size..][..size].copy_from_slice(&from[index * size..][..size]);
@@ -84,7 +119,7 @@ pub(crate) fn stack(samples: &[Vec<Tensor>], indices: &[usize]) -> Result<Vec<Te
         return Err(Error::new(ErrorKind::Shape, message));
     }
     let join = |(part, ty): (usize, &Type)| {
-        build(ty.dtype, &[&[samples.len()], &*ty.shape].concat(), |to| {
+        build_whole(ty.dtype, &[&[samples.len()], &*ty.shape].concat(), |to| {
             for (row, sample) in samples.iter().enumerate() {
                 let from = bytes(&sample[part])?;
                 to[row * from.len()..][..from.len()].copy_from_slice(from);

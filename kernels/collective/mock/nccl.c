@@ -1,5 +1,6 @@
 // Stands in for libnccl.so.2 beside the mock driver, whose memory is the host's. It checks the
-// arguments that it is given, and adds with MPI. MOCK_NCCL says what goes wrong:
+// arguments that it is given, and adds with MPI. A total lands only when its stream is waited for, and
+// the terms must last until then. MOCK_NCCL says what goes wrong:
 //
 //   refuses  it cannot connect          fails   a sum never ends, and the communicator has an error
 //   hangs    connecting never returns   stalls  a sum never ends, and nothing says so
@@ -20,6 +21,15 @@ typedef struct {
 // Ranks other than 0 have it only if it has been sent to them.
 static const UniqueId ID = {"mock id"};
 static int sums, state;
+static void *first_stream;
+
+typedef struct {
+    const void *own;
+    void *total;
+    size_t bytes;
+    // The terms, and then the sums.
+    char copies[];
+} Sum;
 
 static int it(const char *does) {
     const char *fault = getenv("MOCK_NCCL");
@@ -29,6 +39,13 @@ static int it(const char *does) {
 // Calls a function of the mock driver that takes one pointer.
 static int driver(const char *function, void *argument) {
     return ((int (*)(void *))dlsym(dlopen("libcuda.so", RTLD_LAZY), function))(argument);
+}
+
+static void land(void *argument) {
+    Sum *sum = argument;
+    if (memcmp(sum->own, sum->copies, sum->bytes)) abort();
+    memcpy(sum->total, sum->copies + sum->bytes, sum->bytes);
+    free(sum);
 }
 
 int ncclGetUniqueId(UniqueId *id) {
@@ -52,11 +69,18 @@ int ncclCommInitRank(void **communicator, int count, UniqueId id, int rank) {
 
 int ncclAllReduce(const void *own, void *total, size_t values, int type, int op, void *communicator, void *stream) {
     if (type != FLOAT32 || op != SUM || communicator != &sums || !stream) return INVALID_ARGUMENT;
-    if (sums++ == 0) puts("the mock NCCL is adding");
+    if (sums++ == 0) first_stream = stream, puts("the mock NCCL is adding");
+    if (first_stream && stream != first_stream) first_stream = NULL, puts("the mock NCCL has a second stream");
     if (it("fails")) state = REMOTE_ERROR;
     if (it("fails") || it("stalls")) return driver("mock_stall", stream);
     if (driver("cuStreamSynchronize", stream)) return INVALID_USAGE;
-    return MPI_Allreduce(own, total, (int)values, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD) ? INVALID_USAGE : SUCCESS;
+    size_t bytes = values * sizeof(float);
+    Sum *sum = malloc(sizeof(Sum) + 2 * bytes);
+    *sum = (Sum){own, total, bytes};
+    memcpy(sum->copies, own, bytes);
+    if (MPI_Allreduce(own, sum->copies + bytes, (int)values, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD)) return INVALID_USAGE;
+    int (*queue)(void *, void (*)(void *), void *) = dlsym(dlopen("libcuda.so", RTLD_LAZY), "cuLaunchHostFunc");
+    return queue(stream, land, sum) ? INVALID_USAGE : SUCCESS;
 }
 
 int ncclCommGetAsyncError(void *communicator, int *error) {

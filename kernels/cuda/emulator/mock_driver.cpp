@@ -178,9 +178,30 @@ CUresult cuEventCreate(CUevent* event, unsigned) { ENTER return *event = new CUe
 CUresult cuEventRecord(CUevent event, CUstream stream) { ENTER return *event = {stream, stream->done + stream->waiting.size()}, CUDA_SUCCESS; }
 CUresult cuEventSynchronize(CUevent event) { ENTER return event->stream ? run_until(event->stream, event->after) : CUDA_SUCCESS; }
 
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
+  ENTER
+  REQUIRE(!flags && event->stream);
+  stream->is_stalled |= event->stream->is_stalled;
+  stream->waiting.push_back([recorded = *event] { return !run_until(recorded.stream, recorded.after); });
+  return CUDA_SUCCESS;
+}
+
+CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void* argument) {
+  ENTER
+  stream->waiting.push_back([=] { return function(argument), true; });
+  return CUDA_SUCCESS;
+}
+
 CUresult cuMemHostAlloc(void** buffer, size_t bytes, unsigned) {
   ENTER
-  pinned[uintptr_t(*buffer = malloc(bytes))] = bytes;
+  pinned[uintptr_t(*buffer = aligned_alloc(256, (bytes + 255) / 256 * 256))] = bytes;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemFreeHost(void* buffer) {
+  ENTER
+  REQUIRE(pinned.erase(uintptr_t(buffer)));
+  free(buffer);
   return CUDA_SUCCESS;
 }
 

@@ -4,9 +4,11 @@ use std::iter::Sum;
 
 use bitgrad_ir::{Graph, Place, Result, Type};
 
+use crate::driver::Function;
 use crate::launch::split_preparation;
 use crate::lowering::{Task, lower};
 use crate::schedule::FAULT_BYTES;
+use crate::stages::Stages;
 use crate::{Launch, Slot, Source};
 
 /// The work of some launches.
@@ -63,8 +65,10 @@ pub struct CountedLaunch {
 pub struct Census {
     /// In order, without those that prepare constants once.
     pub launches: Vec<CountedLaunch>,
-    /// The graph's inputs, outputs and arena, and the temporaries of the op that needs most.
+    /// The graph's inputs and outputs, and its workspace.
     pub memory_bytes: usize,
+    /// The most launches that must follow one another. The others may run beside them.
+    pub longest_chain: usize,
 }
 
 impl Census {
@@ -89,9 +93,9 @@ impl Census {
         }
         let ports = graph.inputs().iter().chain(graph.outputs());
         let ports: usize = ports.map(|&value| graph.type_of(value).bytes()).sum();
-        let temporaries = tasks.iter().map(|task| task.routine.temporaries.iter().sum::<usize>());
-        let memory_bytes = ports + plan.arena_bytes() + temporaries.max().unwrap_or(0);
-        Ok(Self { launches, memory_bytes })
+        let stages = Stages::new(&plan, &tasks, std::iter::repeat(Function(0)), is_constant, false);
+        let memory_bytes = ports + stages.blocks[0].bytes;
+        Ok(Self { launches, memory_bytes, longest_chain: stages.longest_chain() })
     }
 
     /// The work of the whole run.

@@ -1,17 +1,15 @@
 //! Runs one op, or a whole plan.
 
-use std::collections::HashMap;
 use std::fmt;
-use std::sync::Mutex;
 
-use bitgrad_ir::{Error, Graph, Op, Place, Plan, Result, Type, Value};
+use bitgrad_ir::{Error, Graph, Op, Plan, Result, Type};
 
-use crate::launch::{Repeat, split_preparation};
-use crate::lowering::{Task, lower};
-use crate::peers::Exchange;
-use crate::replay::Replay;
-use crate::schedule::{Bindings, FAULT_BYTES, LoadedLaunch, Location, place};
-use crate::{Gpu, Input, Memory, Output, Routine, Slot, lock, plan};
+use crate::launch::Repeat;
+use crate::lowering::lower;
+use crate::peers::{Exchange, Sums};
+use crate::schedule::{Bindings, FAULT_BYTES, LoadedLaunch, Location};
+use crate::stages::{Stage, Stages};
+use crate::{Gpu, Input, Memory, Output, Routine, Slot, plan};
 
 impl Gpu {
     /// Queues one op, and returns its results. It waits only for an op that follows indices.
@@ -29,8 +27,10 @@ impl Gpu {
         let mut outputs: Vec<_> = results.iter_mut().map(Output::Device).collect();
         if let Op::AllReduce(peers) = op {
             let bindings = Bindings::new(self, &sizes, operands, &outputs, 0)?;
+            let [own, total] = [0, 1].map(|base| Location { base, offset: 0, bytes: sizes[0] });
+            let exchange = Exchange { node: 0, peers: peers.clone(), own, total };
             // SAFETY: both buffers have just been checked against that size.
-            unsafe { self.all_reduce(peers, [bindings.bases[0], bindings.bases[1]], sizes[0])? };
+            unsafe { Sums::new(self).finish(&exchange, &bindings.bases)? };
             return Ok(results);
         }
         // SAFETY: the routine was planned for buffers of these sizes.
@@ -94,38 +94,18 @@ impl From<Error> for NodeError {
     }
 }
 
-/// A [`Plan`] with its kernels loaded, which runs as one CUDA graph. An all-reduce cuts that in two,
-/// and a scan's step is a graph of its own.
+/// A [`Plan`] with its kernels loaded, which runs as one CUDA graph. An all-reduce cuts that where
+/// it starts and where it ends, and a scan's step is a graph of its own.
 pub struct Executable {
     gpu: &'static Gpu,
     plan: Plan,
     /// Those of the inputs and then the outputs.
     sizes: Vec<usize>,
-    launches: Vec<LoadedLaunch>,
-    /// The node that each fault belongs to.
-    faults: Vec<usize>,
-    /// The arena, and behind it the temporaries of one node at a time.
-    workspace_bytes: usize,
     /// The constants that it has uploaded, by position.
     constants: Vec<Option<Memory>>,
-    /// The temporaries that are made from constants alone.
-    prepared: Memory,
-    stages: Vec<Stage>,
-}
-
-/// The launches behind those of the stage before, as one CUDA graph.
-struct Stage {
-    end: usize,
-    replay: Mutex<Replay>,
-    times: usize,
-    /// What follows them.
-    exchange: Option<Exchange>,
-}
-
-impl Stage {
-    fn new(end: usize, times: usize, exchange: Option<Exchange>) -> Self {
-        Self { end, replay: Mutex::default(), times, exchange }
-    }
+    stages: Stages,
+    /// For each of the stages' blocks, its memory if that lasts from run to run.
+    prepared: Vec<Option<Memory>>,
 }
 
 impl Executable {
@@ -141,83 +121,13 @@ impl Executable {
             .chain(graph.outputs())
             .map(|&value| graph.type_of(value).bytes())
             .collect();
-        // The bases that follow the inputs and outputs.
-        let [fault_base, workspace_base, prepared_base] = [0, 1, 2].map(|base| sizes.len() + base);
         let constant = |position: usize| constants.get(position).copied().flatten();
-        let locate_value = |value: Value| {
-            let (base, offset) = match memory_plan.place(value) {
-                Place::Input(position) => (position, 0),
-                Place::Output(position) => (graph.inputs().len() + position, 0),
-                Place::Arena(offset) => (workspace_base, offset),
-            };
-            Location { base, offset, bytes: graph.type_of(value).bytes() }
-        };
-
         let launches = tasks.iter().flat_map(|task| &task.routine.launches);
-        let mut functions =
-            gpu.functions(&launches.map(|launch| &launch.source).collect::<Vec<_>>())?.into_iter();
-
-        let (mut launches, mut preparations, mut faults) = (Vec::new(), Vec::new(), Vec::new());
-        let (mut workspace_bytes, mut prepared_bytes) = (memory_plan.arena_bytes(), 0);
-        let mut stages = Vec::new();
-        // Where each preparation's temporaries start, so that shared weights are packed once.
-        let mut prepared_starts = HashMap::new();
-        for Task { node: position, operands, results, routine } in &tasks {
-            if let Op::AllReduce(peers) = &graph.nodes()[*position].op {
-                let [own, total] = [operands[0], results[0]].map(locate_value);
-                let exchange = Exchange { node: *position, peers: peers.clone(), own, total };
-                stages.push(Stage::new(launches.len(), 1, Some(exchange)));
-            }
-            let is_constant = |operand: usize| matches!(memory_plan.place(operands[operand]), Place::Input(input) if constant(input).is_some());
-            let (is_preparation, is_prepared) = split_preparation(routine, is_constant);
-            let preparation = chosen(&routine.launches, &is_preparation);
-            let read = preparation.iter().flat_map(|launch| launch.buffers()).map(|(slot, _)| {
-                let Slot::Operand(index) = slot else { return None };
-                Some(locate_value(operands[index]).base)
-            });
-            let read: Vec<_> = read.collect();
-            let key = (preparation, read, chosen(&routine.temporaries, &is_prepared));
-            let is_new = !prepared_starts.contains_key(&key);
-            let mut prepared_end = *prepared_starts.entry(key).or_insert(prepared_bytes);
-            let mut scratch_end = memory_plan.arena_bytes();
-            let temporary = |(&bytes, is_prepared): (&usize, bool)| {
-                let (base, end) = if is_prepared {
-                    (prepared_base, &mut prepared_end)
-                } else {
-                    (workspace_base, &mut scratch_end)
-                };
-                Location { base, offset: place(end, bytes), bytes }
-            };
-            let temporaries: Vec<_> =
-                routine.temporaries.iter().zip(is_prepared).map(temporary).collect();
-            workspace_bytes = workspace_bytes.max(scratch_end);
-            prepared_bytes = prepared_bytes.max(prepared_end);
-            let locate = |slot| match slot {
-                Slot::Operand(index) => locate_value(operands[index]),
-                Slot::Result(index) => locate_value(results[index]),
-                Slot::Temporary(index) => temporaries[index],
-                Slot::Fault => Location {
-                    base: fault_base,
-                    offset: faults.len() * FAULT_BYTES,
-                    bytes: FAULT_BYTES,
-                },
-            };
-            let own = routine.launches.iter().zip(is_preparation).zip(&mut functions);
-            for (index, ((launch, is_preparation), function)) in own.enumerate() {
-                if routine.repeat.is_some_and(|repeat| repeat.from == index) {
-                    stages.push(Stage::new(launches.len(), 1, None));
-                }
-                if !is_preparation {
-                    launches.push(LoadedLaunch::new(launch, function, locate));
-                } else if is_new {
-                    preparations.push(LoadedLaunch::new(launch, function, locate));
-                }
-            }
-            stages.extend(routine.repeat.map(|it| Stage::new(launches.len(), it.times, None)));
-            if routine.can_fault() {
-                faults.push(*position);
-            }
-        }
+        let functions =
+            gpu.functions(&launches.map(|launch| &launch.source).collect::<Vec<_>>())?;
+        let is_constant = |position| constant(position).is_some();
+        let mut stages =
+            Stages::new(&memory_plan, &tasks, functions.into_iter(), is_constant, gpu.is_exact);
 
         let (mut constants, mut bases) = (Vec::new(), Vec::new());
         for (position, &bytes) in sizes[..graph.inputs().len()].iter().enumerate() {
@@ -232,25 +142,19 @@ impl Executable {
             bases.push(memory.map_or(0, Memory::address));
             constants.push(copy);
         }
-        let prepared = gpu.allocate(prepared_bytes)?;
-        bases.resize(prepared_base, 0);
-        bases.push(prepared.address());
-        for launch in preparations {
+        let prepared = stages
+            .blocks
+            .iter()
+            .map(|block| block.is_prepared.then(|| gpu.allocate(block.bytes)).transpose());
+        let prepared = prepared.collect::<Result<Vec<_>>>()?;
+        // The outputs and the faults.
+        bases.resize(sizes.len() + 1, 0);
+        bases.extend(prepared.iter().map(|memory| memory.as_ref().map_or(0, Memory::address)));
+        for launch in std::mem::take(&mut stages.preparations) {
             // SAFETY: it touches only constants and prepared temporaries, whose bases these are.
             gpu.enqueue(|| unsafe { gpu.driver.launch(&launch.call(&bases)) })?;
         }
-        stages.push(Stage::new(launches.len(), 1, None));
-        Ok(Self {
-            gpu,
-            plan: memory_plan,
-            sizes,
-            launches,
-            faults,
-            workspace_bytes,
-            constants,
-            prepared,
-            stages,
-        })
+        Ok(Self { gpu, plan: memory_plan, sizes, constants, stages, prepared })
     }
 
     /// The graph that runs, and where its values live.
@@ -265,7 +169,12 @@ impl Executable {
 
     /// The arena and the kernels' temporaries.
     pub fn workspace_bytes(&self) -> usize {
-        self.workspace_bytes
+        self.stages.blocks[0].bytes
+    }
+
+    /// The most launches of a run that must follow one another. The others may run beside them.
+    pub fn longest_chain(&self) -> usize {
+        self.stages.longest_chain()
     }
 
     /// Computes the outputs from `input(i)` for each input that it has no copy of.
@@ -280,45 +189,47 @@ impl Executable {
     ) -> Result<(), NodeError> {
         let fitting = workspace
             .take()
-            .filter(|memory| memory.gpu() == self.gpu && memory.bytes() >= self.workspace_bytes);
-        let workspace =
-            workspace.insert(fitting.map_or_else(|| self.gpu.allocate(self.workspace_bytes), Ok)?);
+            .filter(|memory| memory.gpu() == self.gpu && memory.bytes() >= self.workspace_bytes());
+        let workspace = workspace
+            .insert(fitting.map_or_else(|| self.gpu.allocate(self.workspace_bytes()), Ok)?);
         let inputs = self.constants.iter().enumerate().map(|(position, constant)| {
             constant.as_ref().map_or_else(|| input(position), |memory| Ok(Input::Device(memory)))
         });
         let inputs = inputs.collect::<Result<Vec<_>>>()?;
-        let mut bindings =
-            Bindings::new(self.gpu, &self.sizes, &inputs, outputs, self.faults.len())?;
-        bindings.bases.extend([workspace.address(), self.prepared.address()]);
-        let mut start = 0;
-        for &Stage { end, ref replay, times, ref exchange } in &self.stages {
-            for _ in (0..times).filter(|_| start < end) {
-                // SAFETY: the launches were planned for buffers of the sizes that have just been checked.
-                unsafe {
-                    lock(replay).launch(self.gpu, &self.launches[start..end], &bindings.bases)?
-                };
+        let Stages { list, blocks, faults, .. } = &self.stages;
+        let mut bindings = Bindings::new(self.gpu, &self.sizes, &inputs, outputs, faults.len())?;
+        bindings.bases.push(workspace.address());
+        for (block, prepared) in blocks.iter().zip(&self.prepared).skip(1) {
+            match prepared {
+                Some(memory) => bindings.bases.push(memory.address()),
+                None => bindings.bind(self.gpu.allocate(block.bytes)?),
             }
-            if let Some(Exchange { node, peers, own, total }) = exchange {
-                let addresses = [own, total].map(|at| bindings.bases[at.base] + at.offset as u64);
-                // SAFETY: so was the exchange.
-                unsafe { self.gpu.all_reduce(peers, addresses, own.bytes) }
-                    .map_err(|error| NodeError { node: Some(*node), error })?;
-            }
-            start = end;
         }
+        let (bases, mut sums) = (&bindings.bases, Sums::new(self.gpu));
+        for stage in list {
+            let blame = |node| move |error| NodeError { node: Some(node), error };
+            // SAFETY: the stages were planned for buffers of the sizes that have just been checked, and
+            // `sums` is dropped before any of them.
+            unsafe {
+                match stage {
+                    Stage::Launches(graphs, times) => (0..*times)
+                        .flat_map(|_| graphs)
+                        .try_for_each(|graph| graph.launch(self.gpu, bases))?,
+                    Stage::Start(it) => sums.start(it, bases).map_err(blame(it.node))?,
+                    Stage::Finish(it) => sums.finish(it, bases).map_err(blame(it.node))?,
+                }
+            }
+        }
+        drop(sums);
         match bindings.finish(outputs)? {
-            Some((fault, error)) => Err(NodeError { node: Some(self.faults[fault]), error }),
+            Some((fault, error)) => Err(NodeError { node: Some(faults[fault]), error }),
             None => Ok(()),
         }
     }
 }
 
-fn chosen<'a, T>(items: &'a [T], marks: &[bool]) -> Vec<&'a T> {
-    items.iter().zip(marks).filter(|(_, marked)| **marked).map(|(item, _)| item).collect()
-}
-
 impl fmt::Debug for Executable {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Executable({} launches on {})", self.launches.len(), self.gpu)
+        write!(f, "Executable({} nodes on {})", self.plan.graph().nodes().len(), self.gpu)
     }
 }

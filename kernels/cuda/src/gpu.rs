@@ -13,6 +13,7 @@ use crate::driver::card::{self, Card, Uuid};
 use crate::driver::real::Real;
 use crate::driver::{Driver, Function};
 use crate::memory::Pool;
+use crate::pinned::PinnedBlocks;
 use crate::{Compiler, DeviceSum, Nvrtc, Source, lock};
 
 /// What has crossed between the host and a GPU.
@@ -22,6 +23,8 @@ pub struct Traffic {
     pub uploaded: usize,
     /// Those of them that did not wait for the kernels queued before.
     pub overlapped: usize,
+    /// Those of them that the host first copied into pinned memory.
+    pub staged: usize,
     /// Bytes brought back.
     pub downloaded: usize,
     /// The copies that brought them back, each of which waits for the GPU.
@@ -38,6 +41,9 @@ pub struct Gpu {
     compiler: Box<dyn Compiler>,
     functions: Mutex<HashMap<Source, Function>>,
     pub(crate) pool: Mutex<Pool>,
+    pub(crate) pinned: Mutex<PinnedBlocks>,
+    /// Whether each buffer is an allocation of its very size, whose ends a memory checker can see.
+    pub(crate) is_exact: bool,
     pub(crate) traffic: Mutex<Traffic>,
     /// How many pieces of work have been queued, and how many of them are known to have ended.
     pub(crate) queued: AtomicU64,
@@ -109,7 +115,7 @@ impl Gpu {
         driver: Box<dyn Driver>,
         compiler: Box<dyn Compiler>,
     ) -> &'static Self {
-        let (functions, pool, traffic, queued, finished) = Default::default();
+        let (functions, pool, pinned, traffic, queued, finished) = Default::default();
         Box::leak(Box::new(Self {
             ordinal,
             name,
@@ -119,6 +125,8 @@ impl Gpu {
             compiler,
             functions,
             pool,
+            pinned,
+            is_exact: std::env::var_os("BITGRAD_CUDA_EXACT").is_some_and(|value| value == "1"),
             traffic,
             queued,
             finished,

@@ -8,6 +8,7 @@
 
 mod cache;
 mod counts;
+mod dependencies;
 mod driver;
 mod executable;
 mod gpu;
@@ -17,8 +18,11 @@ mod lowering;
 mod memory;
 mod ops;
 mod peers;
+mod pinned;
 mod replay;
 mod schedule;
+mod stages;
+mod workspace;
 
 pub use cache::Compiler;
 pub use counts::{Census, CountedLaunch, Counts};
@@ -31,6 +35,7 @@ pub use libraries::library_folders;
 pub use memory::Memory;
 pub use ops::plan;
 pub use peers::DeviceSum;
+pub use pinned::Pinned;
 pub use schedule::{Input, Output};
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

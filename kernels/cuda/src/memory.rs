@@ -15,6 +15,9 @@ use crate::{Gpu, lock};
 /// Smaller uploads gain nothing from a stream of their own.
 const LEAST_BYTES_BESIDE: usize = 64 << 10;
 
+/// Larger ones take that stream even if they must first wait for the queue.
+const MOST_BYTES_QUEUED: usize = 1 << 20;
+
 /// Bytes on a GPU.
 pub struct Memory {
     gpu: &'static Gpu,
@@ -31,7 +34,7 @@ pub(crate) struct Pool {
 }
 
 /// Rounds up by at most an eighth, so that blocks of nearly one size serve each other.
-fn size_class(len: usize) -> usize {
+pub(crate) fn size_class(len: usize) -> usize {
     len.next_multiple_of(1 << len.max(1).ilog2().saturating_sub(3).max(9))
 }
 
@@ -41,7 +44,8 @@ impl Gpu {
         self.take(len, |free| free.pop_back())
     }
 
-    /// A copy of `bytes`. A large one passes through pinned memory, beside running kernels.
+    /// A copy of `bytes`. A large one travels beside running kernels, and first passes through pinned
+    /// memory unless it [lies there](Gpu::pinned).
     pub fn upload(&'static self, bytes: &[u8]) -> Result<Memory> {
         if bytes.len() < LEAST_BYTES_BESIDE {
             let mut memory = self.allocate(bytes.len())?;
@@ -57,17 +61,23 @@ impl Gpu {
             is_idle = is_oldest_idle;
             free.pop_front()
         })?;
-        if is_idle {
-            let mut traffic = lock(&self.traffic);
-            traffic.uploaded += bytes.len();
-            traffic.overlapped += bytes.len();
-            drop(traffic);
-            // SAFETY: the block has that length, and the queue has passed all work on it.
-            unsafe { self.driver.upload_beside(memory.address, bytes)? };
-        } else {
-            memory.write(bytes)?;
+        if !is_idle && bytes.len() <= MOST_BYTES_QUEUED {
+            return memory.write(bytes).map(|()| memory);
+        } else if !is_idle {
+            self.synchronize()?;
         }
+        let is_pinned = self.is_pinned(bytes);
+        self.count_upload(bytes.len(), is_idle, is_pinned);
+        // SAFETY: the block has that length, and the queue has passed all work on it.
+        unsafe { self.driver.upload_beside(memory.address, bytes, is_pinned)? };
         Ok(memory)
+    }
+
+    fn count_upload(&self, bytes: usize, overlaps: bool, is_pinned: bool) {
+        let mut traffic = lock(&self.traffic);
+        traffic.uploaded += bytes;
+        traffic.overlapped += if overlaps { bytes } else { 0 };
+        traffic.staged += if is_pinned { 0 } else { bytes };
     }
 
     /// The most bytes that were in use at once since the last call.
@@ -87,6 +97,10 @@ impl Gpu {
         }
     }
 
+    fn block_bytes(&self, len: usize) -> usize {
+        if self.is_exact { len } else { size_class(len) }
+    }
+
     fn give_back(&self, pool: &mut Pool) -> Result<()> {
         self.synchronize()?;
         let mut kept = std::mem::take(&mut pool.free).into_values().flatten();
@@ -102,7 +116,7 @@ impl Gpu {
         if len == 0 {
             return Ok(Memory { gpu: self, address: 0, len });
         }
-        let (class, mut pool) = (size_class(len), lock(&self.pool));
+        let (class, mut pool) = (self.block_bytes(len), lock(&self.pool));
         let mut address = pool.free.get_mut(&class).and_then(choose).map(|(address, _)| address);
         if address.is_none() {
             address = self.driver.allocate(class)?;
@@ -155,7 +169,7 @@ impl Memory {
             return Ok(());
         }
         let address = self.address + offset as Address;
-        lock(&self.gpu.traffic).uploaded += bytes.len();
+        self.gpu.count_upload(bytes.len(), false, false);
         // SAFETY: the block is this long, and is only freed after the queue has been waited for.
         self.gpu.enqueue(|| unsafe { self.gpu.driver.upload(address, bytes) })
     }
@@ -186,7 +200,7 @@ impl Memory {
 impl Drop for Memory {
     fn drop(&mut self) {
         if self.len > 0 {
-            let (class, mut pool) = (size_class(self.len), lock(&self.gpu.pool));
+            let (class, mut pool) = (self.gpu.block_bytes(self.len), lock(&self.gpu.pool));
             pool.in_use -= class;
             pool.free
                 .entry(class)

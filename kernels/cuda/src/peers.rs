@@ -1,5 +1,6 @@
 //! All-reduces of device memory.
 
+use std::collections::VecDeque;
 use std::ffi::c_void;
 
 use bitgrad_ir::{Peers, Result};
@@ -21,7 +22,7 @@ pub trait DeviceSum: Send + Sync {
     fn wait(&self, is_idle: &dyn Fn() -> Result<bool>);
 }
 
-/// An all-reduce of a plan. It cuts the plan's CUDA graph in two.
+/// An all-reduce of a plan.
 pub(crate) struct Exchange {
     pub node: usize,
     pub peers: Peers,
@@ -44,28 +45,94 @@ impl Gpu {
     pub fn has_peers(&self) -> bool {
         self.device_sum.get().is_some()
     }
+}
 
-    /// # Safety
-    /// Both addresses have `bytes` behind them until the queue has passed the sum.
-    pub(crate) unsafe fn all_reduce(
-        &self,
-        peers: &Peers,
-        [own, total]: [Address; 2],
-        bytes: usize,
-    ) -> Result<()> {
-        let values = bytes / size_of::<f32>();
-        if let Some(direct) = self.device_sum.get() {
-            // SAFETY: the caller vouches for the addresses.
-            return self.enqueue(|| unsafe { direct.sum(own, total, values, self.enter()?) });
+impl Exchange {
+    fn values(&self) -> usize {
+        self.own.bytes / size_of::<f32>()
+    }
+
+    fn addresses(&self, bases: &[Address]) -> [Address; 2] {
+        [self.own, self.total].map(|at| bases[at.base] + at.offset as Address)
+    }
+}
+
+/// The all-reduces of one run. They finish in the order in which they were started.
+///
+/// Unsafe methods need bases that fit the exchange, and stay allocated until this has been dropped.
+pub(crate) struct Sums {
+    gpu: &'static Gpu,
+    /// For each that is under way, its terms if it goes through the host.
+    started: VecDeque<Vec<f32>>,
+    /// Whether the queue has yet to wait for a sum beside it.
+    is_forked: bool,
+}
+
+impl Sums {
+    pub fn new(gpu: &'static Gpu) -> Self {
+        Self { gpu, started: VecDeque::new(), is_forked: false }
+    }
+
+    /// Until it is finished, nothing may write its terms or touch its total.
+    pub unsafe fn start(&mut self, exchange: &Exchange, bases: &[Address]) -> Result<()> {
+        let (gpu, [own, total]) = (self.gpu, exchange.addresses(bases));
+        let Some(direct) = gpu.device_sum.get() else {
+            // SAFETY: the caller vouches for the address.
+            let terms = unsafe { self.download(own, exchange.values())? };
+            exchange.peers.0.start(&terms);
+            self.started.push_back(terms);
+            return Ok(());
+        };
+        self.is_forked = true;
+        self.started.push_back(Vec::new());
+        // SAFETY: the caller vouches for the addresses, and the queue is joined before they are freed.
+        unsafe { direct.sum(own, total, exchange.values(), gpu.driver.fork()?) }
+    }
+
+    /// Work that is queued from now on finds the total.
+    pub unsafe fn finish(&mut self, exchange: &Exchange, bases: &[Address]) -> Result<()> {
+        let (gpu, [own, total], values) = (self.gpu, exchange.addresses(bases), exchange.values());
+        let started = self.started.pop_front();
+        if let Some(direct) = gpu.device_sum.get() {
+            return match started {
+                Some(_) => self.join(),
+                // SAFETY: the caller vouches for the addresses.
+                None => gpu.enqueue(|| unsafe { direct.sum(own, total, values, gpu.enter()?) }),
+            };
         }
-        if values == 0 {
-            return peers.0.sum(&[], &mut []);
-        }
-        let (mut terms, mut sums) = (vec![0.0; values], vec![0.0; values]);
         // SAFETY: the caller vouches for the address.
-        self.wait(|| unsafe { self.driver.download(own, bytemuck::cast_slice_mut(&mut terms)) })?;
-        peers.0.sum(&terms, &mut sums)?;
+        let terms = started.map_or_else(|| unsafe { self.download(own, values) }, Ok)?;
+        let mut sums = vec![0.0; values];
+        exchange.peers.0.sum(&terms, &mut sums)?;
+        if values == 0 {
+            return Ok(());
+        }
         // SAFETY: as above.
-        self.enqueue(|| unsafe { self.driver.upload(total, bytemuck::cast_slice(&sums)) })
+        gpu.enqueue(|| unsafe { gpu.driver.upload(total, bytemuck::cast_slice(&sums)) })
+    }
+
+    unsafe fn download(&self, address: Address, values: usize) -> Result<Vec<f32>> {
+        let (gpu, mut terms) = (self.gpu, vec![0.0; values]);
+        if values > 0 {
+            // SAFETY: the caller vouches for the address.
+            gpu.wait(|| unsafe {
+                gpu.driver.download(address, bytemuck::cast_slice_mut(&mut terms))
+            })?;
+        }
+        Ok(terms)
+    }
+
+    fn join(&mut self) -> Result<()> {
+        if !std::mem::take(&mut self.is_forked) {
+            return Ok(());
+        }
+        self.gpu.enqueue(|| self.gpu.driver.join())
+    }
+}
+
+impl Drop for Sums {
+    /// Freed memory is safe only from work in the queue, so a run that fails must join too.
+    fn drop(&mut self) {
+        self.join().ok();
     }
 }

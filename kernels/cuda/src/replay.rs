@@ -1,34 +1,49 @@
 //! Runs a plan's launches as one CUDA graph, although its buffers move from run to run.
 
+use std::sync::Mutex;
+
 use bitgrad_ir::Result;
 
-use crate::Gpu;
+use crate::dependencies::{dependencies, longest_chain};
 use crate::driver::{Address, Recording};
 use crate::schedule::LoadedLaunch;
+use crate::{Gpu, lock};
 
 /// A training step writes its variables to where the step before last read them, so two graphs
 /// take turns and neither needs more than the batch and the outputs updated.
 const GRAPHS: usize = 2;
 
-/// Graphs, each with the base addresses that it points at.
-#[derive(Default)]
-pub(crate) struct Replay(Vec<(Box<dyn Recording>, Vec<Address>)>);
+/// A graph, and the base addresses that it points at.
+type Instance = (Box<dyn Recording>, Vec<Address>);
+
+pub(crate) struct Replay {
+    launches: Vec<LoadedLaunch>,
+    /// For each launch, the earlier ones that it waits for.
+    dependencies: Vec<Vec<usize>>,
+    instances: Mutex<Vec<Instance>>,
+}
 
 impl Replay {
+    pub fn new(launches: Vec<LoadedLaunch>) -> Self {
+        let accesses: Vec<_> = launches.iter().map(LoadedLaunch::accesses).collect();
+        Self { launches, dependencies: dependencies(&accesses), instances: Mutex::default() }
+    }
+
+    pub fn longest_chain(&self) -> usize {
+        longest_chain(&self.dependencies)
+    }
+
     /// # Safety
-    /// The launches are the same in every call, and the bases are buffers that fit them.
-    pub unsafe fn launch(
-        &mut self,
-        gpu: &'static Gpu,
-        launches: &[LoadedLaunch],
-        bases: &[Address],
-    ) -> Result<()> {
+    /// The bases are buffers that fit the launches, and those that are written overlap no other.
+    pub unsafe fn launch(&self, gpu: &'static Gpu, bases: &[Address]) -> Result<()> {
+        let (launches, mut instances) = (&self.launches, lock(&self.instances));
         let moved = |old: &[Address]| old.iter().zip(bases).filter(|(old, new)| old != new).count();
-        let nearest = self.0.iter().map(|(_, old)| moved(old)).zip(0..).min();
+        let nearest = instances.iter().map(|(_, old)| moved(old)).zip(0..).min();
         // It is put back only once it is whole: a failed update leaves a graph that fits no bases.
-        let mut graph = match nearest.filter(|&(moved, _)| moved == 0 || self.0.len() == GRAPHS) {
+        let mut graph = match nearest.filter(|&(moved, _)| moved == 0 || instances.len() == GRAPHS)
+        {
             Some((_, position)) => {
-                let (mut graph, old) = self.0.swap_remove(position);
+                let (mut graph, old) = instances.swap_remove(position);
                 for (position, launch) in launches
                     .iter()
                     .enumerate()
@@ -42,13 +57,13 @@ impl Replay {
             None => {
                 let calls: Vec<_> = launches.iter().map(|launch| launch.call(bases)).collect();
                 // SAFETY: as above.
-                gpu.with_room(|| unsafe { gpu.driver.record(&calls) })?
+                gpu.with_room(|| unsafe { gpu.driver.record(&calls, &self.dependencies) })?
             }
         };
         // A graph's first launch copies it to the GPU.
         // SAFETY: every call now points at these bases.
         gpu.with_room(|| gpu.enqueue(|| unsafe { graph.launch() }))?;
-        self.0.push((graph, bases.to_vec()));
+        instances.push((graph, bases.to_vec()));
         Ok(())
     }
 }

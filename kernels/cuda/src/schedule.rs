@@ -2,6 +2,7 @@
 
 use bitgrad_ir::{ALIGNMENT, Enumeration, Error, ErrorKind, Requirement, Result};
 
+use crate::dependencies::Access;
 use crate::driver::{Address, Call, Extent, Function};
 use crate::launch::Argument;
 use crate::{Gpu, Launch, Memory, Slot};
@@ -90,6 +91,11 @@ impl LoadedLaunch {
         call
     }
 
+    pub fn accesses(&self) -> Vec<Access> {
+        let buffers = self.pointers.iter().zip(&self.call.extents);
+        buffers.map(|(&(_, location), extent)| (location, extent.writable)).collect()
+    }
+
     pub fn moves_between(&self, old: &[Address], new: &[Address]) -> bool {
         self.pointers.iter().any(|(_, location)| old[location.base] != new[location.base])
     }
@@ -102,7 +108,9 @@ pub(crate) struct Bindings {
     /// The faults, and then the host's outputs.
     report: Memory,
     faults: usize,
-    _uploads: Vec<Memory>,
+    /// With exact allocations, the host's outputs are here instead.
+    downloads: Vec<Memory>,
+    held: Vec<Memory>,
 }
 
 /// The offset of `bytes` more behind `end`, which moves past them.
@@ -137,10 +145,11 @@ impl Bindings {
             ));
         }
 
+        let is_small = |bytes: &[u8]| bytes.len() <= SMALL_BYTES && !gpu.is_exact;
         let mut small = Vec::new();
         for input in inputs {
             if let Input::Host(bytes) = input
-                && bytes.len() <= SMALL_BYTES
+                && is_small(bytes)
             {
                 small.resize(small.len().next_multiple_of(ALIGNMENT), 0);
                 small.extend_from_slice(bytes);
@@ -151,7 +160,7 @@ impl Bindings {
         for input in inputs {
             bases.push(match input {
                 Input::Device(memory) => memory.address(),
-                Input::Host(bytes) if bytes.len() <= SMALL_BYTES => {
+                Input::Host(bytes) if is_small(bytes) => {
                     uploads[0].address() + place(&mut end, bytes.len()) as Address
                 }
                 Input::Host(bytes) => {
@@ -165,17 +174,29 @@ impl Bindings {
         let offsets: Vec<_> = outputs
             .iter()
             .map(|output| match output {
-                Output::Host(bytes) => place(&mut end, bytes.len()),
-                Output::Device(_) => 0,
+                Output::Host(bytes) if !gpu.is_exact => place(&mut end, bytes.len()),
+                Output::Host(_) | Output::Device(_) => 0,
             })
             .collect();
-        let report = gpu.allocate(end)?;
-        bases.extend(outputs.iter().zip(offsets).map(|(output, offset)| match output {
-            Output::Host(_) => report.address() + offset as Address,
-            Output::Device(memory) => memory.address(),
-        }));
+        let (report, mut downloads) = (gpu.allocate(end)?, Vec::new());
+        for (output, offset) in outputs.iter().zip(offsets) {
+            bases.push(match output {
+                Output::Host(bytes) if gpu.is_exact => {
+                    downloads.push(gpu.allocate(bytes.len())?);
+                    downloads[downloads.len() - 1].address()
+                }
+                Output::Host(_) => report.address() + offset as Address,
+                Output::Device(memory) => memory.address(),
+            });
+        }
         bases.push(report.address());
-        Ok(Self { bases, report, faults, _uploads: uploads })
+        Ok(Self { bases, report, faults, downloads, held: uploads })
+    }
+
+    /// Makes this the next base.
+    pub fn bind(&mut self, memory: Memory) {
+        self.bases.push(memory.address());
+        self.held.push(memory);
     }
 
     /// Fills the host's outputs, and returns the first fault and its number. With neither to wait
@@ -185,9 +206,14 @@ impl Bindings {
         self.report.read(&mut report)?;
         let mut end = self.faults * FAULT_BYTES;
         let mut faults = report[..end].chunks(FAULT_BYTES).enumerate();
+        let mut downloads = self.downloads.iter();
         for output in outputs {
-            if let Output::Host(bytes) = output {
-                bytes.copy_from_slice(&report[place(&mut end, bytes.len())..][..bytes.len()]);
+            let Output::Host(bytes) = output else { continue };
+            match downloads.next() {
+                Some(memory) => memory.read(bytes)?,
+                None => {
+                    bytes.copy_from_slice(&report[place(&mut end, bytes.len())..][..bytes.len()])
+                }
             }
         }
         Ok(faults.find_map(|(number, fault)| {

@@ -62,6 +62,7 @@ fn run(&Options { architecture, model, batch, side, each }: &Options) -> bitgrad
             print_kinds(census);
         }
         print_row("total", cells(census.total()), "");
+        println!("{:<42}{:>12}", "longest chain of launches", census.longest_chain);
     }
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use bitgrad::prelude::*;
 use bitgrad::{ErrorKind, Predictor};
-use bitgrad_autograd::internal::device_of;
+use bitgrad_autograd::internal::{bytes, device_of};
 use bitgrad_cuda::{Gpu, Traffic};
 use bitgrad_tests::training::bits;
 
@@ -118,4 +118,29 @@ fn prefetched_batches_overlap_with_steps_but_never_land_in_a_block_in_use() {
     drop(busy);
     gpu.upload(&images).unwrap();
     assert_eq!(gpu.take_traffic().overlapped, 0);
+}
+
+/// The crop's padding must be zeros, although its memory has held other batches.
+#[test]
+fn batches_are_made_in_pinned_memory_and_are_those_of_the_host() {
+    let gpu = Gpu::emulated(90, 1 << 26).unwrap();
+    let images = Tensor::random_normal([12, 256, 256, 1], 0);
+    let data = Data::from_tensors([images, Tensor::zeros([12])]).unwrap().shuffled(0);
+    let batches = data.random_flip(1).random_crop([256, 256], 8, 2).batches(4);
+    for (sent, kept) in batches.clone().to_device(device_of(gpu)).epoch(0).zip(batches.epoch(0)) {
+        let (sent, kept) = (&sent.unwrap()[0], &kept.unwrap()[0]);
+        assert_eq!(sent.device(), device_of(gpu));
+        assert!(bytes(sent) == bytes(kept));
+    }
+    let Traffic { uploaded, staged, .. } = gpu.take_traffic();
+    assert_eq!((uploaded - staged, staged), (3 << 20, 12 * size_of::<f32>()));
+}
+
+#[test]
+fn pinned_memory_is_used_again_and_has_a_limit() {
+    let gpu = Gpu::emulated(90, 1 << 20).unwrap();
+    let first = gpu.pinned(1 << 20).unwrap().as_ptr();
+    let held = [(); 2].map(|()| gpu.pinned(1 << 20).unwrap());
+    assert!(held[0].as_ptr() == first && held[1].as_ptr() != first);
+    assert!(gpu.pinned(1 << 30).is_none());
 }

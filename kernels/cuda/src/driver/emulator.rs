@@ -1,6 +1,7 @@
 //! A driver for tests. g++ compiles the kernels' own text for the host, and `emulator/runtime.cpp`
 //! runs it, checking every access.
 
+use std::alloc::{self, Layout};
 use std::collections::HashMap;
 use std::ffi::{CStr, c_char};
 use std::process::Command;
@@ -9,6 +10,7 @@ use std::{fs, ptr};
 
 use bitgrad_ir::{Error, ErrorKind, Result};
 
+use super::emulated_graph::EmulatedGraph;
 use super::{Address, Call, Driver, Extent, Function, Recording};
 use crate::{Compiler, DeviceSum, lock};
 
@@ -201,13 +203,24 @@ impl Driver for Emulator {
             .ok_or_else(|| failed("a bad address was freed"))
     }
 
+    fn allocate_pinned(&self, bytes: usize) -> Option<usize> {
+        // SAFETY: the layout is not empty.
+        let buffer = unsafe { alloc::alloc(pinned_layout(bytes)) };
+        (!buffer.is_null()).then(|| buffer.expose_provenance())
+    }
+
+    unsafe fn free_pinned(&self, address: usize, bytes: usize) {
+        // SAFETY: it was allocated with that layout.
+        unsafe { alloc::dealloc(ptr::with_exposed_provenance_mut(address), pinned_layout(bytes)) }
+    }
+
     unsafe fn upload(&self, address: Address, bytes: &[u8]) -> Result<()> {
         // SAFETY: the target is allocated, and the caller's.
         unsafe { ptr::copy(bytes.as_ptr(), self.check(address, bytes.len())?, bytes.len()) };
         Ok(())
     }
 
-    unsafe fn upload_beside(&self, address: Address, bytes: &[u8]) -> Result<()> {
+    unsafe fn upload_beside(&self, address: Address, bytes: &[u8], _: bool) -> Result<()> {
         // SAFETY: it asks no more of the caller.
         unsafe { self.upload(address, bytes) }
     }
@@ -220,6 +233,14 @@ impl Driver for Emulator {
 
     fn queue(&self) -> Result<*mut std::ffi::c_void> {
         Ok(ptr::null_mut())
+    }
+
+    fn fork(&self) -> Result<*mut std::ffi::c_void> {
+        self.queue()
+    }
+
+    fn join(&self) -> Result<()> {
+        Ok(())
     }
 
     fn synchronize(&self) -> Result<()> {
@@ -273,23 +294,16 @@ impl Driver for Emulator {
         }
     }
 
-    unsafe fn record(&'static self, calls: &[Call]) -> Result<Box<dyn Recording>> {
+    unsafe fn record(
+        &'static self,
+        calls: &[Call],
+        dependencies: &[Vec<usize>],
+    ) -> Result<Box<dyn Recording>> {
         self.check_room()?;
-        Ok(Box::new(Calls(self, calls.to_vec())))
+        Ok(Box::new(EmulatedGraph::new(self, calls, dependencies)))
     }
 }
 
-/// Like a graph, it keeps the arguments that it was given, however stale.
-struct Calls(&'static Emulator, Vec<Call>);
-
-impl Recording for Calls {
-    unsafe fn update(&mut self, position: usize, call: &Call) -> Result<()> {
-        self.1[position] = call.clone();
-        Ok(())
-    }
-
-    unsafe fn launch(&mut self) -> Result<()> {
-        // SAFETY: the caller vouches for the calls.
-        self.1.iter().try_for_each(|call| unsafe { self.0.launch(call) })
-    }
+fn pinned_layout(bytes: usize) -> Layout {
+    Layout::from_size_align(bytes.max(1), 256).expect("pinned memory has a limit")
 }

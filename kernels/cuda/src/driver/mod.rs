@@ -2,6 +2,9 @@
 
 mod calls;
 pub(crate) mod card;
+mod copies;
+#[cfg(feature = "emulator")]
+mod emulated_graph;
 #[cfg(feature = "emulator")]
 pub(crate) mod emulator;
 pub(crate) mod nvrtc;
@@ -50,18 +53,30 @@ pub(crate) trait Driver: Send + Sync {
     /// The queue must have passed all work on it.
     unsafe fn free(&self, address: Address) -> Result<()>;
 
+    /// Host memory for the device to copy from, on a multiple of 256. `None` if there is none to be had.
+    fn allocate_pinned(&self, bytes: usize) -> Option<usize>;
+
+    /// No copy may be reading it.
+    unsafe fn free_pinned(&self, address: usize, bytes: usize);
+
     /// Queues a copy. `bytes` may change as soon as this returns.
     unsafe fn upload(&self, address: Address, bytes: &[u8]) -> Result<()>;
 
     /// Copies beside the queue, which must have passed all work on the target, and waits for that
-    /// copy alone.
-    unsafe fn upload_beside(&self, address: Address, bytes: &[u8]) -> Result<()>;
+    /// copy alone. `is_pinned` says that the bytes lie in memory from `allocate_pinned`.
+    unsafe fn upload_beside(&self, address: Address, bytes: &[u8], is_pinned: bool) -> Result<()>;
 
     /// Queues a copy of at least one byte, and waits for the queue.
     unsafe fn download(&self, address: Address, bytes: &mut [u8]) -> Result<()>;
 
     /// Makes the device the calling thread's, and returns the queue as a CUDA stream.
     fn queue(&self) -> Result<*mut std::ffi::c_void>;
+
+    /// Returns a second stream, whose work from now on comes behind all that is in the queue.
+    fn fork(&self) -> Result<*mut std::ffi::c_void>;
+
+    /// Puts the queue's later work behind all that is in the second stream.
+    fn join(&self) -> Result<()>;
 
     /// Waits for the queue.
     fn synchronize(&self) -> Result<()>;
@@ -74,8 +89,12 @@ pub(crate) trait Driver: Send + Sync {
 
     unsafe fn launch(&self, call: &Call) -> Result<()>;
 
-    /// Calls that run one after another, to be launched as one.
-    unsafe fn record(&'static self, calls: &[Call]) -> Result<Box<dyn Recording>>;
+    /// Calls to be launched as one. Each waits for the earlier ones that its `dependencies` list.
+    unsafe fn record(
+        &'static self,
+        calls: &[Call],
+        dependencies: &[Vec<usize>],
+    ) -> Result<Box<dyn Recording>>;
 }
 
 /// A CUDA graph. Its methods are unsafe as [`Driver`]'s are.

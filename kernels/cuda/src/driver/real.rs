@@ -9,6 +9,7 @@ use cudarc::driver::sys;
 
 use super::calls::{call, check};
 use super::card::Card;
+use super::copies::Copies;
 use super::{Address, Call, Driver, Function, Recording};
 use crate::{DeviceSum, lock};
 
@@ -21,6 +22,8 @@ const DEFAULT_SHARED_BYTES: u32 = 48 << 10;
 pub(crate) struct Real {
     context: sys::CUcontext,
     queue: sys::CUstream,
+    /// For sums among ranks, with the events that it and the queue wait for.
+    second: (sys::CUstream, [sys::CUevent; 2]),
     /// A pinned buffer for uploads in the queue, and how much of it they may still be reading.
     ring: Mutex<(*mut c_void, usize)>,
     /// A pinned buffer for downloads.
@@ -30,16 +33,34 @@ pub(crate) struct Real {
     peers: OnceLock<&'static dyn DeviceSum>,
 }
 
-/// A second stream. The host fills one pinned buffer while the other is on its way.
-struct Copies {
-    stream: sys::CUstream,
-    stages: [(*mut c_void, sys::CUevent); 2],
-}
-
 // SAFETY: the driver's handles may be used from any thread, and locks guard the pinned buffers.
 unsafe impl Send for Real {}
 // SAFETY: as above.
 unsafe impl Sync for Real {}
+
+/// # Safety
+/// A context is current.
+pub(super) unsafe fn new_stream() -> Result<sys::CUstream> {
+    let (mut stream, flags) = (null_mut(), sys::CUstream_flags::CU_STREAM_NON_BLOCKING);
+    // SAFETY: it writes one handle.
+    unsafe { call!(cuStreamCreate(&mut stream, flags as u32)) }.map(|()| stream)
+}
+
+/// # Safety
+/// A context is current.
+pub(super) unsafe fn new_event() -> Result<sys::CUevent> {
+    let (mut event, flags) = (null_mut(), sys::CUevent_flags::CU_EVENT_DISABLE_TIMING);
+    // SAFETY: it writes one handle.
+    unsafe { call!(cuEventCreate(&mut event, flags as u32)) }.map(|()| event)
+}
+
+/// # Safety
+/// A context is current.
+pub(super) unsafe fn new_pinned(bytes: usize) -> Result<*mut c_void> {
+    let mut buffer = null_mut();
+    // SAFETY: it writes one address.
+    unsafe { call!(cuMemHostAlloc(&mut buffer, bytes, 0)) }.map(|()| buffer)
+}
 
 impl Real {
     pub fn open(card: &Card) -> Result<Self> {
@@ -55,28 +76,16 @@ impl Real {
     /// # Safety
     /// The context is the card's, and outlives the result.
     unsafe fn within(context: sys::CUcontext, card: &Card) -> Result<Self> {
-        // SAFETY: every pointer is to a local of the type that is written.
+        // SAFETY: the context is made current first.
         unsafe {
             call!(cuCtxSetCurrent(context))?;
-            let stream = || {
-                let (mut stream, flags) = (null_mut(), sys::CUstream_flags::CU_STREAM_NON_BLOCKING);
-                call!(cuStreamCreate(&mut stream, flags as u32)).map(|()| stream)
-            };
-            let event = || {
-                let (mut event, flags) = (null_mut(), sys::CUevent_flags::CU_EVENT_DISABLE_TIMING);
-                call!(cuEventCreate(&mut event, flags as u32)).map(|()| event)
-            };
-            let pinned = || {
-                let mut buffer = null_mut();
-                call!(cuMemHostAlloc(&mut buffer, STAGE_BYTES, 0)).map(|()| buffer)
-            };
-            let stages = [(pinned()?, event()?), (pinned()?, event()?)];
             Ok(Self {
                 context,
-                queue: stream()?,
-                ring: Mutex::new((pinned()?, 0)),
-                landing: Mutex::new(pinned()?),
-                copies: Mutex::new(Copies { stream: stream()?, stages }),
+                queue: new_stream()?,
+                second: (new_stream()?, [new_event()?, new_event()?]),
+                ring: Mutex::new((new_pinned(STAGE_BYTES)?, 0)),
+                landing: Mutex::new(new_pinned(STAGE_BYTES)?),
+                copies: Mutex::new(Copies::new(context)?),
                 most_shared_bytes: card.most_shared_bytes,
                 peers: OnceLock::new(),
             })
@@ -87,6 +96,21 @@ impl Real {
     fn enter(&self) -> Result<()> {
         // SAFETY: the context is never released.
         unsafe { call!(cuCtxSetCurrent(self.context)) }
+    }
+
+    /// Puts the later work of `waiting` behind all that is in `stream`.
+    fn order(
+        &self,
+        stream: sys::CUstream,
+        event: sys::CUevent,
+        waiting: sys::CUstream,
+    ) -> Result<()> {
+        self.enter()?;
+        // SAFETY: streams and events are never destroyed. A wait is for the event as it is recorded now.
+        unsafe {
+            call!(cuEventRecord(event, stream))?;
+            call!(cuStreamWaitEvent(waiting, event, 0))
+        }
     }
 
     fn is_idle(&self) -> Result<bool> {
@@ -150,6 +174,18 @@ impl Driver for Real {
         unsafe { call!(cuMemFree_v2(address)) }
     }
 
+    fn allocate_pinned(&self, bytes: usize) -> Option<usize> {
+        // SAFETY: the context has been entered.
+        let buffer = self.enter().and_then(|()| unsafe { new_pinned(bytes) });
+        buffer.ok().map(<*mut c_void>::expose_provenance)
+    }
+
+    unsafe fn free_pinned(&self, address: usize, _: usize) {
+        let buffer = ptr::with_exposed_provenance_mut(address);
+        // SAFETY: the caller owns the memory. A GPU that has failed says so at its next use.
+        self.enter().and_then(|()| unsafe { call!(cuMemFreeHost(buffer)) }).ok();
+    }
+
     unsafe fn upload(&self, address: Address, bytes: &[u8]) -> Result<()> {
         self.enter()?;
         let (ring, used) = &mut *lock(&self.ring);
@@ -170,23 +206,10 @@ impl Driver for Real {
         Ok(())
     }
 
-    unsafe fn upload_beside(&self, address: Address, bytes: &[u8]) -> Result<()> {
+    unsafe fn upload_beside(&self, address: Address, bytes: &[u8], is_pinned: bool) -> Result<()> {
         self.enter()?;
-        let copies = lock(&self.copies);
-        for (index, chunk) in bytes.chunks(STAGE_BYTES).enumerate() {
-            let ((stage, sent), target) =
-                (copies.stages[index % 2], address + (index * STAGE_BYTES) as u64);
-            // SAFETY: the stage holds a chunk, and its last copy has ended. Waiting for an event
-            // that was never recorded returns at once.
-            unsafe {
-                call!(cuEventSynchronize(sent))?;
-                ptr::copy_nonoverlapping(chunk.as_ptr(), stage.cast(), chunk.len());
-                call!(cuMemcpyHtoDAsync_v2(target, stage, chunk.len(), copies.stream))?;
-                call!(cuEventRecord(sent, copies.stream))?;
-            }
-        }
-        // SAFETY: the stream is never destroyed.
-        unsafe { call!(cuStreamSynchronize(copies.stream)) }
+        // SAFETY: it asks no more of the caller.
+        unsafe { lock(&self.copies).upload(address, bytes, is_pinned) }
     }
 
     unsafe fn download(&self, address: Address, bytes: &mut [u8]) -> Result<()> {
@@ -206,6 +229,16 @@ impl Driver for Real {
 
     fn queue(&self) -> Result<*mut c_void> {
         self.enter().map(|()| self.queue.cast())
+    }
+
+    fn fork(&self) -> Result<*mut c_void> {
+        let (second, [event, _]) = self.second;
+        self.order(self.queue, event, second).map(|()| second.cast())
+    }
+
+    fn join(&self) -> Result<()> {
+        let (second, [_, event]) = self.second;
+        self.order(second, event, self.queue)
     }
 
     fn synchronize(&self) -> Result<()> {
@@ -259,19 +292,30 @@ impl Driver for Real {
     }
 
     /// The graph is built node by node: capturing the stream would catch other threads' work.
-    unsafe fn record(&'static self, calls: &[Call]) -> Result<Box<dyn Recording>> {
+    unsafe fn record(
+        &'static self,
+        calls: &[Call],
+        dependencies: &[Vec<usize>],
+    ) -> Result<Box<dyn Recording>> {
         self.enter()?;
         let mut graph =
             Graph { driver: self, template: null_mut(), nodes: Vec::new(), instance: null_mut() };
         // SAFETY: the caller vouches for the calls, and each dependency is a node of this graph.
         unsafe {
             call!(cuGraphCreate(&mut graph.template, 0))?;
-            for call in calls {
+            for (call, earlier) in calls.iter().zip(dependencies) {
+                let earlier: Vec<_> =
+                    earlier.iter().map(|&position| graph.nodes[position]).collect();
+                let first = if earlier.is_empty() { ptr::null() } else { earlier.as_ptr() };
                 let mut node = null_mut();
-                let (previous, count) =
-                    graph.nodes.last().map_or((ptr::null(), 0), |last| (ptr::from_ref(last), 1));
                 self.describe(call, |it| {
-                    call!(cuGraphAddKernelNode_v2(&mut node, graph.template, previous, count, it))
+                    call!(cuGraphAddKernelNode_v2(
+                        &mut node,
+                        graph.template,
+                        first,
+                        earlier.len(),
+                        it
+                    ))
                 })?;
                 graph.nodes.push(node);
             }

@@ -1,7 +1,13 @@
 //! Whole plans, faults and copies.
 
+use std::process::Command;
+use std::sync::{Arc, Mutex};
+
 use bitgrad_cuda::{Executable, Input, Output, plan};
-use bitgrad_ir::{Binary, DType, ErrorKind, Graph, Instruction, Op, Program, Reduction, Type};
+use bitgrad_ir::{
+    Binary, Conv, DType, ErrorKind, Graph, Instruction, Op, Peers, Program, Reduction, Result, Sum,
+    Type, Value,
+};
 
 use crate::support::{Data, Rng, gpu, on_gpu, on_reference};
 
@@ -74,12 +80,22 @@ fn the_first_index_out_of_range_is_reported_as_the_cpu_does() {
 #[test]
 #[ignore = "needs a GPU or the emulator"]
 fn uploads_of_every_size_come_back_whole() {
-    // The largest passes through both pinned buffers, and through the first again.
-    for len in [0, 1, 1000, 1 << 16, (9 << 20) + 3] {
-        let bytes: Vec<u8> = (0..len).map(|index: usize| (index % 251) as u8).collect();
+    // The largest passes through more pinned buffers than there are.
+    for len in [0, 1, 1000, 1 << 16, 1 << 20, (17 << 20) + 3] {
+        let bytes = &Vec::from_iter(0..251).repeat(len / 251 + 1)[..len];
         let mut back = vec![0; len];
-        gpu().upload(&bytes).unwrap().read(&mut back).unwrap();
+        gpu().upload(bytes).unwrap().read(&mut back).unwrap();
         assert!(back == bytes, "{len} bytes");
+
+        let Some(mut pinned) = gpu().pinned(len) else {
+            assert!(len < 1 << 20);
+            continue;
+        };
+        pinned.copy_from_slice(bytes);
+        let memory = gpu().upload(&pinned[1..]).unwrap();
+        pinned.fill(0);
+        memory.read(&mut back[..len - 1]).unwrap();
+        assert!(back[..len - 1] == bytes[1..], "{len} pinned bytes");
     }
 }
 
@@ -125,4 +141,113 @@ fn an_upload_leaves_alone_a_dropped_block_that_a_queued_kernel_reads() {
         results[0].read(&mut bytes).unwrap();
         assert_eq!(f32::from_le_bytes(bytes), 25_000.0 * value);
     }
+}
+
+fn floats(graph: &mut Graph, dims: &[usize]) -> Value {
+    graph.input(Type::new(DType::F32, dims).unwrap())
+}
+
+/// `x` to the power of `exponent`, one factor at a time.
+fn power(graph: &mut Graph, x: Value, exponent: usize) -> Value {
+    let program = Program::single(Instruction::Binary(Binary::Mul, 0, 1));
+    let op = Op::Map { shape: graph.type_of(x).shape, program };
+    (1..exponent).fold(x, |product, _| graph.push(op.clone(), &[product, x], 0).unwrap()[0])
+}
+
+/// Runs it on inputs that are full of 2, 3 and so on, and checks that each output is full of its value.
+fn check_outputs(executable: &Executable, wanted: &[f32]) {
+    let graph = executable.plan().graph();
+    let full = |value: Value, x: f32| bytes_of(&[x]).repeat(graph.type_of(value).shape.elements());
+    let inputs: Vec<_> =
+        graph.inputs().iter().zip(2u8..).map(|(&it, x)| full(it, x.into())).collect();
+    let mut got: Vec<_> = graph.outputs().iter().map(|&it| full(it, 0.0)).collect();
+    let mut outputs: Vec<_> = got.iter_mut().map(|bytes| Output::Host(bytes)).collect();
+    executable.run(|position| Ok(Input::Host(&inputs[position])), &mut outputs, &mut None).unwrap();
+    assert_eq!(got.len(), wanted.len());
+    for ((got, &output), &x) in got.iter().zip(graph.outputs()).zip(wanted) {
+        assert!(*got == full(output, x), "expected {x}, and got {:?}", &got[..4]);
+    }
+}
+
+/// Each input's power is an output.
+fn powers(sizes: &[usize], exponent: usize) -> Executable {
+    let mut graph = Graph::default();
+    for &size in sizes {
+        let x = floats(&mut graph, &[size]);
+        let result = power(&mut graph, x, exponent);
+        graph.output(result);
+    }
+    Executable::new(gpu(), graph, &[]).unwrap()
+}
+
+#[test]
+#[ignore = "needs a GPU or the emulator"]
+fn small_branches_wait_neither_for_each_other_nor_for_a_large_one() {
+    let executable = powers(&[3, 8192, 4, 5], 4);
+    assert_eq!(executable.longest_chain(), 3);
+    check_outputs(&executable, &[16.0, 81.0, 256.0, 625.0]);
+}
+
+/// The branches share no value, only the memory of their squares.
+#[test]
+#[ignore = "needs a GPU or the emulator"]
+fn memory_is_reused_only_when_its_readers_have_ended() {
+    let executable = powers(&[8192; 3], 3);
+    assert_eq!(executable.plan().arena_bytes(), 8192 * size_of::<f32>());
+    check_outputs(&executable, &[8.0, 27.0, 64.0]);
+}
+
+#[test]
+#[ignore = "needs a GPU or the emulator"]
+fn with_exact_allocations_no_buffer_shares_or_has_a_byte_to_spare() {
+    const NAME: &str = "plans::with_exact_allocations_no_buffer_shares_or_has_a_byte_to_spare";
+    // The peak is that of the process, so this test must have one to itself.
+    if std::env::var_os("EXACT_CHILD").is_none() {
+        let output = Command::new(std::env::current_exe().unwrap())
+            .args(["--ignored", "--exact", NAME])
+            .envs([("EXACT_CHILD", "1"), ("BITGRAD_CUDA_EXACT", "1")])
+            .output()
+            .unwrap();
+        return assert!(String::from_utf8_lossy(&output.stdout).contains("1 passed"), "{output:?}");
+    }
+    check_outputs(&powers(&[3, 1001], 5), &[32.0, 243.0]);
+    // An input and four products of each size.
+    assert_eq!(gpu().take_peak_bytes(), 5 * (3 + 1001) * size_of::<f32>());
+}
+
+/// Stands for two ranks with the same terms, and notes the first term of each call.
+#[derive(Default)]
+struct Twins(Mutex<Vec<(&'static str, f32)>>);
+
+impl Sum for Twins {
+    fn sum(&self, own: &[f32], total: &mut [f32]) -> Result<()> {
+        self.0.lock().unwrap().push(("sum", own[0]));
+        total.iter_mut().zip(own).for_each(|(total, own)| *total = 2.0 * own);
+        Ok(())
+    }
+
+    fn start(&self, own: &[f32]) {
+        self.0.lock().unwrap().push(("start", own[0]));
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU or the emulator"]
+fn sums_start_early_where_a_product_can_run_beside_them_and_keep_their_order() {
+    let (mut graph, twins) = (Graph::default(), Arc::new(Twins::default()));
+    let x = floats(&mut graph, &[8, 8]);
+    let [square, cube, fourth] = [2, 3, 4].map(|exponent| power(&mut graph, x, exponent));
+    let dense = Op::Conv { conv: Conv::DENSE, epilogue: None };
+    let product = graph.push(dense, &[x, x], 0).unwrap()[0];
+    // The last is ready early, but behind a sum that is not.
+    for own in [cube, square, product, fourth] {
+        let total = graph.push(Op::AllReduce(Peers(twins.clone())), &[own], 0).unwrap()[0];
+        let result = power(&mut graph, total, 2);
+        graph.output(result);
+    }
+    check_outputs(&Executable::new(gpu(), graph, &[]).unwrap(), &[256.0, 64.0, 4096.0, 1024.0]);
+    assert_eq!(
+        *twins.0.lock().unwrap(),
+        [("start", 8.0), ("start", 4.0), ("sum", 8.0), ("sum", 4.0), ("sum", 32.0), ("sum", 16.0)]
+    );
 }
