@@ -3,8 +3,8 @@ use std::sync::Arc;
 use bitgrad_autograd::internal::{RankSum, rank_sum, statistics_observer};
 use bitgrad_autograd::{Cx, Error, ErrorKind, Initializer, Scope, Tensor, Var, custom_vjp};
 
+use super::affine::{Affine, AffineSettings, affine_options};
 use super::check_last_axes;
-use super::weight::{WeightSettings, weight_options};
 use crate::Layer;
 use crate::floats::wide;
 
@@ -28,8 +28,7 @@ const GUESS_ROWS: usize = 16;
 #[derive(Clone, Debug)]
 pub struct BatchNorm {
     path: Arc<str>,
-    gamma: Option<Var>,
-    beta: Option<Var>,
+    affine: Affine,
     moving_mean: Var,
     moving_variance: Var,
     settings: Settings,
@@ -55,10 +54,7 @@ impl BatchNorm {
             scope,
             channels,
             settings: Settings { momentum: 0.99, epsilon: 1e-3, trainable: true },
-            scale: true,
-            center: true,
-            gamma: WeightSettings::new(Initializer::Ones),
-            beta: WeightSettings::new(Initializer::Zeros),
+            affine: AffineSettings::default(),
             moving_mean: Initializer::Zeros,
             moving_variance: Initializer::Ones,
         }
@@ -98,9 +94,7 @@ impl BatchNorm {
                     self.update(cx, moving[1], &variance);
                 }
             }
-            let y = centered / (variance + self.settings.epsilon).sqrt();
-            let y = self.gamma.iter().fold(y, |y, gamma| y * cx.read(gamma));
-            self.beta.iter().fold(y, |y, beta| y + cx.read(beta)).cast(cx.dtype())
+            self.affine.apply(cx, centered / (variance + self.settings.epsilon).sqrt())
         })
     }
 
@@ -119,7 +113,7 @@ impl Layer for BatchNorm {
             let read = |var: &Option<Var>, absent: f32| {
                 var.as_ref().map_or_else(|| absent.into(), |var| cx.read(var))
             };
-            let (gamma, beta) = (read(&self.gamma, 1.0), read(&self.beta, 0.0));
+            let (gamma, beta) = (read(&self.affine.gamma, 1.0), read(&self.affine.beta, 0.0));
             let inverse_std = |variance: &Tensor| 1.0 / (variance + self.settings.epsilon).sqrt();
             let affine = |x: &Tensor, mean: &Tensor, slope: &Tensor, beta: &Tensor| {
                 let intercept = beta - mean * slope;
@@ -228,10 +222,7 @@ pub struct BatchNormBuilder<'v> {
     scope: Scope<'v>,
     channels: usize,
     settings: Settings,
-    scale: bool,
-    center: bool,
-    gamma: WeightSettings,
-    beta: WeightSettings,
+    affine: AffineSettings,
     moving_mean: Initializer,
     moving_variance: Initializer,
 }
@@ -250,24 +241,13 @@ impl BatchNormBuilder<'_> {
         self
     }
 
-    /// Whether it has a `gamma`. The default is true.
-    pub fn scale(self, scale: bool) -> Self {
-        Self { scale, ..self }
-    }
-
-    /// Whether it has a `beta`. The default is true.
-    pub fn center(self, center: bool) -> Self {
-        Self { center, ..self }
-    }
-
     /// With false, it has no parameters, and uses its moving statistics in training too.
     pub fn trainable(mut self, trainable: bool) -> Self {
         self.settings.trainable = trainable;
         self
     }
 
-    weight_options!(gamma, "`gamma`": gamma_initializer, gamma_regularizer, gamma_constraint);
-    weight_options!(beta, "`beta`": beta_initializer, beta_regularizer, beta_constraint);
+    affine_options!(gamma, beta);
 
     /// How the moving mean gets its first value.
     pub fn moving_mean_initializer(self, moving_mean: Initializer) -> Self {
@@ -292,8 +272,7 @@ impl BatchNormBuilder<'_> {
         }
         BatchNorm {
             path: scope.path().into(),
-            gamma: self.scale.then(|| self.gamma.make(&mut scope, "gamma", &[channels], trainable)),
-            beta: self.center.then(|| self.beta.make(&mut scope, "beta", &[channels], trainable)),
+            affine: self.affine.build(&mut scope, &[channels], trainable),
             moving_mean: scope.var("moving_mean", [channels]).initializer(self.moving_mean).state(),
             moving_variance: scope
                 .var("moving_variance", [channels])

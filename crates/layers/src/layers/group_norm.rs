@@ -1,9 +1,9 @@
 use std::sync::Arc;
 
-use bitgrad_autograd::{Cx, Error, ErrorKind, Initializer, Keep, Scope, Tensor, Var};
+use bitgrad_autograd::{Cx, Error, ErrorKind, Keep, Scope, Tensor};
 
+use super::affine::{Affine, AffineSettings, affine_options};
 use super::check_last_axes;
-use super::weight::{WeightSettings, weight_options};
 use crate::Layer;
 use crate::floats::wide;
 
@@ -17,8 +17,7 @@ pub struct GroupNorm {
     channels: usize,
     groups: usize,
     epsilon: f32,
-    gamma: Option<Var>,
-    beta: Option<Var>,
+    affine: Affine,
 }
 
 impl GroupNorm {
@@ -35,11 +34,8 @@ impl GroupNorm {
             channels,
             groups,
             epsilon: 1e-3,
-            scale: true,
-            center: true,
             trainable: true,
-            gamma: WeightSettings::new(Initializer::Ones),
-            beta: WeightSettings::new(Initializer::Zeros),
+            affine: AffineSettings::default(),
         }
     }
 }
@@ -58,14 +54,7 @@ impl Layer for GroupNorm {
             let unit = centred.detach().abs().max(Keep([1, 3])).maximum(1.0);
             let centred = centred / &unit;
             let variance = centred.square().mean(Keep([1, 3])) + self.epsilon / &unit / &unit;
-            let mut y = (centred / variance.sqrt()).reshape(x.shape());
-            if let Some(gamma) = &self.gamma {
-                y = y * cx.read(gamma);
-            }
-            if let Some(beta) = &self.beta {
-                y = y + cx.read(beta);
-            }
-            y.cast(cx.dtype())
+            self.affine.apply(cx, (centred / variance.sqrt()).reshape(x.shape()))
         })
     }
 }
@@ -78,11 +67,8 @@ pub struct GroupNormBuilder<'v> {
     channels: usize,
     groups: usize,
     epsilon: f32,
-    scale: bool,
-    center: bool,
     trainable: bool,
-    gamma: WeightSettings,
-    beta: WeightSettings,
+    affine: AffineSettings,
 }
 
 impl GroupNormBuilder<'_> {
@@ -91,23 +77,12 @@ impl GroupNormBuilder<'_> {
         Self { epsilon, ..self }
     }
 
-    /// Whether it has a `gamma`. The default is true.
-    pub fn scale(self, scale: bool) -> Self {
-        Self { scale, ..self }
-    }
-
-    /// Whether it has a `beta`. The default is true.
-    pub fn center(self, center: bool) -> Self {
-        Self { center, ..self }
-    }
-
     /// With false, its variables are fixed, and are not among the parameters.
     pub fn trainable(self, trainable: bool) -> Self {
         Self { trainable, ..self }
     }
 
-    weight_options!(gamma, "`gamma`": gamma_initializer, gamma_regularizer, gamma_constraint);
-    weight_options!(beta, "`beta`": beta_initializer, beta_regularizer, beta_constraint);
+    affine_options!(gamma, beta);
 
     /// Makes the layer and its variables.
     #[track_caller]
@@ -126,8 +101,7 @@ impl GroupNormBuilder<'_> {
             channels,
             groups,
             epsilon,
-            gamma: self.scale.then(|| self.gamma.make(&mut scope, "gamma", &[channels], trainable)),
-            beta: self.center.then(|| self.beta.make(&mut scope, "beta", &[channels], trainable)),
+            affine: self.affine.build(&mut scope, &[channels], trainable),
         }
     }
 }

@@ -1,10 +1,10 @@
 use std::sync::Arc;
 
 use bitgrad_autograd::internal::{fused, layer_norm};
-use bitgrad_autograd::{Cx, Error, ErrorKind, Initializer, PerAxis, Scope, Tensor, Var};
+use bitgrad_autograd::{Cx, Error, ErrorKind, PerAxis, Scope, Tensor, Var};
 
+use super::affine::{Affine, AffineSettings, affine_options};
 use super::check_last_axes;
-use super::weight::{WeightSettings, weight_options};
 use crate::Layer;
 use crate::floats::wide;
 
@@ -14,8 +14,7 @@ pub struct LayerNorm {
     path: Arc<str>,
     shape: Vec<usize>,
     epsilon: f32,
-    gamma: Option<Var>,
-    beta: Option<Var>,
+    affine: Affine,
 }
 
 impl LayerNorm {
@@ -31,11 +30,8 @@ impl LayerNorm {
             scope,
             shape: shape.values(),
             epsilon: 1e-3,
-            scale: true,
-            center: true,
             trainable: true,
-            gamma: WeightSettings::new(Initializer::Ones),
-            beta: WeightSettings::new(Initializer::Zeros),
+            affine: AffineSettings::default(),
         }
     }
 }
@@ -51,8 +47,8 @@ impl Layer for LayerNorm {
             let rows = [&x.shape()[..x.rank() - self.shape.len()], &[length]].concat();
             let read = |var: &Option<Var>| var.as_ref().map(|var| cx.read(var).reshape([length]));
             let mut y =
-                layer_norm(&wide(x).reshape(rows), self.epsilon, read(&self.gamma).as_ref());
-            if let Some(beta) = read(&self.beta) {
+                layer_norm(&wide(x).reshape(rows), self.epsilon, read(&self.affine.gamma).as_ref());
+            if let Some(beta) = read(&self.affine.beta) {
                 y = y + beta;
             }
             y.cast(cx.dtype()).reshape(x.shape())
@@ -67,11 +63,8 @@ pub struct LayerNormBuilder<'v> {
     scope: Scope<'v>,
     shape: Vec<usize>,
     epsilon: f32,
-    scale: bool,
-    center: bool,
     trainable: bool,
-    gamma: WeightSettings,
-    beta: WeightSettings,
+    affine: AffineSettings,
 }
 
 impl LayerNormBuilder<'_> {
@@ -80,23 +73,12 @@ impl LayerNormBuilder<'_> {
         Self { epsilon, ..self }
     }
 
-    /// Whether it has a `gamma`. The default is true.
-    pub fn scale(self, scale: bool) -> Self {
-        Self { scale, ..self }
-    }
-
-    /// Whether it has a `beta`. The default is true.
-    pub fn center(self, center: bool) -> Self {
-        Self { center, ..self }
-    }
-
     /// With false, its variables are fixed, and are not among the parameters.
     pub fn trainable(self, trainable: bool) -> Self {
         Self { trainable, ..self }
     }
 
-    weight_options!(gamma, "`gamma`": gamma_initializer, gamma_regularizer, gamma_constraint);
-    weight_options!(beta, "`beta`": beta_initializer, beta_regularizer, beta_constraint);
+    affine_options!(gamma, beta);
 
     /// Makes the layer and its variables.
     #[track_caller]
@@ -110,8 +92,7 @@ impl LayerNormBuilder<'_> {
         LayerNorm {
             path: scope.path().into(),
             epsilon,
-            gamma: self.scale.then(|| self.gamma.make(&mut scope, "gamma", &shape, trainable)),
-            beta: self.center.then(|| self.beta.make(&mut scope, "beta", &shape, trainable)),
+            affine: self.affine.build(&mut scope, &shape, trainable),
             shape,
         }
     }

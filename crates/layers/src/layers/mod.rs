@@ -1,6 +1,7 @@
 //! Keras's and Larq's layers. Channels are the last axis, and variables have Keras's names and layouts.
 
 mod activation;
+mod affine;
 pub(crate) mod attention;
 mod batch_norm;
 pub(crate) mod checks;

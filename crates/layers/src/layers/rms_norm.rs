@@ -1,10 +1,10 @@
 use std::sync::Arc;
 
 use bitgrad_autograd::internal::fused;
-use bitgrad_autograd::{Cx, Error, ErrorKind, Initializer, Keep, Scope, Tensor, Var};
+use bitgrad_autograd::{Cx, Error, ErrorKind, Keep, Scope, Tensor};
 
+use super::affine::{Affine, AffineSettings, affine_options};
 use super::check_last_axes;
-use super::weight::{WeightSettings, weight_options};
 use crate::Layer;
 use crate::floats::wide;
 
@@ -15,7 +15,7 @@ pub struct RmsNorm {
     path: Arc<str>,
     channels: usize,
     epsilon: f32,
-    gamma: Option<Var>,
+    affine: Affine,
 }
 
 impl RmsNorm {
@@ -27,8 +27,8 @@ impl RmsNorm {
 
     /// As [`new`](Self::new), with settings to change.
     pub fn builder(scope: Scope<'_>, channels: usize) -> RmsNormBuilder<'_> {
-        let gamma = WeightSettings::new(Initializer::Ones);
-        RmsNormBuilder { scope, channels, epsilon: 1e-6, scale: true, trainable: true, gamma }
+        let affine = AffineSettings { center: false, ..AffineSettings::default() };
+        RmsNormBuilder { scope, channels, epsilon: 1e-6, trainable: true, affine }
     }
 }
 
@@ -41,7 +41,7 @@ impl Layer for RmsNorm {
             let (_pass, x) = (fused(), wide(x));
             // A product with the reciprocal, as in PyTorch, so that a quantizer rounds it alike.
             let y = &x * (1.0 / (x.square().mean(Keep(-1)) + self.epsilon).sqrt());
-            self.gamma.iter().fold(y, |y, gamma| y * cx.read(gamma)).cast(cx.dtype())
+            self.affine.apply(cx, y)
         })
     }
 }
@@ -53,9 +53,8 @@ pub struct RmsNormBuilder<'v> {
     scope: Scope<'v>,
     channels: usize,
     epsilon: f32,
-    scale: bool,
     trainable: bool,
-    gamma: WeightSettings,
+    affine: AffineSettings,
 }
 
 impl RmsNormBuilder<'_> {
@@ -64,17 +63,12 @@ impl RmsNormBuilder<'_> {
         Self { epsilon, ..self }
     }
 
-    /// Whether it has a `gamma`. The default is true.
-    pub fn scale(self, scale: bool) -> Self {
-        Self { scale, ..self }
-    }
-
     /// With false, `gamma` is fixed, and is not among the parameters.
     pub fn trainable(self, trainable: bool) -> Self {
         Self { trainable, ..self }
     }
 
-    weight_options!(gamma, "`gamma`": gamma_initializer, gamma_regularizer, gamma_constraint, gamma_value);
+    affine_options!(gamma);
 
     /// Makes the layer and its variable.
     #[track_caller]
@@ -84,8 +78,7 @@ impl RmsNormBuilder<'_> {
             let message = format!("needs an epsilon of at least 0, not {epsilon}");
             scope.fail(Error::new(ErrorKind::Usage, message));
         }
-        let gamma =
-            self.scale.then(|| self.gamma.make(&mut scope, "gamma", &[channels], trainable));
-        RmsNorm { path: scope.path().into(), channels, epsilon, gamma }
+        let affine = self.affine.build(&mut scope, &[channels], trainable);
+        RmsNorm { path: scope.path().into(), channels, epsilon, affine }
     }
 }
