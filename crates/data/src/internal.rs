@@ -1,8 +1,9 @@
-//! What `fit` builds on. The facade exports none of it.
+//! What `fit` and checkpoints build on. The facade exports none of it.
 
 use bitgrad_autograd::{Device, Error};
 
 use crate::Batches;
+pub use crate::safetensors::header as safetensors_header;
 
 /// [`Batches::shard`], for one of so many ranks.
 pub fn shard(batches: Batches, rank: usize, ranks: usize) -> Batches {

@@ -12,15 +12,15 @@ use std::path::Path;
 use bitgrad_autograd::internal::{bytes, from_buffer};
 use bitgrad_autograd::{DType, Error, ErrorKind, Result, Tensor};
 use bitgrad_cpu::Buffer;
+use bitgrad_data::internal::safetensors_header::{
+    Header, MAX_BYTES, Unreadable, Unwritable, encode,
+};
 use bitgrad_data::save::{FileFormat, write_atomically_with};
 use bitgrad_ir::{FileKind, Type};
 use safetensors::Dtype;
-use safetensors::tensor::{Metadata, TensorInfo, TensorView};
+use safetensors::tensor::{Metadata, TensorView};
 
 use super::header::{self, Progress};
-
-/// The format's own limit on the JSON in front of the tensors.
-const MAX_INDEX: u64 = 100_000_000;
 
 /// The only key of `__metadata__`. Several would be written in an order that varies between runs.
 const KEY: &str = "bitgrad";
@@ -44,30 +44,20 @@ pub fn write(path: &Path, tensors: &Tensors, progress: &Progress) -> Result<()> 
     // The order in which `safetensors` itself writes.
     let mut views = Vec::from_iter(views);
     views.sort_by_key(|(_, view)| Reverse(view.dtype()));
-    let index = index(header, &views)?;
+    let entries = views.iter().map(|(path, view)| (*path, view.dtype(), view.shape()));
+    let start =
+        encode(Some(HashMap::from([(KEY.into(), header)])), entries).map_err(|why| match why {
+            Unwritable::TooLarge => {
+                unwritable(format_args!("its names and history take over {MAX_BYTES} bytes"))
+            }
+            Unwritable::Refused(cause) => unwritable(cause),
+        })?;
     write_atomically_with(path, FileFormat::Checkpoint, |file| {
-        let (mut file, len) = (BufWriter::new(file), (index.len() as u64).to_le_bytes());
-        let mut parts =
-            [&len[..], &index].into_iter().chain(views.iter().map(|(_, view)| view.data()));
+        let mut file = BufWriter::new(file);
+        let mut parts = [&start[..]].into_iter().chain(views.iter().map(|(_, view)| view.data()));
         let written = parts.try_for_each(|part| file.write_all(part)).and_then(|()| file.flush());
         written.map_err(|error| Error::io(path, error))
     })
-}
-
-/// The JSON that says where each tensor lies.
-fn index(header: String, views: &[(&str, TensorView<'_>)]) -> Result<Vec<u8>> {
-    let infos = views.iter().scan(0, |end, (path, view)| {
-        let start = std::mem::replace(end, *end + view.data().len());
-        let (dtype, shape) = (view.dtype(), view.shape().into());
-        Some((path.to_string(), TensorInfo { dtype, shape, data_offsets: (start, *end) }))
-    });
-    let metadata = Metadata::new(Some(HashMap::from([(KEY.into(), header)])), infos.collect());
-    let mut index = serde_json::to_vec(&metadata.map_err(unwritable)?).map_err(unwritable)?;
-    index.resize(index.len().next_multiple_of(8), b' ');
-    if index.len() as u64 > MAX_INDEX {
-        return Err(unwritable(format_args!("its names and history take over {MAX_INDEX} bytes")));
-    }
-    Ok(index)
 }
 
 fn views(tensors: &Tensors) -> Result<Views<'_>> {
@@ -91,24 +81,10 @@ pub struct Opened {
 }
 
 pub fn open(path: &Path) -> Result<Opened> {
-    let (mut file, mut start) = (BufReader::new(File::open(path)?), Vec::new());
-    (&mut file).take(FileKind::START as u64).read_to_end(&mut start)?;
-    let (Some(FileKind::Checkpoint), Some(len)) = (FileKind::of(&start), start.first_chunk())
-    else {
-        return Err(match FileKind::Checkpoint.hint(&start) {
-            "" => not_whole("it does not start as a safetensors file does"),
-            hint => Error::new(ErrorKind::Format, format!("it is not a checkpoint{hint}")),
-        });
-    };
-    let len = u64::from_le_bytes(*len);
-    if len > MAX_INDEX {
-        return Err(not_whole("its header is too large"));
-    }
-    let mut index = Vec::new();
-    start[8..].chain(&mut file).take(len).read_to_end(&mut index)?;
-    let index: Metadata = serde_json::from_slice(&index).map_err(not_whole)?;
-    let (found, size) =
-        (file.get_ref().metadata()?, (8 + len).saturating_add(index.data_len() as u64));
+    let mut file = BufReader::new(File::open(path)?);
+    let container = Header::read(&mut file)?.map_err(unreadable)?;
+    let (found, size, index) =
+        (file.get_ref().metadata()?, container.file_bytes(), container.index);
     if found.is_file() && found.len() != size {
         return Err(not_whole(format_args!("it has {} bytes, not {size}", found.len())));
     }
@@ -154,6 +130,17 @@ impl Opened {
             return Err(Error::new(ErrorKind::Format, message));
         }
         Ok(tensors)
+    }
+}
+
+fn unreadable(why: Unreadable) -> Error {
+    match why {
+        Unreadable::OtherKind(start) => match FileKind::Checkpoint.hint(&start) {
+            "" => not_whole("it does not start as a safetensors file does"),
+            hint => Error::new(ErrorKind::Format, format!("it is not a checkpoint{hint}")),
+        },
+        Unreadable::TooLarge => not_whole("its header is too large"),
+        Unreadable::Damaged(error) => not_whole(error),
     }
 }
 
