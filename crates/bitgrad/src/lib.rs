@@ -113,7 +113,7 @@ pub mod runtime {
 
 /// Published networks: classifiers for any image size and number of classes, and BitNet.
 pub mod zoo {
-    pub use bitgrad_zoo::{Architecture, BitNet, BitNetBuilder, Builder, Built};
+    pub use bitgrad_zoo::{Architecture, ArchitectureBuilder, BitNet, BitNetBuilder, Built};
 }
 
 /// What most programs need: `use bitgrad::prelude::*`.

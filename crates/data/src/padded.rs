@@ -8,7 +8,7 @@ use bitgrad_autograd::{DType, Error, ErrorKind, Result, Tensor, internal};
 use super::{Dataset, rows};
 
 /// With the short last batch, that leaves a step room to keep every trace.
-const DEFAULT_LENGTHS: usize = 12;
+const DEFAULT_BUCKETS: usize = 12;
 
 /// A dataset whose samples start with a sequence of any length.
 ///
@@ -63,7 +63,7 @@ impl Padded {
         }
         Ok(Self {
             dataset: Arc::new(dataset),
-            padded_lengths: padded_lengths(&lengths, DEFAULT_LENGTHS),
+            padded_lengths: padded_lengths(&lengths, DEFAULT_BUCKETS),
             lengths: lengths.into(),
             sequences: vec![(0, 0.0)],
             has_mask: true,
@@ -85,10 +85,10 @@ impl Padded {
         Self { has_mask, ..self }
     }
 
-    /// The most lengths that batches may have. More save padding, but a step keeps only 16 traces.
+    /// How many different lengths batches may have. More save padding, but a step keeps only 16 traces.
     /// With 1, every batch has the length of the longest sample.
     #[must_use]
-    pub fn max_lengths(self, count: usize) -> Self {
+    pub fn buckets(self, count: usize) -> Self {
         Self { padded_lengths: padded_lengths(&self.lengths, count.max(1)), ..self }
     }
 

@@ -25,7 +25,7 @@ use crate::{Architecture, Built};
 /// ```
 #[derive(Debug)]
 #[must_use = "the network is made by `build`"]
-pub struct Builder<'v> {
+pub struct ArchitectureBuilder<'v> {
     architecture: Architecture,
     scope: Scope<'v>,
     input_shape: [usize; 3],
@@ -35,13 +35,13 @@ pub struct Builder<'v> {
 
 impl Architecture {
     /// As [`build_without_top`](Self::build_without_top), with settings to change.
-    pub fn builder(self, scope: Scope<'_>, input_shape: [usize; 3]) -> Builder<'_> {
+    pub fn builder(self, scope: Scope<'_>, input_shape: [usize; 3]) -> ArchitectureBuilder<'_> {
         let quantization = Quantization::default();
-        Builder { architecture: self, scope, input_shape, classes: None, quantization }
+        ArchitectureBuilder { architecture: self, scope, input_shape, classes: None, quantization }
     }
 }
 
-impl Builder<'_> {
+impl ArchitectureBuilder<'_> {
     /// Gives it its top, which ends in the logits of so many classes.
     pub fn classes(self, classes: usize) -> Self {
         Self { classes: Some(classes), ..self }

@@ -22,4 +22,4 @@ mod window;
 
 pub use architecture::{Architecture, Built};
 pub use bitnet::{BitNet, BitNetBuilder};
-pub use builder::Builder;
+pub use builder::ArchitectureBuilder;

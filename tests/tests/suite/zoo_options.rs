@@ -3,11 +3,11 @@
 use bitgrad::prelude::*;
 use bitgrad::quantizers::SteTern;
 use bitgrad::zoo::Architecture::{self, *};
-use bitgrad::zoo::{Builder, Built};
+use bitgrad::zoo::{ArchitectureBuilder, Built};
 use bitgrad_autograd::internal::{self, Execution};
 use bitgrad_tests::support::{assert_error, test_device, values};
 
-type Options = fn(Builder) -> Builder;
+type Options = fn(ArchitectureBuilder) -> ArchitectureBuilder;
 
 fn build(architecture: Architecture, size: usize, options: Options) -> (Built, Vars) {
     let mut vars = Vars::new(test_device(), 0);

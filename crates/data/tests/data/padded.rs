@@ -78,7 +78,7 @@ fn epochs_differ_but_each_is_always_the_same() -> Result<()> {
 fn targets_are_padded_on_request_and_the_mask_can_be_left_out() -> Result<()> {
     let sample = |steps| [Tensor::ones([steps, 2]), Tensor::arange(steps)];
     let padded = Padded::new(vec![sample(1), sample(0), sample(3)])?.pad(0, -0.5).pad(1, -1.0);
-    let batch = Data::new(padded.max_lengths(1).mask(false)).batches(2).get(0, 0)?;
+    let batch = Data::new(padded.buckets(1).mask(false)).batches(2).get(0, 0)?;
     assert_eq!(batch.len(), 2);
     assert_eq!(batch[0].to_vec::<f32>(), [&[1.0; 2][..], &[-0.5; 10]].concat());
     assert_eq!(batch[1].to_vec::<i32>(), [0, -1, -1, -1, -1, -1]);
