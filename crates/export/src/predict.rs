@@ -3,8 +3,7 @@
 use bitgrad_autograd::{Error, ErrorKind, Result, Tensor, TensorSpec, internal};
 use bitgrad_cpu::Buffer;
 use bitgrad_ir::Type;
-use bitgrad_runtime::internal::run_on_bytes;
-use bitgrad_runtime::{Model, Port, Runner};
+use bitgrad_runtime::{Model, Port, Runner, Values};
 
 /// A packed model that is ready to run: a [`Runner`], or a [`DeviceRunner`](crate::DeviceRunner).
 ///
@@ -30,18 +29,20 @@ pub trait Predict {
 
 impl Predict for Runner {
     fn predict(&mut self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        let (model, batch) = (self.model().clone(), self.batch_size());
-        internal::check_inputs(&signature(&model, Some(batch)), inputs)?;
+        let batch = self.batch_size();
+        internal::check_inputs(&signature(self.model(), Some(batch)), inputs)?;
         let on_host = inputs.iter().map(internal::on_host).collect::<Result<Vec<_>>>()?;
-        let inputs: Option<Vec<_>> = on_host.iter().map(internal::bytes).collect();
-        let inputs = inputs.ok_or_else(|| {
-            Error::new(ErrorKind::Usage, "a tensor of a compiled step has no values to run on")
-        })?;
-        let tensor = |(port, bytes): (&Port, &Buffer)| {
-            let ty = Type::new(port.dtype(), &[&[batch], port.shape()].concat())?;
-            Ok(internal::from_buffer(ty, Buffer::copy_of(bytes)?))
+        let no_values =
+            || Error::new(ErrorKind::Usage, "a tensor of a compiled step has no values to run on");
+        let values = |input| {
+            Values::from_bytes(Tensor::dtype(input), internal::bytes(input).ok_or_else(no_values)?)
         };
-        model.outputs().iter().zip(run_on_bytes(self, &inputs)?).map(tensor).collect()
+        let inputs = on_host.iter().map(values).collect::<Result<Vec<_>>>()?;
+        let tensor = |(port, values): (&Port, Values)| {
+            let ty = Type::new(port.dtype(), &[&[batch], port.shape()].concat())?;
+            Ok(internal::from_buffer(ty, Buffer::copy_of(values.as_bytes())?))
+        };
+        self.run_values(&inputs)?.iter().map(tensor).collect()
     }
 }
 

@@ -1,7 +1,7 @@
 //! Finds the range of each layer's input.
 
 use bitgrad_autograd::{DType, Error, ErrorKind, Result, Tensor};
-use bitgrad_runtime::internal::run_on_bytes;
+use bitgrad_runtime::Values;
 
 use super::histogram::Histogram;
 use super::layers::{FloatLayer, Layers};
@@ -35,7 +35,9 @@ pub(super) fn calibrate(
     let mut observe = |batch: &Batch| {
         runner.reset();
         // A NaN that a sign hides leaves no trace in a range, but a runner refuses it.
-        run_on_bytes(&mut runner, &batch.inputs.iter().map(|input| &**input).collect::<Vec<_>>())?;
+        let ports = source.model.inputs().iter().zip(&batch.inputs);
+        let inputs = ports.map(|(port, bytes)| Values::from_bytes(port.dtype(), bytes));
+        runner.run_values(&inputs.collect::<Result<Vec<_>>>()?)?;
         for (samples, &owner) in probe.run(batch)?.into_iter().zip(&owners) {
             let has_each_sample = samples.len() == batch.samples;
             for (row, values) in samples.enumerate() {
