@@ -8,6 +8,7 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+use bitgrad::layers::Rotary;
 use bitgrad::prelude::*;
 use bitgrad::runtime::Model;
 use bitgrad::zoo::BitNet;
@@ -92,7 +93,7 @@ pub fn model(vars: &mut Vars, text: &Text) -> BitNet {
         .heads(4)
         .key_value_heads(2)
         .hidden_width(384)
-        .rope_theta(10_000.0)
+        .rotary(Rotary::new(10_000.0))
         .cache_capacity(CONTEXT)
         .build()
 }

@@ -59,7 +59,7 @@ impl BitNet {
             heads: (width / 128).max(1),
             key_value_heads: None,
             hidden_width: width.saturating_mul(27) / 10,
-            rope_theta: 500_000.0,
+            rotary: Rotary::new(500_000.0),
             cache_capacity: 4096,
             tie_embeddings: true,
         }
@@ -97,7 +97,7 @@ pub struct BitNetBuilder<'v> {
     heads: usize,
     key_value_heads: Option<usize>,
     hidden_width: usize,
-    rope_theta: f32,
+    rotary: Rotary,
     cache_capacity: usize,
     tie_embeddings: bool,
 }
@@ -118,9 +118,9 @@ impl BitNetBuilder<'_> {
         Self { hidden_width, ..self }
     }
 
-    /// The base of the [rotary positions](Rotary::new). The default is 500,000.
-    pub fn rope_theta(self, rope_theta: f32) -> Self {
-        Self { rope_theta, ..self }
+    /// The positions that attention turns by. The default has a `theta` of 500,000.
+    pub fn rotary(self, rotary: Rotary) -> Self {
+        Self { rotary, ..self }
     }
 
     /// The most tokens that a streaming model can take before it is reset. The default is 4,096.
@@ -163,7 +163,7 @@ impl BitNetBuilder<'_> {
             )
             .key_value_heads(self.key_value_heads.unwrap_or(heads))
             .causal(true)
-            .rotary(Rotary::new(self.rope_theta))
+            .rotary(self.rotary.clone())
             .cache_capacity(self.cache_capacity)
             .output_norm(EPSILON)
             .use_bias(false)
