@@ -1,6 +1,6 @@
 //! Small helpers for writing tests.
 
-use bitgrad::{Device, Result, Step, Tensor, Vars};
+use bitgrad::{Device, Result, Step, Tensor, Vars, grad};
 
 /// Where tests run: on the CPU, whatever the machine has, unless `BITGRAD_TEST_GPU` is set.
 ///
@@ -23,6 +23,12 @@ pub fn test_devices() -> impl Iterator<Item = Device> {
 #[track_caller]
 pub fn values(tensor: &Tensor) -> Vec<f32> {
     tensor.to_vec()
+}
+
+/// The gradient at `x` of the sum of a function's values.
+pub fn slope(function: impl FnOnce(&Tensor) -> Tensor, x: &Tensor) -> Tensor {
+    let (_, [dx]) = grad(|[x]| function(x).sum(..), [x]);
+    dx
 }
 
 /// Asserts that each element is within `tolerance` of the one expected.

@@ -2,12 +2,9 @@
 
 use bitgrad::prelude::*;
 use bitgrad::{custom_vjp, grad};
-use bitgrad_tests::support::{assert_close, assert_error, assert_panics, both_modes, values};
-
-fn slope(function: impl FnOnce(&Tensor) -> Tensor, x: &Tensor) -> Tensor {
-    let (_, [dx]) = grad(|[x]| function(x).sum(..), [x]);
-    dx
-}
+use bitgrad_tests::support::{
+    assert_close, assert_error, assert_panics, both_modes, slope, values,
+};
 
 fn doubled_backwards(x: &Tensor) -> Tensor {
     custom_vjp([x], |[x]| (x.square(), [x.clone()]), |dy, [x]| [dy * x * 4.0])

@@ -5,15 +5,10 @@ use bitgrad::prelude::*;
 use bitgrad::quantizers::{
     AbsMax, AbsMean, ApproxSign, DoReFa, Lsq, MagnitudeAwareSign, Quantizer, SteTern, SwishSign,
 };
-use bitgrad::{Gradients, custom_vjp, grad, hvp, jvp, try_ops};
+use bitgrad::{Gradients, custom_vjp, hvp, jvp, try_ops};
 use bitgrad_autograd::internal::{self, Execution};
 use bitgrad_tests::parity::{functions, normal};
-use bitgrad_tests::support::{assert_close, assert_error, both_modes, values};
-
-fn slope(function: impl FnOnce(&Tensor) -> Tensor, x: &Tensor) -> Tensor {
-    let (_, [dx]) = grad(|[x]| function(x).sum(..), [x]);
-    dx
-}
+use bitgrad_tests::support::{assert_close, assert_error, both_modes, slope, values};
 
 fn critic(
     mut scope: Scope,
