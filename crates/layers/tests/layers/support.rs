@@ -11,7 +11,7 @@ pub fn tensor(values: &[f32], shape: impl AsRef<[usize]>) -> Tensor {
     Tensor::new(values, shape).unwrap()
 }
 
-/// As in `record_larq.py`.
+/// As in `fixtures/inputs.py`.
 pub fn pattern(shape: &[usize], seed: u64) -> Tensor {
     let value = |index: u64| (((index * index * 2_654_435_761) >> 13) % 25) as f32 / 8.0 - 1.5;
     tensor(&(1000 * seed + 1..).take(shape.iter().product()).map(value).collect::<Vec<_>>(), shape)
