@@ -1,5 +1,7 @@
 //! Small helpers for writing tests.
 
+use std::ops::Range;
+
 use bitgrad::{Device, Result, Step, Tensor, Vars, grad};
 
 /// Where tests run: on the CPU, whatever the machine has, unless `BITGRAD_TEST_GPU` is set.
@@ -70,4 +72,10 @@ pub fn state(vars: &Vars) -> Vec<(String, Vec<u8>)> {
 /// The step, eager and then compiled.
 pub fn both_modes<'a, Mode>(step: &Step<'a, Mode>) -> [Step<'a, Mode>; 2] {
     [true, false].map(|eager| step.clone().eager(eager))
+}
+
+/// The seeds of a search through damaged files. `BITGRAD_MUTATIONS` asks for more than `usual`.
+pub fn mutation_seeds(usual: u64) -> Range<u64> {
+    0..std::env::var("BITGRAD_MUTATIONS")
+        .map_or(usual, |count| count.parse().expect("it is a count"))
 }

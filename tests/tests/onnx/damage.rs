@@ -4,16 +4,13 @@ use std::fs;
 
 use bitgrad::{Import, export_network};
 use bitgrad_onnx::{Message, ModelProto, NodeProto, TensorProto};
-use bitgrad_tests::support::assert_error;
+use bitgrad_tests::support::{assert_error, mutation_seeds};
 use fastrand::Rng;
 
 use crate::made::{Made, saved};
 use crate::recorded::{case, folders, imported};
 
-/// `BITGRAD_MUTATIONS` asks for a longer search.
-fn seeds() -> std::ops::Range<u64> {
-    0..std::env::var("BITGRAD_MUTATIONS").map_or(300, |count| count.parse().unwrap())
-}
+const MUTATIONS: u64 = 300;
 
 /// The models that are one file.
 fn models() -> Vec<Vec<u8>> {
@@ -75,7 +72,7 @@ fn limits_stop_what_would_blow_up() {
 #[test]
 fn changed_bytes_cause_no_panic() {
     let models = models();
-    let refused = seeds().filter(|&seed| {
+    let refused = mutation_seeds(MUTATIONS).filter(|&seed| {
         let rng = &mut Rng::with_seed(seed);
         let mut bytes = rng.choice(&models).unwrap().clone();
         for _ in 0..rng.usize(1..4) {
@@ -84,7 +81,7 @@ fn changed_bytes_cause_no_panic() {
         }
         is_refused(&bytes)
     });
-    assert!(refused.count() > seeds().count() / 4);
+    assert!(refused.count() > mutation_seeds(MUTATIONS).count() / 4);
 }
 
 #[test]
@@ -109,7 +106,7 @@ fn changed_graphs_cause_no_panic() {
         (1 << 31) - 1,
         i64::MAX,
     ];
-    let refused = seeds().filter(|&seed| {
+    let refused = mutation_seeds(MUTATIONS).filter(|&seed| {
         let rng = &mut Rng::with_seed(seed);
         let mut model = rng.choice(&models).unwrap().clone();
         let graph = model.graph.as_mut().unwrap();
@@ -156,5 +153,5 @@ fn changed_graphs_cause_no_panic() {
         }
         is_refused(&model.encode_to_vec())
     });
-    assert!(refused.count() > seeds().count() / 4);
+    assert!(refused.count() > mutation_seeds(MUTATIONS).count() / 4);
 }

@@ -4,12 +4,12 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use bitgrad::keras::Import;
-use bitgrad_tests::support::assert_error;
+use bitgrad_tests::support::{assert_error, mutation_seeds};
 use fastrand::Rng;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::damage::{changed, seeds};
+use super::damage::{MUTATIONS, changed};
 use super::recorded::check_outputs;
 use super::{case, each_value, fixtures, imported, saved};
 
@@ -152,7 +152,7 @@ fn changed_folders_cause_no_panic() {
     let old = fixtures().join("versions/2.3/model");
     let parts = [(shared("model"), "keras_metadata.pb"), (old, "saved_model.pb")];
     let parts = [&parts[..], &[INDEX, INDEX, DATA].map(|part| (shared("model"), part))].concat();
-    let refused = seeds().filter(|&seed| {
+    let refused = mutation_seeds(MUTATIONS).filter(|&seed| {
         let rng = &mut Rng::with_seed(seed);
         let (folder, part) = rng.choice(&parts).unwrap();
         let copy = with_part(folder, part, |original| {
@@ -164,5 +164,5 @@ fn changed_folders_cause_no_panic() {
             .inspect(|text| assert!(text.starts_with(copy.path().to_str().unwrap()), "{text}"))
             .is_some()
     });
-    assert!(refused.count() > seeds().count() / 4);
+    assert!(refused.count() > mutation_seeds(MUTATIONS).count() / 4);
 }

@@ -4,16 +4,13 @@ use std::fs;
 use std::path::Path;
 
 use bitgrad::keras::Import;
-use bitgrad_tests::support::assert_error;
+use bitgrad_tests::support::{assert_error, mutation_seeds};
 use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::{case, each_value, edited, imported, repacked, saved};
 
-/// `BITGRAD_MUTATIONS` asks for a longer search.
-pub fn seeds() -> std::ops::Range<u64> {
-    0..std::env::var("BITGRAD_MUTATIONS").map_or(200, |count| count.parse().unwrap())
-}
+pub const MUTATIONS: u64 = 200;
 
 pub fn changed(mut bytes: Vec<u8>, rng: &mut Rng) -> Vec<u8> {
     for _ in 0..rng.usize(1..8) {
@@ -92,7 +89,7 @@ fn limits_stop_what_would_blow_up() {
 fn changed_bytes_cause_no_panic() {
     let files =
         ["model.h5", "model.keras"].map(|name| fs::read(case("fine_tuning").join(name)).unwrap());
-    let refused = seeds().filter(|&seed| {
+    let refused = mutation_seeds(MUTATIONS).filter(|&seed| {
         let rng = &mut Rng::with_seed(seed);
         is_refused(&match files.get(rng.usize(..3)) {
             Some(bytes) => saved(&changed(bytes.clone(), rng)),
@@ -101,7 +98,7 @@ fn changed_bytes_cause_no_panic() {
             }),
         })
     });
-    assert!(refused.count() > seeds().count() / 4);
+    assert!(refused.count() > mutation_seeds(MUTATIONS).count() / 4);
 }
 
 #[test]
@@ -126,7 +123,7 @@ fn changed_configurations_cause_no_panic() {
         [[]],
         {}
     ]);
-    let refused = seeds().filter(|&seed| {
+    let refused = mutation_seeds(MUTATIONS).filter(|&seed| {
         let rng = &mut Rng::with_seed(seed);
         let name = rng
             .choice([
@@ -159,5 +156,5 @@ fn changed_configurations_cause_no_panic() {
             });
         }))
     });
-    assert!(refused.count() > seeds().count() / 4);
+    assert!(refused.count() > mutation_seeds(MUTATIONS).count() / 4);
 }

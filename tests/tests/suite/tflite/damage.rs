@@ -3,15 +3,12 @@
 use std::fs;
 
 use bitgrad::Import;
-use bitgrad_tests::support::assert_error;
+use bitgrad_tests::support::{assert_error, mutation_seeds};
 use fastrand::Rng;
 
 use super::{cases, file, imported};
 
-/// `BITGRAD_MUTATIONS` asks for a longer search.
-fn seeds() -> std::ops::Range<u64> {
-    0..std::env::var("BITGRAD_MUTATIONS").map_or(600, |count| count.parse().unwrap())
-}
+const MUTATIONS: u64 = 600;
 
 fn is_refused(bytes: &[u8]) -> bool {
     let file = tempfile::NamedTempFile::new().unwrap().into_temp_path();
@@ -44,7 +41,7 @@ fn changed_bytes_cause_no_panic() {
     folders.sort();
     let files: Vec<_> =
         folders.iter().map(|at| fs::read(at.join("model.tflite")).unwrap()).collect();
-    let refused = seeds().filter(|&seed| {
+    let refused = mutation_seeds(MUTATIONS).filter(|&seed| {
         let rng = &mut Rng::with_seed(seed);
         let mut bytes = files[rng.usize(..files.len())].clone();
         let words = bytes[8..].as_chunks_mut::<4>().0;
@@ -60,5 +57,5 @@ fn changed_bytes_cause_no_panic() {
         }
         is_refused(&bytes)
     });
-    assert!(refused.count() > seeds().count() / 4);
+    assert!(refused.count() > mutation_seeds(MUTATIONS).count() / 4);
 }

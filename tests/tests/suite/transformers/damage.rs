@@ -4,12 +4,14 @@ use std::fs;
 
 use bitgrad::Import;
 use bitgrad::prelude::*;
-use bitgrad_tests::support::assert_error;
+use bitgrad_tests::support::{assert_error, mutation_seeds};
 use fastrand::Rng;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::{Tensors, edited, fixture, import, imported, logits};
+
+const MUTATIONS: u64 = 150;
 
 const KERNEL: &str = "model.layers.1.mlp.up_proj.weight";
 
@@ -116,11 +118,6 @@ fn limits_hold() {
     assert_error(read(&folder), &["config.json has 1073741824 bytes"]);
 }
 
-/// `BITGRAD_MUTATIONS` asks for a longer search.
-fn seeds() -> std::ops::Range<u64> {
-    0..std::env::var("BITGRAD_MUTATIONS").map_or(150, |count| count.parse().unwrap())
-}
-
 fn runs(folder: &TempDir) -> bool {
     logits(&Import::new(folder.path()), &Tensor::from([[1, 2]])).is_ok()
 }
@@ -145,7 +142,7 @@ fn changed_fields_never_panic() {
         [0],
         {}
     ]);
-    let outcomes = seeds().map(|seed| {
+    let outcomes = mutation_seeds(MUTATIONS).map(|seed| {
         let rng = &mut Rng::with_seed(seed);
         runs(&edited("llama", |config, _| {
             let mut part = config;
@@ -167,7 +164,7 @@ fn changed_bytes_never_panic() {
     let mut files: Vec<_> =
         fs::read_dir(folder.path()).unwrap().map(|file| file.unwrap().path()).collect();
     files.sort();
-    let outcomes = seeds().map(|seed| {
+    let outcomes = mutation_seeds(MUTATIONS).map(|seed| {
         let rng = &mut Rng::with_seed(seed);
         let file = &files[rng.usize(..files.len())];
         let whole = fs::read(file).unwrap();
