@@ -6,6 +6,10 @@
 
 constexpr u32 LINE_WORDS = 4 * LINE_CHUNKS;
 
+// From sm_100 on, tensor cores have no 1-bit product, and bytes stand in. Bit `i` of an input's byte is
+// worth 2^i. The weights' bytes are mirrored, so its partner is worth 2^(7 - i), and each pair counts 2^7.
+constexpr bool ON_BYTES = __CUDA_ARCH__ >= 1000;
+
 // Along one axis, the windows from `first` to `first + merged` have the same taps in the padding,
 // and so are one kind. Every other window is a kind of its own.
 template <bool FIXED>
@@ -62,7 +66,7 @@ struct PackWeights {
     u32 first = thread_in_grid() / 32 / words * 32;
     if (first >= sizes.all_columns()) return;
     u32 group = first, column = sizes.padded_columns.split(group);
-    u32 tap = word, channel = sizes.words.split(tap) * 32 + lane(), bits = 0;
+    u32 tap = word, channel = sizes.words.split(tap) * 32 + (ON_BYTES ? lane() ^ 7 : lane()), bits = 0;
     if (tap < sizes.window.taps && channel < sizes.channels && column < sizes.columns) {
       u32 row_words = packed_row_bytes(sizes.groups.value * sizes.columns) / 4;
       bits = args.weights[(tap * sizes.channels + channel) * row_words + (group * sizes.columns + column) / 32];
@@ -130,12 +134,36 @@ struct Counts {
     for (u32 i = 0; i < DOWN * 4; i++) {
       input[i / 4][i % 4] = 0;
 #pragma unroll
-      for (u32 j = 0; j < ACROSS; j++) both[i / 4][j][i % 4] = ZERO;
+      for (u32 j = 0; j < ACROSS; j++) both[i / 4][j][i % 4] = ON_BYTES ? 0 : ZERO;
     }
   }
 
   // Takes in one half of each line.
-#if __CUDA_ARCH__ >= 800
+#if __CUDA_ARCH__ >= 1000
+  DEVICE void add(const uint4* rows, const uint4* columns, u32 half) {
+    u32 a[DOWN][4], b[ACROSS / 2][4];
+#pragma unroll
+    for (u32 i = 0; i < DOWN; i++) {
+      load_fragment<Side::Left, true>(a[i], rows, 16 * i, half);
+      input[i][0] += __popc(a[i][0]) + __popc(a[i][2]);
+      input[i][2] += __popc(a[i][1]) + __popc(a[i][3]);
+    }
+#pragma unroll
+    for (u32 j = 0; j < ACROSS / 2; j++) load_fragment<Side::Right, true>(b[j], columns, 16 * j, half);
+#pragma unroll
+    for (u32 bit = 0; bit < 8; bit++) {
+      u32 mask = 0x01010101u << bit, mirrored = 0x80808080u >> bit;
+#pragma unroll
+      for (u32 i = 0; i < DOWN; i++) {
+        u32 bytes[4] = {a[i][0] & mask, a[i][1] & mask, a[i][2] & mask, a[i][3] & mask};
+#pragma unroll
+        for (u32 j = 0; j < ACROSS; j++) {
+          mma_u8(both[i][j], bytes, b[j / 2][j % 2 * 2] & mirrored, b[j / 2][j % 2 * 2 + 1] & mirrored);
+        }
+      }
+    }
+  }
+#elif __CUDA_ARCH__ >= 800
   DEVICE void add(const uint4* rows, const uint4* columns, u32 half) {
     u32 a[DOWN][4], b[4];
 #pragma unroll
@@ -178,6 +206,19 @@ struct Counts {
     }
   }
 #endif
+
+  // Follows the last `add`. On bytes, each of four lanes has counted a quarter of a row.
+  DEVICE void finish() {
+    if constexpr (ON_BYTES) {
+#pragma unroll
+      for (u32 i = 0; i < DOWN * 4; i++) {
+        u32& own = input[i / 4][i % 4];
+        if (i % 2 == 0) own += __shfl_xor_sync(ALL_LANES, own, 1), own += __shfl_xor_sync(ALL_LANES, own, 2);
+#pragma unroll
+        for (u32 j = 0; j < ACROSS; j++) both[i / 4][j][i % 4] = (both[i / 4][j][i % 4] >> 7) + ZERO;
+      }
+    }
+  }
 
   // The first two terms plus twice the depth, for the lane's row `i` and its column `j`. Adding the
   // depth keeps the addend below 2^25, where a float holds every even number.
@@ -265,6 +306,7 @@ struct BinaryConv {
       counts.add(rows, columns, 0);
       if (stage * LINE_WORDS + 8 < sizes.depth_words()) counts.add(rows, columns, 1);
     }
+    counts.finish();
 
     u32 row = first_row + warp() * WARP_ROWS + lane() / 4, kinds[LANE_ROWS];
 #pragma unroll

@@ -18,6 +18,9 @@ const MAX_DEPTH_WORDS: usize = (1 << 22) / WORD_BITS;
 /// Unrolling makes every tap a constant. Beyond this, it would crowd the instruction cache.
 const MAX_UNROLLED_STAGES: usize = 18;
 
+/// `ON_BYTES` in `cu/binary.cu` holds from this architecture on. A stage is then too long to unroll.
+const ON_BYTES: u32 = 100;
+
 /// The tile of a thread block, and the depth of its pipeline.
 struct BlockShape {
     warps: usize,
@@ -102,16 +105,17 @@ pub(super) fn plan(product: &Product, request: &Request) -> Option<Routine> {
     let piece = 1 << words.trailing_zeros().min(2);
     let neighbours = if piece == 4 { 1 << (words / 4).ilog2().min(2) } else { 1 };
     let row_lanes = (32 / tile.warp_rows).max(neighbours);
-    let unrolled =
-        if is_specialized(product) && stages <= MAX_UNROLLED_STAGES { stages } else { 1 };
+    let is_short = stages <= MAX_UNROLLED_STAGES && request.architecture < ON_BYTES;
+    let unrolled = if is_specialized(product) && is_short { stages } else { 1 };
     let kernel = format!(
         "BinaryConv<{}, {}, {}, {}, {piece}, {row_lanes}, {unrolled}, Known, Program>",
         tile.warps, tile.warp_rows, tile.columns, tile.stages
     );
     let source = Source { threads: 32 * tile.warps, ..Source::new("packed_conv", FILES, &kernel) };
     let code = Code::epilogue(product, request);
-    // One in each row of fragments counts the input's own bits.
-    let fragments = tile.rows() / 16 * (tile.columns / 8 + 1) * depth_words.div_ceil(8);
+    // A fragment of bits is eight of bytes. Otherwise one more in each row counts the input's bits.
+    let across = if request.architecture < ON_BYTES { tile.columns / 8 + 1 } else { tile.columns };
+    let fragments = tile.rows() / 16 * across * depth_words.div_ceil(8);
     let launch = Launch::new(code.define_in(source), [blocks(tile), 1, 1])
         .multiplies(if request.architecture < TENSOR_CORES { 0 } else { blocks(tile) * fragments })
         .shared(stages.min(tile.stages) * (tile.rows() + tile.columns) * LINE_WORDS * 4)
