@@ -1,11 +1,24 @@
-// Implicit GEMM for floats, a tile of the result to a block. Factors pass through registers, where
-// they take the form that the core multiplies, into a double buffer in shared memory.
+// Implicit GEMM for floats, a tile of the result to a block. A main loop brings the factors into shared
+// memory, and a core multiplies them. `pipeline.cu` has a second main loop.
 
-constexpr u32 TILE_THREADS = 128, STAGE_DEPTH = LINE_CHUNKS * RUN;
+// A core multiplies this many terms at a time.
+constexpr u32 TILE_THREADS = 128, STEP_DEPTH = LINE_CHUNKS * RUN;
 
-// A thread's share of one stage of a factor: a chunk of every 32nd line, all at one depth.
+// A block's part of a factor: the rows or columns from `first` on. `locate(outer, k)` is a `Place`.
+template <class Locate>
+struct Panel {
+  const void* data;
+  u32 first, outers;
+  int fill;
+  Locate locate;
+};
+
+// A thread's share of one step of a factor: a chunk of every 32nd line, all at one depth.
+// A factor is WHOLE if none of its runs straddles the end of a row or of a group, and ALONG its depth
+// if neighbours in memory are neighbours in k.
 template <class T, bool WHOLE, bool ALONG, u32 OUTERS>
 struct Factor {
+  typedef T Element;
   static constexpr bool ALONG_DEPTH = ALONG;
   static constexpr u32 SIZE = OUTERS, RUNS = SIZE / 32;
 
@@ -18,13 +31,13 @@ struct Factor {
   static DEVICE u32 depth(u32 j) { return ALONG ? chunk() * RUN + j : line(); }
 
   template <class Locate>
-  DEVICE void fetch(const void* data, u32 first, u32 outers, u32 start, u32 end, int fill, Locate locate) {
+  DEVICE void fetch(const Panel<Locate>& panel, u32 start, u32 end) {
 #pragma unroll
     for (u32 j = 0; j < (WHOLE ? 1 : RUN); j++) {
 #pragma unroll
       for (u32 i = 0; i < RUNS; i++) {
-        u32 at = first + outer(i, j), k = start + depth(j);
-        runs[i].fetch(data, locate(at, k), at < outers && k < end, fill, j);
+        u32 at = panel.first + outer(i, j), k = start + depth(j);
+        runs[i].fetch(panel.data, panel.locate(at, k), at < panel.outers && k < end, panel.fill, j);
       }
     }
   }
@@ -38,7 +51,7 @@ template <class Left, class Right>
 struct FloatCore {
   static constexpr u32 THREADS_ACROSS = 8, THREADS_DOWN = TILE_THREADS / THREADS_ACROSS;
   static constexpr u32 DOWN = Left::SIZE / THREADS_DOWN, ACROSS = Right::SIZE / THREADS_ACROSS;
-  static constexpr u32 LEFT_CHUNKS = Left::SIZE * STAGE_DEPTH / 4, RIGHT_CHUNKS = Right::SIZE * STAGE_DEPTH / 4;
+  static constexpr u32 LEFT_CHUNKS = Left::SIZE * STEP_DEPTH / 4, RIGHT_CHUNKS = Right::SIZE * STEP_DEPTH / 4;
 
   float sums[DOWN][ACROSS] = {};
 
@@ -103,8 +116,29 @@ struct FloatCore {
 
 #if __CUDA_ARCH__ >= 800
 
-template <class F, class T> constexpr bool HOLDS = false;
-template <class T, bool WHOLE, bool ALONG, u32 SIZE> constexpr bool HOLDS<Factor<T, WHOLE, ALONG, SIZE>, T> = true;
+template <class F, class T>
+constexpr bool HOLDS = SAME<typename F::Element, T>;
+
+// What a warp reads of one step of a factor: the rows or columns from `first` on.
+template <Side SIDE, class F>
+struct Fragments {
+  const uint4* tile;
+  u32 first;
+
+  // What is left of `first` is mostly zero, so that the offsets of the loads are constants.
+  DEVICE Fragments(const uint4* tile, u32 first) : tile(tile + first / 32 * 32 * LINE_CHUNKS), first(first % 32) {}
+
+  template <u32 LIMBS>
+  DEVICE void load(u32 (&limbs)[LIMBS][4], u32 outer, u32 half) const {
+#pragma unroll
+    for (u32 limb = 0; limb < LIMBS; limb++) {
+      load_fragment<SIDE, F::ALONG_DEPTH>(limbs[limb], tile + limb * F::SIZE * LINE_CHUNKS, first + outer, half);
+    }
+  }
+
+  // The tile's row that the warps multiply as this one.
+  static DEVICE u32 row(u32 outer) { return outer; }
+};
 
 // Tensor cores. With an F32 factor, both factors are cut into BF16 limbs, each with its own tile.
 template <class Left, class Right>
@@ -155,25 +189,17 @@ struct TensorCore {
     }
   }
 
-  template <Side SIDE, class F, u32 COUNT>
-  static DEVICE void load(u32 (&limbs)[COUNT][4], const uint4* tile, u32 outer, u32 half) {
-#pragma unroll
-    for (u32 limb = 0; limb < COUNT; limb++) {
-      load_fragment<SIDE, F::ALONG_DEPTH>(limbs[limb], tile + limb * F::SIZE * LINE_CHUNKS, outer, half);
-    }
-  }
-
   DEVICE void multiply(const uint4* left, const uint4* right) {
+    Fragments<Side::Left, Left> rows(left, first_row());
+    Fragments<Side::Right, Right> columns(right, first_column());
 #pragma unroll(CUT ? 1 : 2)
     for (u32 half = 0; half < 2; half++) {
       u32 a[DOWN][LEFT_LIMBS][4], b[ACROSS / 2][RIGHT_LIMBS][4];
 #pragma unroll
-      for (u32 i = 0; i < DOWN; i++) {
-        load<Side::Left, Left>(a[i], left, first_row() + 16 * i, half);
-      }
+      for (u32 i = 0; i < DOWN; i++) rows.load(a[i], 16 * i, half);
 #pragma unroll
       for (u32 j = 0; j < ACROSS; j++) {
-        if (j % 2 == 0) load<Side::Right, Right>(b[j / 2], right, first_column() + 8 * j, half);
+        if (j % 2 == 0) columns.load(b[j / 2], 8 * j, half);
 #pragma unroll
         for (u32 i = 0; i < DOWN; i++) add(sums[i][j], a[i], b[j / 2], j % 2 * 2);
       }
@@ -183,7 +209,8 @@ struct TensorCore {
   DEVICE void unload(float* tile) const {
 #pragma unroll
     for (u32 i = 0; i < 2 * DOWN; i++) {
-      float* row = tile + (first_row() + 8 * i + lane() / 4) * (Right::SIZE + SKEW) + first_column() + lane() % 4 * 2;
+      u32 own = Fragments<Side::Left, Left>::row(first_row() + 8 * i + lane() / 4);
+      float* row = tile + own * (Right::SIZE + SKEW) + first_column() + lane() % 4 * 2;
 #pragma unroll
       for (u32 j = 0; j < ACROSS; j++) {
         *reinterpret_cast<float2*>(row + 8 * j) = {sums[i / 2][j][i % 2 * 2], sums[i / 2][j][i % 2 * 2 + 1]};
@@ -194,13 +221,35 @@ struct TensorCore {
 
 #endif
 
-// A factor is WHOLE if none of its runs straddles the end of a row or of a group.
-template <class Kind, template <class, class> class Core, u32 ROWS, u32 COLUMNS, class L, bool LEFT_WHOLE, class R,
-          bool RIGHT_WHOLE, class Known, class Epilogue>
-struct Gemm {
-  typedef Factor<L, LEFT_WHOLE, Kind::LEFT_ALONG_DEPTH, ROWS> Left;
-  typedef Factor<R, RIGHT_WHOLE, Kind::RIGHT_ALONG_DEPTH, COLUMNS> Right;
+// The main loop for factors that must be gathered, widened or cut. They pass through registers, where
+// they take the form that the core multiplies, into a double buffer.
+template <template <class, class> class Core, class Left, class Right>
+struct ThroughRegisters {
   typedef Core<Left, Right> Sums;
+  static constexpr u32 ROWS = Left::SIZE, COLUMNS = Right::SIZE;
+
+  template <class Rows, class Columns>
+  static DEVICE void run(Sums& core, const Rows& rows, const Columns& columns, u32 start, u32 end) {
+    Left left;
+    Right right;
+    auto fetch = [&](u32 k) { left.fetch(rows, k, end), right.fetch(columns, k, end); };
+    fetch(start);
+#pragma unroll 1
+    for (u32 k = start; k < end; k += STEP_DEPTH) {
+      // Whoever fills a buffer has passed the barrier that followed its last use.
+      uint4* buffer = shared<uint4>() + k / STEP_DEPTH % 2 * (Sums::LEFT_CHUNKS + Sums::RIGHT_CHUNKS);
+      Sums::store(left, buffer);
+      Sums::store(right, buffer + Sums::LEFT_CHUNKS);
+      __syncthreads();
+      if (k + STEP_DEPTH < end) fetch(k + STEP_DEPTH);
+      core.multiply(buffer, buffer + Sums::LEFT_CHUNKS);
+    }
+  }
+};
+
+template <class Kind, class MainLoop, class Known, class Epilogue>
+struct Gemm {
+  static constexpr u32 ROWS = MainLoop::ROWS, COLUMNS = MainLoop::COLUMNS;
   // Two blocks leave each thread all the registers that it can have.
   static constexpr u32 BLOCKS = 2;
 
@@ -221,24 +270,11 @@ struct Gemm {
     Part part = {group, slice};
     u32 start = slice * args.split_stride, end = least(Kind::depth(sizes, part, args.depth), start + args.split_depth);
 
-    Left left;
-    Right right;
-    auto fetch = [&](u32 k) {
-      left.fetch(args.left, first_row, args.m, k, end, sizes.fill, [&](u32 m, u32 k) { return Kind::left(sizes, part, m, k); });
-      right.fetch(args.right, first_column, args.n, k, end, 0, [&](u32 n, u32 k) { return Kind::right(sizes, part, n, k); });
-    };
-    Sums core;
-    fetch(start);
-#pragma unroll 1
-    for (u32 k = start; k < end; k += STAGE_DEPTH) {
-      // Whoever fills a buffer has passed the barrier that followed its last use.
-      uint4* buffer = shared<uint4>() + k / STAGE_DEPTH % 2 * (Sums::LEFT_CHUNKS + Sums::RIGHT_CHUNKS);
-      Sums::store(left, buffer);
-      Sums::store(right, buffer + Sums::LEFT_CHUNKS);
-      __syncthreads();
-      if (k + STAGE_DEPTH < end) fetch(k + STAGE_DEPTH);
-      core.multiply(buffer, buffer + Sums::LEFT_CHUNKS);
-    }
+    auto left = [&](u32 m, u32 k) { return Kind::left(sizes, part, m, k); };
+    auto right = [&](u32 n, u32 k) { return Kind::right(sizes, part, n, k); };
+    typename MainLoop::Sums core;
+    MainLoop::run(core, Panel<decltype(left)>{args.left, first_row, args.m, int(sizes.fill), left},
+                  Panel<decltype(right)>{args.right, first_column, args.n, 0, right}, start, end);
     __syncthreads();
     core.unload(shared<float>());
     __syncthreads();

@@ -1,6 +1,5 @@
 // Implicit im2col. Each of the four products is one GEMM: result(m, n) is the sum over k of
-// left(m, k) right(n, k). Each kind says where those elements lie, and whether neighbours in memory
-// are neighbours in k (ALONG_DEPTH).
+// left(m, k) right(n, k). Each kind says where those elements lie.
 
 // A product is one GEMM for each group of channels and each slice. Slices are the
 // matrices of a batch, the splits of K, or the phases of an input gradient.
@@ -44,7 +43,6 @@ struct Stacked {
 template <class Known>
 struct Forward : Stacked {
   typedef ConvSizes<Known::FIXED> Sizes;
-  static constexpr bool LEFT_ALONG_DEPTH = true, RIGHT_ALONG_DEPTH = false;
   static DEVICE Place left(const Sizes& sizes, Part part, u32 m, u32 k) { return sizes.patch(part, m, k); }
   static DEVICE Place right(const Sizes& sizes, Part part, u32 n, u32 k) { return sizes.by_output(part, {k, true}, n); }
 };
@@ -62,7 +60,6 @@ struct InputGrad {
   struct Sizes : ConvSizes<Known::FIXED> {
     Phases<Known::FIXED> phases[3];
   };
-  static constexpr bool LEFT_ALONG_DEPTH = true, RIGHT_ALONG_DEPTH = true;
 
   // The slice's phase along axis `i`. Axes take their turns last first, and use up `slice`.
   struct Phase {
@@ -134,17 +131,16 @@ struct InputGrad {
 template <class Known>
 struct WeightGrad : Stacked {
   typedef ConvSizes<Known::FIXED> Sizes;
-  static constexpr bool LEFT_ALONG_DEPTH = false, RIGHT_ALONG_DEPTH = false;
   static DEVICE Place left(const Sizes& sizes, Part part, u32 m, u32 k) { return sizes.patch(part, k, m); }
   static DEVICE Place right(const Sizes& sizes, Part part, u32 n, u32 k) { return sizes.by_output(part, {k, true}, n); }
 };
 
+// LEFT and RIGHT say whether a factor's neighbours in memory are neighbours in k.
 template <bool LEFT, bool RIGHT>
 struct Matmul : Stacked {
   struct Sizes {
     u32 m, n, depth, fill;
   };
-  static constexpr bool LEFT_ALONG_DEPTH = LEFT, RIGHT_ALONG_DEPTH = RIGHT;
 
   static DEVICE Place place(bool along_depth, u32 slice, u32 outer, u32 outers, u32 k, u32 depth) {
     return along_depth ? Place{{slice * outers + outer, true}, k, depth} : Place{{slice * depth + k, true}, outer, outers};

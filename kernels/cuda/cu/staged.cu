@@ -1,6 +1,9 @@
 // Pieces of a factor on their way from global to shared memory. They stay as they were loaded, so that
 // nothing waits for the load until the stage before them has been multiplied. What does not `exist` is zero.
 
+template <class A, class B> constexpr bool SAME = false;
+template <class A> constexpr bool SAME<A, A> = true;
+
 // Whether it is one of the `Codes`, which a bit is not.
 template <class T, class = void>
 constexpr bool IS_INTEGER = false;

@@ -9,16 +9,18 @@ use bitgrad_cuda::{Nvrtc, plan};
 use crate::support::{Rng, types};
 use crate::table::FAMILIES;
 
-/// The instruction that a product is written for. A card without it would get a slow imitation.
-fn multiplier(kernel: &str, architecture: u32) -> Option<&'static str> {
+/// The instructions that a product is written for. A card without one would get a slow imitation.
+fn instructions(kernel: &str, architecture: u32) -> &'static [&'static str] {
     match (kernel, architecture) {
-        ("packed_conv", 75) => Some("POPC"),
-        ("packed_conv", 80 | 90) => Some("BMMA.168256.AND.POPC"),
-        ("integer_product", 75) => Some("IDP.4A"),
-        ("integer_product", _) => Some("IMMA.16832"),
-        ("tensor_product", _) => Some("HMMA.16816.F32"),
-        ("float_product", _) => Some("FFMA"),
-        _ => None,
+        ("packed_conv", 75) => &["POPC"],
+        ("packed_conv", 80 | 90) => &["BMMA.168256.AND.POPC", "LDGSTS"],
+        ("packed_conv", _) => &["IMMA.16832.U8.U8", "LDGSTS"],
+        ("integer_product", 75) => &["IDP.4A"],
+        ("integer_product", _) => &["IMMA.16832"],
+        ("pipelined_product", _) => &["HMMA.16816.F32", "LDGSTS"],
+        ("tensor_product" | "tensor_stem" | "tensor_stem_weight_grad", _) => &["HMMA.16816.F32"],
+        ("float_product" | "float_stem" | "float_stem_weight_grad", _) => &["FFMA"],
+        _ => &[],
     }
 }
 
@@ -53,11 +55,13 @@ fn compile_all(architecture: u32) {
                     .compile_with_log(&source.text())
                     .unwrap_or_else(|error| panic!("{error}\n{context}"));
                 assert!(Nvrtc::keeps_to_registers(&log), "local memory is used: {log}\n{context}");
-                if let Some(instruction) = multiplier(source.name, architecture)
-                    && disassembled.insert(source.name)
-                {
+                let wanted = instructions(source.name, architecture);
+                if !wanted.is_empty() && disassembled.insert(source.name) {
                     let code = disassemble(&image);
-                    assert!(code.contains(instruction), "there is no {instruction} in {context}");
+                    for instruction in wanted {
+                        assert!(code.contains(instruction), "no {instruction} is in {context}");
+                    }
+                    assert!(!code.contains("mma_bit"), "1-bit products are imitated in {context}");
                 }
             }
         }

@@ -84,6 +84,18 @@ fn a_copy_that_is_awaited_too_late_or_started_too_soon_is_caught() {
 
 #[test]
 #[ignore = "needs g++"]
+fn a_pipeline_that_lacks_its_wait_its_commit_or_its_barrier_is_caught() {
+    let dense = Op::Conv { conv: Conv::DENSE, epilogue: None };
+    let operands = [(DType::BF16, &[3, 400][..]), (DType::BF16, &[400, 8])];
+    let (wait, barrier) = ("wait_for_copies<STAGES - 2>();", "__syncthreads();  // The oldest");
+    assert_caught_in(&dense, &operands, [wait, ""], "has not been waited for");
+    assert_caught_in(&dense, &operands, ["commit_copies();", ""], "has not been waited for");
+    // A thread's wait says nothing of the others' copies.
+    assert_caught_in(&dense, &operands, [barrier, "//"], "a barrier is missing");
+}
+
+#[test]
+#[ignore = "needs g++"]
 fn a_misaligned_vector_is_caught() {
     let program = Program::single(Instruction::Cast(DType::Bit, 0));
     let pack = Op::Map { shape: Shape::new(&[4, 9]).unwrap(), program };

@@ -1,9 +1,10 @@
 //! The host's side of `cu/im2col.cu`, which finds the elements of a product's factors.
 
-use bitgrad_ir::{AxisMap, Phases, Product, ProductKind};
+use bitgrad_ir::{AxisMap, ConvDims, Phases, Product, ProductKind};
 
 use super::is_specialized;
 use crate::Launch;
+use crate::launch::RUN;
 
 /// Keeps the phases of three axes within a grid's second dimension.
 const MAX_PHASES: usize = 40;
@@ -16,6 +17,21 @@ pub(super) fn kind(product: &Product) -> String {
         ProductKind::WeightGrad => "WeightGrad<Known>".into(),
         ProductKind::Matmul { transposed: [left, right] } => format!("Matmul<{}, {right}>", !left),
     }
+}
+
+/// For each factor, whether neighbours in memory are neighbours along the depth.
+pub(super) fn along_depth(product: &Product) -> [bool; 2] {
+    match product.kind {
+        ProductKind::Forward => [true, false],
+        ProductKind::InputGrad => [true, true],
+        ProductKind::WeightGrad => [false, false],
+        ProductKind::Matmul { transposed: [left, right] } => [!left, right],
+    }
+}
+
+/// For each factor, whether none of its runs straddles the end of a row or of a group.
+pub(super) fn has_whole_runs(product: &Product) -> [bool; 2] {
+    product.factors.map(|factor| (factor.shape.columns() / product.dims.groups).is_multiple_of(RUN))
 }
 
 /// Of an input gradient. An axis that the kernel cannot cut is one phase, as if its stride were 1,
@@ -56,18 +72,22 @@ pub(super) fn depths(product: &Product) -> Vec<usize> {
     })
 }
 
+/// Appends a `ConvSizes`.
+pub(super) fn conv_sizes(dims: &ConvDims, launch: Launch) -> Launch {
+    launch
+        .window_of(dims)
+        .divisors(dims.group_channels())
+        .numbers([dims.in_channels, dims.out_channels])
+        .signed(dims.fill.value().into())
+}
+
 /// Appends the `Sizes` of the product's [`kind`].
 pub(super) fn pass_sizes(product: &Product, launch: Launch) -> Launch {
     if let ProductKind::Matmul { .. } = product.kind {
         return launch.sizes(false, |launch| launch.numbers(product.gemm()).signed(0));
     }
-    let dims = &product.dims;
     launch.sizes(is_specialized(product), |launch| {
-        let launch = launch
-            .window_of(dims)
-            .divisors(dims.group_channels())
-            .numbers([dims.in_channels, dims.out_channels])
-            .signed(dims.fill.value().into());
+        let launch = conv_sizes(&product.dims, launch);
         if product.kind != ProductKind::InputGrad {
             return launch;
         }

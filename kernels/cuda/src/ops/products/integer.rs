@@ -1,6 +1,6 @@
 //! Implicit GEMM for integer codes of any widths, on 8-bit dot products: `cu/integer.cu`.
 
-use bitgrad_ir::{Product, ProductKind};
+use bitgrad_ir::Product;
 
 use super::{BUSY_BLOCKS, IM2COL, STAGED, TENSOR_CORES, TILE, WINDOW, im2col};
 use crate::launch::RUN;
@@ -33,12 +33,7 @@ impl BlockShape {
 /// How many codes of each factor one instruction loads. They are neighbours both in memory and
 /// along the depth.
 fn pieces(product: &Product) -> [usize; 2] {
-    let along_depth = match product.kind {
-        ProductKind::Forward => [true, false],
-        ProductKind::InputGrad => [true, true],
-        ProductKind::WeightGrad => [false, false],
-        ProductKind::Matmul { transposed: [left, right] } => [!left, right],
-    };
+    let along_depth = im2col::along_depth(product);
     [0, 1].map(|side| {
         let channels = product.factors[side].shape.columns() / product.dims.groups;
         let fits = |&piece: &usize| along_depth[side] && channels.is_multiple_of(piece);

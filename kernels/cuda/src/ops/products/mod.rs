@@ -6,6 +6,8 @@ mod direct;
 mod gemm;
 mod im2col;
 mod integer;
+mod pipeline;
+mod stem;
 
 use bitgrad_ir::DType::{Bit, F64};
 use bitgrad_ir::Product;
@@ -45,7 +47,7 @@ pub(super) fn plan(request: &Request) -> Routine {
         ([a, b], Forward | InputGrad | Matmul { .. }) if a.is_code() && b.is_code() => {
             &[depthwise::plan, integer::plan]
         }
-        _ => &[depthwise::plan, gemm::plan],
+        _ => &[depthwise::plan, stem::plan, gemm::plan],
     };
     let fast = plans.iter().find_map(|plan| plan(product, request));
     fast.unwrap_or_else(|| direct::plan(product, request))
@@ -58,10 +60,21 @@ fn is_specialized(product: &Product) -> bool {
 /// A kernel that leaves a partial result for each split of K, in the slot that it is given, and
 /// then their sum.
 fn split_k(product: &Product, splits: usize, launch: impl FnOnce(Slot) -> Launch) -> Routine {
+    split_k_behind(Routine::default(), product, splits, launch)
+}
+
+/// The same, behind the launches of `routine`.
+fn split_k_behind(
+    mut routine: Routine,
+    product: &Product,
+    splits: usize,
+    launch: impl FnOnce(Slot) -> Launch,
+) -> Routine {
     if splits == 1 {
-        return launch(Slot::Result(0)).into();
+        routine.push(launch(Slot::Result(0)));
+        return routine;
     }
-    let (mut routine, sums) = (Routine::default(), product.sums);
+    let sums = product.sums;
     let partials = routine.temporary(splits * sums.bytes());
     routine.push(launch(partials));
     sum_slabs(&mut routine, sums.dtype, [splits, sums.shape.elements()], partials, Slot::Result(0));

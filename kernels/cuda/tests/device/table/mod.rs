@@ -58,6 +58,8 @@ families!(
     products::packed_layers,
     products::tiled_geometries,
     products::tiled_layers,
+    products::pipelines,
+    products::stems,
     products::split_floats,
     products::depthwise,
     products::phases,

@@ -1,12 +1,13 @@
 //! The fast products. Small ones share kernels, so they try many geometries. Layers are large
 //! enough for the large tiles, and for kernels compiled for their sizes.
 
+use bitgrad_cuda::plan;
 use bitgrad_ir::DType::{self, BF16, Bit, F16, F32};
 use bitgrad_ir::{Axis, Binary, Conv, Fill, Instruction, Op, Output, Program, Window};
 
 use super::shape;
 use super::windows::{geometry, product, with_gradients};
-use crate::support::{Case, Data, Rng};
+use crate::support::{Case, Data, Rng, gpu, run};
 
 const FILLS: [Fill; 3] = [Fill::Zero, Fill::PlusOne, Fill::MinusOne];
 
@@ -114,11 +115,57 @@ pub fn tiled_layers(rng: &mut Rng) -> Vec<Case> {
         weight_grad,
         input_grad,
         broad,
-        forward(rng, square(3, 2, 64, 1, Fill::Zero), &[10, 64, 64, 3], 16, BF16),
         forward(rng, square(3, 1, 23, 1, Fill::Zero), &[4, 23, 23, 8], 488, F32),
         matmul(rng, F32, [true, true], &[32, 40, 136], &[32, 72, 40]),
         matmul(rng, F16, [false, true], &[32, 136, 72], &[32, 136, 72]),
     ]
+}
+
+/// Expanded weights, and phases of one to four stages.
+fn pipelined_input_grad(rng: &mut Rng) -> Case {
+    let conv = square(3, 2, 65, 1, Fill::Zero);
+    let [_, input_grad, _] = with_gradients(rng, conv, &[4, 65, 65, 40], 64, [Bit, Bit, BF16]);
+    input_grad
+}
+
+/// Stages of two steps, and the backward products of a binary layer in the large tiles.
+/// `tiled_geometries` has stages of one step, and signs with each fill.
+pub fn pipelines(rng: &mut Rng) -> Vec<Case> {
+    let conv = square(3, 1, 15, 1, Fill::Zero);
+    let [_, _, weight_grad] = with_gradients(rng, conv, &[12, 15, 15, 160], 72, [Bit, Bit, BF16]);
+    let mut cases = vec![weight_grad, pipelined_input_grad(rng)];
+    for rank in [0, 1, 2, 2, 3] {
+        let (window, dims) = geometry(rng, rank, 8, 2);
+        let conv = Conv { window, ..Conv::DENSE };
+        let [_, input_grad, _] = with_gradients(rng, conv, &dims, 128, [F16; 3]);
+        cases.push(input_grad);
+    }
+    cases
+}
+
+/// Tiles of each width on each core. `tiled_geometries` and `convolutions` have some more.
+pub fn stems(rng: &mut Rng) -> Vec<Case> {
+    let mut cases = Vec::new();
+    for (dtypes, inputs, outputs) in [([F16, Bit, F16], 7, 72), ([F32; 3], 1, 24)] {
+        let mut geometries = [0, 1, 2, 2, 2, 3].map(|rank| geometry(rng, rank, inputs, 2)).to_vec();
+        // Windows that hold only padding, and the most taps.
+        for (size, stride, before, after) in [(2, 3, 7, 8), (29, 1, 20, 20)] {
+            let axis = Axis { size, stride, dilation: 1, before, after };
+            geometries.push((Window::new(&[axis]).unwrap(), vec![2, 11, inputs]));
+        }
+        for (window, dims) in geometries {
+            let conv = Conv { window, ..Conv::DENSE };
+            let [forward, _, weight_grad] = with_gradients(rng, conv, &dims, outputs, dtypes);
+            cases.extend([forward, weight_grad]);
+        }
+    }
+    // Compiled for its sizes. An infinity must reach only the windows that hold it.
+    let conv = square(3, 2, 64, 1, Fill::Zero);
+    let [mut forward, _, weight_grad] = with_gradients(rng, conv, &[10, 64, 64, 3], 16, [BF16; 3]);
+    let pixel = || if rng.below(500) == 0 { f64::INFINITY } else { rng.below(9) as f64 };
+    forward.operands[0] = Data::from_fn(BF16, &[10, 64, 64, 3], pixel);
+    cases.extend([forward, weight_grad]);
+    cases
 }
 
 /// An `F32` factor on tensor cores is still `f32`.
@@ -185,6 +232,24 @@ pub fn phases(rng: &mut Rng) -> Vec<Case> {
     cases
 }
 
+/// The smaller batch keeps its weights packed, and takes them through registers.
+#[test]
+#[ignore = "needs a GPU or the emulator"]
+fn a_row_has_the_same_bits_in_either_main_loop() {
+    let input_grad = |rows: usize| {
+        let rng = &mut Rng(3);
+        let (weights, dy) =
+            (Data::random(rng, Bit, &[24, 128]), Data::random(rng, F16, &[rows, 128]));
+        let op = Op::ConvInputGrad { conv: Conv::DENSE, input: shape(&[rows, 24]) };
+        let routine = plan(gpu().architecture(), &op, &[dy.ty, weights.ty]).unwrap();
+        let sums = run(gpu(), &routine, &op, &[dy, weights]).unwrap().remove(0);
+        (routine.launches.last().unwrap().source.name, sums.bytes)
+    };
+    let [(few_kernel, few), (many_kernel, many)] = [100, 1024].map(input_grad);
+    assert_eq!(few_kernel != many_kernel, gpu().architecture() >= 80);
+    assert_eq!(*few, many[..few.len()]);
+}
+
 #[cfg(feature = "emulator")]
 mod emulated {
     use bitgrad_cuda::Gpu;
@@ -198,5 +263,14 @@ mod emulated {
         for family in [super::packed_geometries, super::packed_layers, super::tiled_geometries] {
             family(&mut Rng(2)).iter().for_each(|case| case.check(gpu));
         }
+    }
+
+    /// It also has less than half the shared memory of sm_90.
+    #[test]
+    #[ignore = "needs the emulator"]
+    fn products_run_on_a_card_without_one_bit_tensor_cores() {
+        let (gpu, rng) = (Gpu::emulated(120, 1 << 30).unwrap(), &mut Rng(2));
+        let large = [super::packed_layers(rng).remove(0), super::pipelined_input_grad(rng)];
+        super::packed_geometries(rng).iter().chain(&large).for_each(|case| case.check(gpu));
     }
 }
