@@ -8,48 +8,69 @@ use serde_json::Value;
 
 use crate::{Result, shell};
 
-const MOST_BYTES: u64 = 60 << 20;
+const MOST_BYTES: u64 = 45 << 20;
 
-/// What is built, as cargo's option and the target's name. `gpu_bundle.sh` runs them.
+/// What is built, as cargo's option and the target's name. `xtask/gpu_bundle/steps.py` runs them.
 const PROGRAMS: &[[&str; 2]] = &[
-    ["--test", "device"],
-    ["--test", "gpu"],
     ["--test", "suite"],
     ["--test", "layers"],
     ["--example", "fashion_mnist"],
+    ["--test", "device"],
+    ["--test", "gpu"],
     ["--bin", "bench-kernels"],
     ["--bin", "bench-models"],
 ];
 
-/// Files and folders that keep their path in the bundle.
-const DATA: &[&str] = &["crates/bitgrad/data/fashion-mnist", "tests/fixtures", "benches/peers"];
+/// The first so many would take the emulator hours.
+const TOO_SLOW_TO_EMULATE: usize = 3;
+
+/// Folders that keep their path in the archive.
+const DATA: [&str; 3] = ["crates/bitgrad/data/fashion-mnist", "tests/fixtures", "benches/peers"];
+
+const SCRIPTS: [&str; 3] = ["run.py", "steps.py", "report.py"];
 
 #[derive(clap::Args)]
 pub struct Options {
     /// The folder to write. The default is target/gpu-bundle.
     folder: Option<PathBuf>,
+    /// For trying the script out on the mock driver: takes the debug builds of `cuda-check` and `cargo test`.
+    #[arg(long)]
+    emulated: bool,
 }
 
 pub fn run(options: &Options) -> Result {
     let folder = options.folder.clone().unwrap_or_else(|| shell::root().join("target/gpu-bundle"));
-    fs::create_dir_all(folder.join("bin"))?;
-    let mut bytes = copy(&shell::root().join("xtask/src/gpu_bundle.sh"), &folder.join("run.sh"))?;
-    for path in DATA {
-        bytes += copy(&shell::root().join(path), &folder.join(path))?;
+    fs::create_dir_all(&folder)?;
+    let mut bytes = 0;
+    for script in SCRIPTS {
+        bytes +=
+            fs::copy(shell::root().join("xtask/gpu_bundle").join(script), folder.join(script))?;
     }
+
     let sysroot = shell::output(Command::new("rustc").args(["--print", "sysroot"]))?;
-    for (name, built) in build(sysroot.trim())? {
-        let target = folder.join("bin").join(name);
+    let programs = if options.emulated { build_emulated() } else { build_release(sysroot.trim()) };
+    let stage = shell::root().join("target/gpu-bundle-stage");
+    fs::create_dir_all(stage.join("bin"))?;
+    for (name, built) in programs? {
+        let target = stage.join("bin").join(name);
         shell::run(Command::new("strip").arg("-o").arg(&target).arg(built))?;
-        bytes += target.metadata()?.len();
-        check_no_local_path(&target, sysroot.trim())?;
+        if !options.emulated {
+            check_no_local_path(&target, sysroot.trim())?;
+        }
     }
-    println!(
-        "{}: {:.1} MiB. Copy it to the GPU's machine, and start run.sh.",
-        folder.display(),
-        bytes as f64 / f64::from(1 << 20)
-    );
-    if bytes < MOST_BYTES { Ok(()) } else { Err("the bundle has grown beyond 60 MiB".into()) }
+    let archive = std::path::absolute(folder.join("programs.tar.gz"))?;
+    let mut tar = Command::new("tar");
+    tar.args(["--owner=0", "--group=0", "--exclude=__pycache__", "--use-compress-program"]);
+    tar.arg(if options.emulated { "gzip -1" } else { "gzip -9" }).arg("-cf").arg(&archive);
+    shell::run(tar.arg("-C").arg(&stage).arg("bin").arg("-C").arg(shell::root()).args(DATA))?;
+    fs::remove_dir_all(stage)?;
+
+    bytes += archive.metadata()?.len();
+    println!("{}: {:.1} MiB", folder.display(), bytes as f64 / f64::from(1 << 20));
+    if bytes >= MOST_BYTES && !options.emulated {
+        return Err(format!("the bundle has grown beyond {} MiB", MOST_BYTES >> 20).into());
+    }
+    Ok(())
 }
 
 /// A test that looked for its data here would fail there.
@@ -65,22 +86,31 @@ fn check_no_local_path(program: &Path, sysroot: &str) -> Result {
 }
 
 /// Each program's name, and where cargo has put it.
-fn build(sysroot: &str) -> Result<Vec<(&'static str, PathBuf)>> {
-    let output = shell::cargo()
+type Built = Vec<(&'static str, PathBuf)>;
+
+fn build_release(sysroot: &str) -> Result<Built> {
+    let mut cargo = shell::cargo();
+    cargo
         .env("RUSTC_WRAPPER", shell::root().join("xtask/src/gpu_bundle_rustc.sh"))
         .env("BUNDLE_ROOT", shell::root())
         .env("BUNDLE_SYSROOT", sysroot)
         // Cargo cannot tell what the wrapper has built from what it has not.
-        .env("CARGO_TARGET_DIR", shell::root().join("target/gpu-bundle-build"))
-        .args([
-            "build",
-            "--release",
-            "--workspace",
-            "--features",
-            "bitgrad-tests/cuda,bitgrad-benches/cuda",
-        ])
-        .args(["--message-format", "json-render-diagnostics"])
-        .args(PROGRAMS.as_flattened())
+        .env("CARGO_TARGET_DIR", shell::root().join("target/gpu-bundle-build"));
+    build(cargo, &["--release", "--features", "bitgrad-tests/cuda,bitgrad-benches/cuda"], PROGRAMS)
+}
+
+/// The programs that the emulator cannot run are built without it, and only list their tests.
+fn build_emulated() -> Result<Built> {
+    let (listed, emulated) = PROGRAMS.split_at(TOO_SLOW_TO_EMULATE);
+    let features = ["--features", "bitgrad-tests/emulator,bitgrad-benches/cuda"];
+    Ok([build(shell::cargo(), &[], listed)?, build(shell::cargo(), &features, emulated)?].concat())
+}
+
+fn build(mut cargo: Command, options: &[&str], programs: &[[&'static str; 2]]) -> Result<Built> {
+    let output = cargo
+        .args(["build", "--workspace", "--message-format", "json-render-diagnostics"])
+        .args(options)
+        .args(programs.as_flattened())
         .stderr(Stdio::inherit())
         .output()?;
     if !output.status.success() {
@@ -93,19 +123,5 @@ fn build(sysroot: &str) -> Result<Vec<(&'static str, PathBuf)>> {
         let path = own.find_map(|message| message["executable"].as_str());
         Ok((name, path.ok_or(format!("cargo did not build {name}"))?.into()))
     };
-    PROGRAMS.iter().map(locate).collect()
-}
-
-/// Copies a file or a folder, and returns its size.
-fn copy(from: &Path, to: &Path) -> Result<u64> {
-    if !from.is_dir() {
-        return Ok(fs::copy(from, to).map_err(|error| format!("{}: {error}", from.display()))?);
-    }
-    fs::create_dir_all(to)?;
-    fs::read_dir(from)?
-        .map(|entry| {
-            let name = entry?.file_name();
-            copy(&from.join(&name), &to.join(name))
-        })
-        .sum()
+    programs.iter().map(locate).collect()
 }

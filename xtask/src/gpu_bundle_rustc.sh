@@ -1,6 +1,6 @@
 #!/bin/sh
 # Wraps rustc, so that the bundle's programs hold no path of the machine that built them.
-# Cargo compiles the workspace's own crates in its root, and run.sh starts them in the bundle's,
+# Cargo compiles the workspace's own crates in its root, and run.py starts them in the bundle's,
 # where their data has the same relative path.
 case ${CARGO_MANIFEST_DIR-} in
 "") exec "$@" ;;
