@@ -3,8 +3,10 @@
 use std::collections::HashSet;
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::LazyLock;
 
 use bitgrad_cuda::{Nvrtc, plan};
+use bitgrad_ir::{Op, Type};
 
 use crate::support::{Rng, types};
 use crate::table::FAMILIES;
@@ -36,37 +38,45 @@ fn disassemble(image: &[u8]) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
+/// Each case's family, op and types. Making the operands is slow, so the architectures share it.
+static OPS: LazyLock<Vec<(&str, Op, Vec<Type>)>> = LazyLock::new(|| {
+    let wanted = std::env::var("BITGRAD_FAMILY").unwrap_or_default();
+    let mut ops = Vec::new();
+    for (family, cases) in FAMILIES.iter().filter(|(family, _)| family.contains(&wanted)) {
+        let cases = cases(&mut Rng(1)).into_iter();
+        ops.extend(cases.map(|case| (*family, case.op, types(&case.operands))));
+    }
+    assert!(!ops.is_empty(), "no family is called {wanted}");
+    ops
+});
+
 fn compile_all(architecture: u32) {
     let nvrtc = Nvrtc::find(u32::MAX, architecture).unwrap();
-    let wanted = std::env::var("BITGRAD_FAMILY").unwrap_or_default();
     let (mut seen, mut disassembled) = (HashSet::new(), HashSet::new());
-    for (family, cases) in FAMILIES.iter().filter(|(family, _)| family.contains(&wanted)) {
-        for case in cases(&mut Rng(1)) {
-            for launch in plan(architecture, &case.op, &types(&case.operands)).unwrap().launches {
-                let source = launch.source;
-                if !seen.insert(source.clone()) {
-                    continue;
+    for (family, op, operands) in &*OPS {
+        for launch in plan(architecture, op, operands).unwrap().launches {
+            let source = launch.source;
+            if !seen.insert(source.clone()) {
+                continue;
+            }
+            let context = format!(
+                "{} of {family}, for sm_{architecture}:\n{}",
+                source.name, source.generated
+            );
+            let (image, log) = nvrtc
+                .compile_with_log(&source.text())
+                .unwrap_or_else(|error| panic!("{error}\n{context}"));
+            assert!(Nvrtc::keeps_to_registers(&log), "local memory is used: {log}\n{context}");
+            let wanted = instructions(source.name, architecture);
+            if !wanted.is_empty() && disassembled.insert(source.name) {
+                let code = disassemble(&image);
+                for instruction in wanted {
+                    assert!(code.contains(instruction), "no {instruction} is in {context}");
                 }
-                let context = format!(
-                    "{} of {family}, for sm_{architecture}:\n{}",
-                    source.name, source.generated
-                );
-                let (image, log) = nvrtc
-                    .compile_with_log(&source.text())
-                    .unwrap_or_else(|error| panic!("{error}\n{context}"));
-                assert!(Nvrtc::keeps_to_registers(&log), "local memory is used: {log}\n{context}");
-                let wanted = instructions(source.name, architecture);
-                if !wanted.is_empty() && disassembled.insert(source.name) {
-                    let code = disassemble(&image);
-                    for instruction in wanted {
-                        assert!(code.contains(instruction), "no {instruction} is in {context}");
-                    }
-                    assert!(!code.contains("mma_bit"), "1-bit products are imitated in {context}");
-                }
+                assert!(!code.contains("mma_bit"), "1-bit products are imitated in {context}");
             }
         }
     }
-    assert!(!seen.is_empty(), "no family is called {wanted}");
     println!("sm_{architecture}: {} kernels", seen.len());
 }
 

@@ -32,11 +32,13 @@ pub struct Data {
 
 impl Data {
     /// The values, in row-major order, are cast to the type.
-    pub fn from_fn(dtype: DType, dims: &[usize], value: impl FnMut() -> f64) -> Self {
+    pub fn from_fn(dtype: DType, dims: &[usize], mut value: impl FnMut() -> f64) -> Self {
         let ty = Type::new(DType::F64, dims).unwrap();
-        let values = std::iter::repeat_with(value).take(ty.shape.elements());
-        let bytes: Vec<u8> = values.flat_map(f64::to_le_bytes).collect();
-        Self { ty, bytes: Buffer::copy_of(&bytes).unwrap() }.cast(dtype)
+        let mut bytes = Buffer::zeroed(ty.bytes()).unwrap();
+        for element in bytemuck::cast_slice_mut(&mut bytes) {
+            *element = value();
+        }
+        Self { ty, bytes }.cast(dtype)
     }
 
     /// Floats from -1 to 1, small integers, any code, or fair bits.
