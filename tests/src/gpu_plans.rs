@@ -4,6 +4,7 @@ use bitgrad::prelude::*;
 use bitgrad::zoo::{Architecture, Built};
 use bitgrad_autograd::internal::{self, Execution, Source};
 use bitgrad_cuda::Census;
+use bitgrad_ir::passes::{GpuCosts, optimize_for_gpu};
 
 /// A network on a batch of square colour images.
 #[derive(Clone, Copy, Debug)]
@@ -58,6 +59,6 @@ fn census<Mode>(
     let trace = internal::pass(step, vars, batch, Execution::Captured)?.trace;
     let trace = trace.expect("the pass was a capture");
     let mut graph = trace.probed_graph()?;
-    bitgrad_ir::passes::optimize(&mut graph);
+    optimize_for_gpu(&mut graph, &GpuCosts::of(architecture));
     Census::of(architecture, graph, |input| matches!(trace.sources[input], Source::Constant(_)))
 }

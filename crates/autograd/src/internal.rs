@@ -83,7 +83,7 @@ pub fn compiled<Mode>(
 
 /// The step with other graph passes, so that tests can plant a wrong one.
 pub fn with_passes<'a, Mode>(mut step: Step<'a, Mode>, passes: fn(&mut Graph)) -> Step<'a, Mode> {
-    step.passes = passes;
+    step.passes = Some(passes);
     step.with(|_| ())
 }
 

@@ -281,6 +281,19 @@ impl Op {
         }
     }
 
+    /// Whether a GPU may run a map of its one result in the op's own kernel.
+    pub fn can_lead_map(&self) -> bool {
+        use Op::*;
+        matches!(
+            self,
+            Conv { epilogue: None, .. }
+                | ConvInputGrad { .. }
+                | Matmul { .. }
+                | Pool(Pooling::Max | Pooling::Average, _)
+                | PoolGrad { .. }
+        )
+    }
+
     /// Whether it is a pool, a pool's gradient or a scatter that may add more than
     /// [`MAX_F32_TERMS`] terms into one element.
     pub fn has_long_sums(&self, operands: &[Type]) -> bool {

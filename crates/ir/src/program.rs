@@ -221,6 +221,20 @@ impl Program {
         Self { inputs: 1, instructions: vec![], outputs: vec![Output::ColumnSum(0)] }
     }
 
+    /// The same program, with one input moved to the front.
+    pub fn with_first_input(&self, input: usize) -> Self {
+        let name = |register: usize| match register.cmp(&input) {
+            core::cmp::Ordering::Less => register + 1,
+            core::cmp::Ordering::Equal => 0,
+            core::cmp::Ordering::Greater => register,
+        };
+        Self {
+            inputs: self.inputs,
+            instructions: self.instructions.iter().map(|it| it.renamed(name)).collect(),
+            outputs: self.outputs.iter().map(|it| it.of(name(it.register()))).collect(),
+        }
+    }
+
     /// Whether any output is a sum.
     pub fn has_sums(&self) -> bool {
         self.outputs.iter().any(|output| matches!(output, Output::ColumnSum(_)))

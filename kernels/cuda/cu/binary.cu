@@ -311,10 +311,11 @@ struct BinaryConv {
     u32 row = first_row + warp() * WARP_ROWS + lane() / 4, kinds[LANE_ROWS];
 #pragma unroll
     for (u32 i = 0; i < LANE_ROWS; i++) kinds[i] = sizes.kind(row + 8 * i);
+    u32 group = first_column, column = sizes.padded_columns.split(group);
+    TileEpilogue<Epilogue, ROWS, COLUMNS> out = {args.epilogue, first_row, group * sizes.columns + column, (group + 1) * sizes.columns};
 #pragma unroll
     for (u32 run = 0; run < COLUMNS / 32; run++) {
-      u32 padded = first_column + 32 * run + lane() % 4 * RUN, group = padded, column = sizes.padded_columns.split(group);
-      if (column >= sizes.columns) break;
+      u32 padded = first_column + 32 * run + lane() % 4 * RUN;
       float sums[LANE_ROWS][RUN];
 #pragma unroll
       for (u32 i = 0; i < LANE_ROWS; i++) {
@@ -322,8 +323,8 @@ struct BinaryConv {
 #pragma unroll
         for (u32 j = 0; j < RUN; j++) sums[i][j] += counts.sum(i, RUN * run + j, 32 * sizes.depth_words());
       }
-      finish_runs<Epilogue>(args.epilogue, group * sizes.columns + column, sums,
-                            [&](u32 i) { return Cell{row + 8 * i, row + 8 * i < args.rows}; });
+      out.finish(warp(), 32 * run, sums, [&](u32 i) { return Cell{row + 8 * i, row + 8 * i < args.rows}; });
     }
+    out.end();
   }
 };

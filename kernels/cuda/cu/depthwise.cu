@@ -13,21 +13,30 @@ DEVICE void accumulate(int (&sums)[RUN], const A& a, const B& b) {
   for (u32 j = 0; j < RUN; j++) sums[j] += a.code(j) * b.code(j);
 }
 
-// `Forward` or `InputGrad`. A thread takes one run of ROWS neighbouring rows of slice `blockIdx.y`.
-template <class Kind, u32 ROWS, class X, class W, class S, class Known, class Epilogue>
+// `Forward` or `InputGrad`. A thread takes one run of ROWS rows of slice `blockIdx.y`. `Layout` is `Runs`,
+// where those are neighbours, or `Bands` for an epilogue with column sums.
+template <class Kind, u32 ROWS, class X, class W, class S, class Layout, class Known, class Epilogue>
 struct Depthwise {
   struct Args {
+    Layout layout;
     const void *x, *weights;
-    Runs runs;
     u32 rows;
     typename Kind::Sizes sizes;
     typename Epilogue::Args epilogue;
   };
 
   static DEVICE void run(const Args& args) {
+    if constexpr (HAS_SUMS<Epilogue>) {
+      args.layout.template sum<Epilogue>(args.epilogue, [&](u32 first, u32 column, auto& totals) { strip<8>(args, first, column, totals); });
+    } else {
+      u32 index, column;
+      if (args.layout.locate(index, column)) strip<1>(args, index * ROWS, column);
+    }
+  }
+
+  template <u32 STEP, class... Totals>
+  static DEVICE void strip(const Args& args, u32 first, u32 column, Totals&... totals) {
     const auto& sizes = Known::sizes(args.sizes);
-    u32 strip, column;
-    if (!args.runs.locate(strip, column)) return;
     Part part = {column, blockIdx.y};
     typename S::Value sums[ROWS][RUN] = {};
 #pragma unroll(Known::FIXED ? 3 : 1)
@@ -37,13 +46,13 @@ struct Depthwise {
       weights.fetch(args.weights, Kind::right(sizes, part, 0, tap), true, 0, 0);
 #pragma unroll
       for (u32 i = 0; i < ROWS; i++) {
-        u32 row = strip * ROWS + i;
+        u32 row = first + i * STEP;
         x[i].fetch(args.x, Kind::left(sizes, part, row, tap), row < args.rows, sizes.fill, 0);
       }
 #pragma unroll
       for (u32 i = 0; i < ROWS; i++) accumulate(sums[i], x[i], weights);
     }
-    finish_runs<Epilogue>(args.epilogue, column, sums, [&](u32 i) { return Kind::result(sizes, part, strip * ROWS + i, args.rows); });
+    finish_runs<Epilogue>(args.epilogue, column, sums, [&](u32 i) { return Kind::result(sizes, part, first + i * STEP, args.rows); }, totals...);
   }
 };
 

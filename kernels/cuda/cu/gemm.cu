@@ -279,6 +279,15 @@ struct Gemm {
     core.unload(shared<float>());
     __syncthreads();
 
+    if constexpr (HAS_SUMS<Epilogue>) {
+      TileEpilogue<Epilogue, ROWS, COLUMNS> out = {args.epilogue, first_row, group * args.n + first_column, (group + 1) * args.n};
+      out.finish_from(shared<float>(), COLUMNS + SKEW, args.m);
+    } else {
+      finish(args, sizes, part, first_row, first_column);
+    }
+  }
+
+  static DEVICE void finish(const Args& args, const typename Kind::Sizes& sizes, Part part, u32 first_row, u32 first_column) {
     constexpr u32 ROW_RUNS = COLUMNS / RUN, STEP = TILE_THREADS / ROW_RUNS, COUNT = ROWS / STEP < 4 ? ROWS / STEP : 4;
     u32 column = threadIdx.x % ROW_RUNS * RUN;
     if (first_column + column >= args.n) return;
@@ -287,7 +296,7 @@ struct Gemm {
       float sums[COUNT][RUN];
 #pragma unroll
       for (u32 i = 0; i < COUNT; i++) load_run<F32, true>(shared<float>(), row + i * STEP, column, COLUMNS + SKEW, sums[i]);
-      finish_runs<Epilogue>(args.epilogue, group * args.n + first_column + column, sums,
+      finish_runs<Epilogue>(args.epilogue, part.group * args.n + first_column + column, sums,
                             [&](u32 i) { return Kind::result(sizes, part, first_row + row + i * STEP, args.m); });
     }
   }

@@ -171,15 +171,14 @@ struct IntegerGemm {
     }
 
     u32 row = first_row + warp() * WARP_ROWS + lane() / 4;
+    TileEpilogue<Epilogue, ROWS, COLUMNS> out = {args.epilogue, first_row, group * shape.n + first_column, (group + 1) * shape.n};
 #pragma unroll
     for (u32 run = 0; run < COLUMNS / 32; run++) {
-      u32 column = first_column + 32 * run + lane() % 4 * RUN;
-      if (column >= shape.n) break;
       typename S::Value sums[LANE_ROWS][RUN];
 #pragma unroll
       for (u32 i = 0; i < LANE_ROWS * RUN; i++) sums[i / RUN][i % RUN] = products.sum(i / RUN, RUN * run + i % RUN);
-      finish_runs<Epilogue>(args.epilogue, group * shape.n + column, sums,
-                            [&](u32 i) { return Kind::result(sizes, part, row + 8 * i, args.m); });
+      out.finish(warp(), 32 * run, sums, [&](u32 i) { return Kind::result(sizes, part, row + 8 * i, args.m); });
     }
+    out.end();
   }
 };

@@ -242,7 +242,7 @@ struct TensorStem {
 
 #endif
 
-// A warp takes 32 rows and COLUMNS columns, with no shared memory and no barrier.
+// A warp takes 32 rows and COLUMNS columns. Only column sums need shared memory or a barrier.
 template <class Core, u32 COLUMNS, class Known, class Epilogue>
 struct Stem {
   static constexpr u32 RUNS = (COLUMNS + 31) / 32, ROWS = COLUMNS / RUNS / RUN;
@@ -264,12 +264,11 @@ struct Stem {
     Core::forward(sizes, args.x, args.weights, args.terms, window_reach(sizes, first_row + lane(), args.rows), column_tile, sums);
 
     u32 row = first_row + lane() / 4 + lane() % 4 * RUN / COLUMNS * 8;
+    auto cell = [&](u32 i) { return Cell{row + 32 / ROWS * i, row + 32 / ROWS * i < args.rows}; };
+    TileEpilogue<Epilogue, 32 * STEM_WARPS, COLUMNS> out = {args.epilogue, row_tile * STEM_WARPS * 32, column_tile * COLUMNS, sizes.outputs};
 #pragma unroll
-    for (u32 run = 0; run < RUNS; run++) {
-      u32 column = column_tile * COLUMNS + 32 * run + lane() % 4 * RUN % COLUMNS;
-      if (column >= sizes.outputs) break;
-      finish_runs<Epilogue>(args.epilogue, column, sums[run], [&](u32 i) { return Cell{row + 32 / ROWS * i, row + 32 / ROWS * i < args.rows}; });
-    }
+    for (u32 run = 0; run < RUNS; run++) out.finish(warp(), 32 * run, sums[run], cell);
+    out.end();
   }
 };
 

@@ -48,13 +48,63 @@ DEVICE void load_fragment(u32 (&fragment)[4], const uint4* tile, u32 outer, u32 
 
 // Runs the epilogue on one run of COUNT rows. `row(i)` is a `Cell` of the result.
 // With all loads ahead of all stores, they overlap, and what the rows share is loaded once.
-template <class Epilogue, u32 COUNT, class Sum, class Row>
-DEVICE void finish_runs(const typename Epilogue::Args& args, u32 column, const Sum (&sums)[COUNT][RUN], Row row) {
+template <class Epilogue, u32 COUNT, class Sum, class Row, class... Totals>
+DEVICE void finish_runs(const typename Epilogue::Args& args, u32 column, const Sum (&sums)[COUNT][RUN], Row row, Totals&... totals) {
   typename Epilogue::Inputs inputs[COUNT];
 #pragma unroll
   for (u32 i = 0; i < COUNT; i++) Epilogue::fetch(args, row(i).inside ? row(i).row : 0, column, inputs[i]);
 #pragma unroll
   for (u32 i = 0; i < COUNT; i++) {
-    if (row(i).inside) Epilogue::finish(args, row(i).row, column, inputs[i], sums[i]);
+    if (row(i).inside) Epilogue::finish(args, row(i).row, column, inputs[i], sums[i], totals...);
   }
 }
+
+template <class Epilogue, class = void>
+constexpr bool HAS_SUMS = false;
+template <class Epilogue>
+constexpr bool HAS_SUMS<Epilogue, decltype(void(sizeof(typename Epilogue::Sums)))> = true;
+
+// In `sums.cu`, which comes with an epilogue that has sums.
+template <class Program>
+struct ColumnSums;
+
+// The epilogue of a block, with any column sums. For those, the tile's rows are neighbours in the result.
+template <class Epilogue, u32 ROWS, u32 COLUMNS>
+struct TileEpilogue {
+  const typename Epilogue::Args& args;
+  u32 first_row, first_column, end_column;
+
+  // A whole warp calls it, for each of its pieces of 32 columns from `within` on. A lane has run
+  // `lane() % 4` of the rows `lane() / 4 + 8 i`. For sums, the piece is one band: 32 rows.
+  template <u32 COUNT, class Sum, class Row>
+  DEVICE void finish(u32 band, u32 within, const Sum (&sums)[COUNT][RUN], Row row) const {
+    within += lane() % 4 * RUN % COLUMNS;
+    bool inside = first_column + within < end_column;
+    if constexpr (HAS_SUMS<Epilogue>) {
+      static_assert(COUNT == 4);
+      typename Epilogue::Sums own = {};
+      if (inside) finish_runs<Epilogue>(args, first_column + within, sums, row, own);
+      ColumnSums<Epilogue>{args, ROWS / 32, COLUMNS}.add_band(own, 4, lane() / 4, band, within);
+    } else if (inside) {
+      finish_runs<Epilogue>(args, first_column + within, sums, row);
+    }
+  }
+
+  // All of it, for a tile of sums in shared memory, and a result of so many rows.
+  DEVICE void finish_from(const float* tile, u32 stride, u32 rows) const {
+#pragma unroll 1
+    for (u32 piece = warp(); piece < ROWS / 32 * (COLUMNS / 32); piece += blockDim.x / 32) {
+      u32 band = piece / (COLUMNS / 32), within = piece % (COLUMNS / 32) * 32, row = 32 * band + lane() / 4;
+      float sums[4][RUN];
+#pragma unroll
+      for (u32 i = 0; i < 4; i++) load_run<F32, true>(tile, row + 8 * i, within + lane() % 4 * RUN, stride, sums[i]);
+      finish(band, within, sums, [&](u32 i) { return Cell{first_row + row + 8 * i, first_row + row + 8 * i < rows}; });
+    }
+    end();
+  }
+
+  // The whole block calls it, last.
+  DEVICE void end() const {
+    if constexpr (HAS_SUMS<Epilogue>) ColumnSums<Epilogue>{args, ROWS / 32, COLUMNS}.store(first_row / ROWS, first_column, end_column);
+  }
+};

@@ -68,13 +68,25 @@ pub struct Launch {
     pub(crate) matrix_instructions: u64,
     /// The buffers of which it touches no more than so many bytes.
     pub(crate) parts: Vec<(Slot, usize)>,
+    /// Whether it ends in a generated `Program`.
+    pub(crate) has_program: bool,
+    /// The rows and columns of a block, if it can add up that program's column sums.
+    pub(crate) summed_tile: Option<[usize; 2]>,
 }
 
 impl Launch {
     /// With these numbers of blocks. The second and third may be at most 65,535.
     pub(crate) fn new(source: Source, grid: [usize; 3]) -> Self {
-        let (arguments, parts) = (Vec::new(), Vec::new());
-        Self { source, grid, shared_bytes: 0, arguments, matrix_instructions: 0, parts }
+        Self {
+            source,
+            grid,
+            shared_bytes: 0,
+            arguments: Vec::new(),
+            matrix_instructions: 0,
+            parts: Vec::new(),
+            has_program: false,
+            summed_tile: None,
+        }
     }
 
     /// With at least `threads` threads.
@@ -91,6 +103,11 @@ impl Launch {
     /// The size of `shared()`.
     pub(crate) fn shared(self, shared_bytes: usize) -> Self {
         Self { shared_bytes, ..self }
+    }
+
+    /// Each block takes so many rows and columns, and hands its program's sums to `ColumnSums`.
+    pub(crate) fn summing(self, tile: impl Into<Option<[usize; 2]>>) -> Self {
+        Self { summed_tile: tile.into(), ..self }
     }
 
     /// For the counts: its warps run so many `mma.sync` in all.

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use bitgrad_cuda::Nvrtc;
+use bitgrad_cuda::{Census, Nvrtc};
 use bitgrad_tests::gpu_plans::Workload;
 
 /// PyTorch 2.11 was measured at 3,120 MiB for this step, under `torch.compile` on an H100.
@@ -13,9 +13,21 @@ fn a_quicknet_training_step_is_planned_in_half_the_memory_of_pytorch() {
     assert!(most < (3120 / 2) << 20, "{} MiB", most >> 20);
 }
 
+/// A little above the counts in `docs/gpu.md`, so that a lost fusion shows.
 #[test]
-fn a_quicknet_training_step_compiles_without_spills() {
-    let launches = Workload::QUICKNET.training(90).unwrap().launches;
+fn quicknet_moves_no_more_bytes_than_the_manual_says() {
+    let [inference, training] = quicknet().map(|census| census.total());
+    assert!(inference.bytes() < 3_500_000_000 && inference.launches <= 50, "{inference:?}");
+    assert!(training.bytes() < 13_700_000_000 && training.launches <= 540, "{training:?}");
+}
+
+fn quicknet() -> [Census; 2] {
+    [Workload::QUICKNET.inference(90).unwrap(), Workload::QUICKNET.training(90).unwrap()]
+}
+
+#[test]
+fn quicknet_compiles_without_spills() {
+    let launches = quicknet().map(|census| census.launches).concat();
     let distinct: HashSet<_> = launches.iter().map(|launch| &launch.source).collect();
     println!("{} launches of {} kernels", launches.len(), distinct.len());
     let nvrtc = Nvrtc::find(u32::MAX, 90).unwrap();

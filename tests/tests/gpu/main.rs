@@ -6,6 +6,7 @@ mod emulated;
 mod odd_values;
 mod packed;
 mod parity;
+mod passes;
 mod scan;
 mod training;
 

@@ -108,7 +108,8 @@ pub struct Step<'a, Mode = Train> {
     body: Arc<Body<'a>>,
     inputs: Option<usize>,
     pub(crate) settings: Settings,
-    pub(crate) passes: fn(&mut Graph),
+    /// In the place of the device's own.
+    pub(crate) passes: Option<fn(&mut Graph)>,
     /// The most recently used last.
     traces: Vec<Arc<Compiled>>,
     trace_count: usize,
@@ -245,7 +246,7 @@ impl<'a, Mode> Step<'a, Mode> {
             body: Arc::new(body),
             inputs: None,
             settings: Settings { training, ..Settings::default() },
-            passes: bitgrad_ir::passes::optimize,
+            passes: None,
             traces: Vec::new(),
             trace_count: 0,
             compared: false,

@@ -2,7 +2,7 @@
 
 use alloc::vec::Vec;
 
-use crate::{Graph, MAX_OPERANDS, Node, Op, Program};
+use crate::{Graph, MAX_OPERANDS, Node, Op};
 
 pub(super) fn fuse_epilogues(graph: &mut Graph) {
     let (uses, producers) = (graph.use_counts(), graph.producers());
@@ -32,7 +32,7 @@ pub(super) fn fuse_epilogues(graph: &mut Graph) {
         };
         let others = [&operands[..input], &operands[input + 1..]].concat();
         nodes[position] = Some(Node {
-            op: Op::Conv { conv, epilogue: Some(with_first_input(program, input)) },
+            op: Op::Conv { conv, epilogue: Some(program.with_first_input(input)) },
             operands: [product.operands.as_slice(), &others].concat(),
             results: results.clone(),
             tag: product.tag,
@@ -40,22 +40,4 @@ pub(super) fn fuse_epilogues(graph: &mut Graph) {
         nodes[source] = None;
     }
     graph.nodes = nodes.into_iter().flatten().collect();
-}
-
-/// The same program, with one input moved to the front.
-fn with_first_input(program: &Program, input: usize) -> Program {
-    let name = |register: usize| match register.cmp(&input) {
-        core::cmp::Ordering::Less => register + 1,
-        core::cmp::Ordering::Equal => 0,
-        core::cmp::Ordering::Greater => register,
-    };
-    Program {
-        inputs: program.inputs,
-        instructions: program
-            .instructions
-            .iter()
-            .map(|instruction| instruction.renamed(name))
-            .collect(),
-        outputs: program.outputs.iter().map(|output| output.of(name(output.register()))).collect(),
-    }
 }

@@ -8,6 +8,8 @@ mod finish_early;
 mod fold_constants;
 mod fuse_epilogues;
 mod fuse_maps;
+#[cfg(feature = "std")]
+mod gpu;
 mod keep_small;
 mod lower_precision;
 mod narrow_sums;
@@ -20,6 +22,8 @@ mod unroll_scans;
 
 pub use dead_code::remove_dead_code;
 pub use fold_constants::fold_constants;
+#[cfg(feature = "std")]
+pub use gpu::{GpuCosts, SMALL_MAP, optimize_for_gpu};
 pub use lower_precision::lower_precision;
 pub use probe_for_nan::{cast_without_nan, probe_for_nan, reaches_cast_without_nan};
 pub use sink_max_pools::sink_max_pools;
@@ -30,6 +34,9 @@ use crate::Graph;
 /// Training needs `std`, so a program without it leaves out the passes that serve a backward pass.
 const FOR_TRAINING: bool = cfg!(feature = "std");
 
+/// A value of this size has left the caches long before it is read again.
+const LARGE_BYTES: usize = 16 << 20;
+
 /// Runs the passes that every graph gets: those that need no constant's value and change no bit.
 pub fn optimize(graph: &mut Graph) {
     if FOR_TRAINING {
@@ -38,7 +45,7 @@ pub fn optimize(graph: &mut Graph) {
     remove_dead_code(graph);
     pack_early::pack_early(graph);
     if FOR_TRAINING {
-        rematerialize_large::rematerialize_large(graph);
+        rematerialize_large::rematerialize_large(graph, LARGE_BYTES);
     }
     remove_dead_code(graph);
     fuse_maps::fuse_maps(graph);
@@ -50,10 +57,14 @@ pub fn optimize(graph: &mut Graph) {
         fuse_maps::fuse_maps(graph);
     }
     fuse_epilogues::fuse_epilogues(graph);
-    if FOR_TRAINING && narrow_sums::narrow_sums(graph) {
+    if FOR_TRAINING && narrow_sums::narrow_sums(graph, false) {
         fuse_maps::fuse_maps(graph);
     }
-    debug_assert!(graph.nodes.iter().all(|node| {
+    debug_assert!(is_well_typed(graph));
+}
+
+fn is_well_typed(graph: &Graph) -> bool {
+    graph.nodes.iter().all(|node| {
         node.op.infer(&graph.types_of(&node.operands)) == Ok(graph.types_of(&node.results))
-    }));
+    })
 }

@@ -19,8 +19,10 @@ const EXACT: usize = 2048;
 const MAX_INSTRUCTIONS: usize = 1;
 
 /// Leaves a small map in front of each reader, for `fuse_maps` to join. Returns whether it left any.
-pub(super) fn narrow_sums(graph: &mut Graph) -> bool {
-    let origins = find_origins(graph);
+///
+/// If `epilogues_can_sum`, a map that alone reads the sums will be their epilogue, and none is stored.
+pub(super) fn narrow_sums(graph: &mut Graph, epilogues_can_sum: bool) -> bool {
+    let origins = find_origins(graph, epilogues_can_sum);
     if origins.iter().all(Option::is_none) {
         return false;
     }
@@ -48,7 +50,8 @@ pub(super) fn narrow_sums(graph: &mut Graph) -> bool {
 
 /// For each value that will be narrow, the position of its product. Such a value is a product's
 /// result, or a reshape or a slice of one.
-fn find_origins(graph: &Graph) -> Vec<Option<usize>> {
+fn find_origins(graph: &Graph, epilogues_can_sum: bool) -> Vec<Option<usize>> {
+    let uses = graph.use_counts();
     let mut origins = vec![None; graph.value_count()];
     let mut is_refused = vec![false; graph.nodes.len()];
     for (position, node) in graph.nodes.iter().enumerate() {
@@ -61,7 +64,13 @@ fn find_origins(graph: &Graph) -> Vec<Option<usize>> {
                     origins[node.results[0].index()] = Some(origin)
                 }
                 Op::Map { shape, program }
-                    if *shape == ty.shape && !program.uses_f64(&graph.types_of(&node.operands)) => {
+                    if *shape == ty.shape && !program.uses_f64(&graph.types_of(&node.operands)) =>
+                {
+                    let Node { op, results, .. } = &graph.nodes[origin];
+                    is_refused[origin] |= epilogues_can_sum
+                        && op.can_lead_map()
+                        && results[0] == operand
+                        && uses[operand.index()] == 1;
                 }
                 // Any other reader needs a pass of its own, which only a sample is worth.
                 _ => is_refused[origin] |= 8 * ty.bytes() > whole.bytes(),
@@ -81,20 +90,24 @@ fn suits(graph: &Graph, node: &Node) -> bool {
     let (Op::Conv { .. }, Some(product)) = (&node.op, Product::of_node(graph, node)) else {
         return false;
     };
-    let ([inputs, _], result) = (product.dims.group_channels(), graph.type_of(node.results[0]));
-    // An even number of signs has an even sum, and so has the padding in their place.
-    let most = if inputs.is_multiple_of(2) { 2 * EXACT } else { EXACT };
+    let result = graph.type_of(node.results[0]);
     let is_repeatable = |program: &Program| {
         let is_single = |ty: &Type| ty.shape.rank() == 0;
         program.instructions.len() <= MAX_INSTRUCTIONS
             && node.results.len() == 1
             && graph.types_of(&node.operands[2..]).iter().all(is_single)
     };
-    product.dtypes() == [DType::Bit; 2]
-        && product.dims.depth() <= most
+    fits_f16(&product)
         && result.dtype == DType::F32
         && result.bytes() >= MIN_BYTES
         && product.epilogue.is_none_or(is_repeatable)
+}
+
+/// Whether `f16` holds every sum that a forward product can have.
+pub(super) fn fits_f16(product: &Product) -> bool {
+    // An even number of signs has an even sum, and so has the padding in their place.
+    let most = if product.dims.group_channels()[0].is_multiple_of(2) { 2 * EXACT } else { EXACT };
+    product.dtypes() == [DType::Bit; 2] && product.dims.depth() <= most
 }
 
 /// Appends the map that gives what `halves` held before it was narrow.

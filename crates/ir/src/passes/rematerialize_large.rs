@@ -8,9 +8,6 @@ use alloc::vec::Vec;
 
 use crate::{Graph, Node, Op, Value};
 
-/// A value of this size has left the caches long before it is read again.
-const LARGE_BYTES: usize = 16 << 20;
-
 /// A wait is long if this many products run during it.
 const LONG_WAIT: usize = 8;
 
@@ -23,7 +20,7 @@ const MAX_NODES: usize = 8;
 /// A value is kept in another's place only if it is this many times smaller.
 const SMALLER: usize = 4;
 
-pub(super) fn rematerialize_large(graph: &mut Graph) {
+pub(super) fn rematerialize_large(graph: &mut Graph, large_bytes: usize) {
     let mut last_uses = vec![0; graph.value_count()];
     for (position, node) in graph.nodes.iter().enumerate() {
         node.operands.iter().for_each(|operand| last_uses[operand.index()] = position);
@@ -35,7 +32,7 @@ pub(super) fn rematerialize_large(graph: &mut Graph) {
     for (position, node) in nodes.iter().enumerate() {
         for &operand in &node.operands {
             let (bytes, mut again) = (pass.graph.type_of(operand).bytes(), Vec::new());
-            if bytes >= LARGE_BYTES && pass.trace(operand, bytes, position, &mut again, 0) {
+            if bytes >= large_bytes && pass.trace(operand, bytes, position, &mut again, 0) {
                 for source in again {
                     let types = pass.graph.types_of(&nodes[source].results);
                     let results = types.into_iter().map(|ty| pass.graph.define(ty)).collect();

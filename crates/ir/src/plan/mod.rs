@@ -6,7 +6,7 @@ use alloc::vec;
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use crate::{Graph, Node, Op, Output, Program, TypeError, Value};
+use crate::{Graph, Node, Op, Output, Program, Type, TypeError, Value};
 use arena::{Lifetime, Sharing, pack};
 
 /// Arena offsets are multiples of this: a cache line, and the widest vector.
@@ -43,14 +43,34 @@ impl Plan {
         Self::place_values(graph, 0, &[], |_, _, _| false)
     }
 
-    /// As [`Plan::new`], for memory behind caches.
+    /// As [`Plan::new`], where the nodes of each of the `chains` run as one. So all of their operands
+    /// outlive the chain, and a value that does not leave it gets no place.
+    ///
+    /// Kernels may hand each other `buffers` that are no node's result. Each lives while its nodes run,
+    /// and is named by one of the values that are returned.
+    pub fn with_chains(
+        mut graph: Graph,
+        chains: &[Range<usize>],
+        buffers: &[(Type, Range<usize>)],
+    ) -> Result<(Self, Vec<Value>), TypeError> {
+        let values: Vec<Value> = buffers.iter().map(|&(ty, _)| graph.define(ty)).collect();
+        for (&value, (_, nodes)) in values.iter().zip(buffers) {
+            graph.nodes[nodes.start].results.push(value);
+            graph.nodes[nodes.end - 1].operands.push(value);
+        }
+        let mut plan = Self::place_values(graph, 0, chains, |_, _, _| false)?;
+        for (_, nodes) in buffers {
+            plan.graph.nodes[nodes.start].results.pop();
+            plan.graph.nodes[nodes.end - 1].operands.pop();
+        }
+        Ok((plan, values))
+    }
+
+    /// As [`Plan::new`], for memory behind caches, with `chains` as in [`Plan::with_chains`].
     ///
     /// A program stores a result over an operand that nothing reads afterwards, whose lines it has
     /// just loaded. And only values of one size share memory, if the arena then takes at most
     /// `allowance` bytes: threads cut such values alike, so each keeps the lines in its own cache.
-    ///
-    /// The nodes of each of the `chains` run as one. So all of their operands outlive the chain, and
-    /// only its last node's results get a place.
     pub fn for_caches(
         graph: Graph,
         allowance: usize,
@@ -92,12 +112,11 @@ impl Plan {
         {
             let operands = || node.operands.iter().map(|operand| owners[operand.index()]);
             for (result, &value) in node.results.iter().enumerate() {
-                if places[value.index()].is_some()
-                    || chain_end[first].is_some_and(|end| first < end)
+                let (ty, last) = (graph.type_of(value), last_use[value.index()]);
+                if places[value.index()].is_some() || chain_end[first] == Some(last) && first < last
                 {
                     continue;
                 }
-                let (ty, last) = (graph.type_of(value), last_use[value.index()]);
                 let mut candidates = operands().enumerate().filter(|&(operand, owner)| {
                     last_use[owner] == first
                         && operands().filter(|&other| other == owner).count() == 1

@@ -10,13 +10,18 @@ mod program;
 mod reduce;
 mod scan;
 mod sort;
+mod sums;
 
-use bitgrad_ir::{Error, ErrorKind, Op, Result, Type, WORD_BITS};
+use bitgrad_ir::{Error, ErrorKind, Op, Output, Program, Result, Type, WORD_BITS};
 
 use crate::{Launch, Routine, Slot, Source};
 
 /// Kernels index in 32 bits, and a size may still be rounded up.
 const MAX_ELEMENTS: usize = (1 << 31) - 1;
+
+/// An epilogue holds its sums, and four rows of each operand, in registers beside a product's own.
+const MAX_EPILOGUE_SUMS: usize = 3;
+const MAX_EPILOGUE_LOADS: usize = 4;
 
 /// An op whose shape rule has passed.
 pub(crate) struct Request<'a> {
@@ -25,6 +30,9 @@ pub(crate) struct Request<'a> {
     pub op: &'a Op,
     pub operands: &'a [Type],
     pub results: &'a [Type],
+    /// A map that is to run on the op's result, and the types of its inputs from the second on. Its
+    /// operands follow the op's, and its results take the place of the op's.
+    pub follower: Option<(&'a Program, &'a [Type])>,
 }
 
 impl Request<'_> {
@@ -38,7 +46,37 @@ impl Request<'_> {
 pub fn plan(architecture: u32, op: &Op, operands: &[Type]) -> Result<Routine> {
     let results = op.infer(operands)?;
     operands.iter().chain(&results).try_for_each(check_size)?;
-    let request = &Request { architecture, op, operands, results: &results };
+    routine(&Request { architecture, op, operands, results: &results, follower: None })
+}
+
+/// The launches that compute `op` and a map of its result, and give the map's results. `None` if
+/// the op's kernel cannot run the map.
+pub(crate) fn plan_with_epilogue(
+    architecture: u32,
+    op: &Op,
+    operands: &[Type],
+    program: &Program,
+    others: &[Type],
+) -> Option<Routine> {
+    let own = op.infer(operands).ok()?;
+    let (shape, inputs) = (own[0].shape, [&own, others].concat());
+    let results = Op::Map { shape, program: program.clone() }.infer(&inputs).ok()?;
+    operands.iter().chain(&inputs).chain(&results).try_for_each(check_size).ok()?;
+    let sums = program.outputs.iter().filter(|it| matches!(it, Output::ColumnSum(_))).count();
+    let loads = others.iter().filter(|ty| ty.shape.rows() > 1).count();
+    if program.uses_f64(&inputs) || sums > MAX_EPILOGUE_SUMS || loads > MAX_EPILOGUE_LOADS {
+        return None;
+    }
+    let follower = Some((program, others));
+    let routine = routine(&Request { architecture, op, operands, results: &own, follower }).ok()?;
+    let last = routine.launches.last().filter(|launch| launch.has_program)?;
+    if sums == 0 {
+        return Some(routine);
+    }
+    last.summed_tile.is_some().then(|| sums::add_slabs(routine, program, shape, &results))
+}
+
+fn routine(request @ &Request { op, operands, .. }: &Request) -> Result<Routine> {
     Ok(match *op {
         Op::Map { shape, ref program } => map::map(shape, program, request),
         Op::Reduce { kind, start, end } => reduce::reduce(kind, start..end, operands[0]),

@@ -1,8 +1,9 @@
 //! Pooling and its gradient.
 
-use bitgrad_ir::{DType, Pooling, Window};
+use bitgrad_ir::{DType, Pooling, Type, Window};
 
-use super::{Request, names};
+use super::program::Code;
+use super::{Request, names, sums};
 use crate::launch::RUN;
 use crate::{Launch, Routine, Slot, Source};
 
@@ -10,42 +11,42 @@ const FILES: &[&str] = &[include_str!("../../cu/window.cu"), include_str!("../..
 
 pub(super) fn pool(kind: Pooling, window: &Window, request: &Request) -> Routine {
     let (x, pooled, taps) = (request.operands[0], request.results[0].shape, request.results.get(1));
-    let (rows, channels) = (pooled.rows(), pooled.columns());
-    let kernel = format!(
-        "Pool<{}, {}, {}, {}, {}, {}>",
-        names::dtype(x.dtype),
-        request.accumulator(),
-        names::dtype(taps.map_or(DType::U8, |taps| taps.dtype)),
-        kind == Pooling::Average,
-        taps.is_some(),
-        channels.is_multiple_of(RUN),
-    );
-    let launch = Launch::for_runs(Source::new("pool", FILES, &kernel), rows, channels)
-        .reads(Slot::Operand(0))
-        .writes(Slot::Result(0));
+    let (code, is_average) = (Code::behind(request), kind == Pooling::Average);
+    let launch = start("pool", &format!("Pool<{is_average}, "), taps, &code, request);
     let launch = if taps.is_some() { launch.writes(Slot::Result(1)) } else { launch.null() };
-    launch.runs(rows, channels).numbers([channels]).window(window, &x.shape, &pooled).into()
+    code.pass_to(launch.window(window, &x.shape, &pooled)).into()
 }
 
 pub(super) fn pool_grad(window: &Window, request: &Request) -> Routine {
-    let (dy, taps, input) =
-        (request.operands[0], request.operands.get(1), request.results[0].shape);
-    let (rows, channels) = (input.rows(), input.columns());
+    let (dy, taps, code) = (request.operands[0], request.operands.get(1), Code::behind(request));
+    let launch = start("pool_grad", "PoolGrad<", taps, &code, request);
+    let launch = if taps.is_some() { launch.reads(Slot::Operand(1)) } else { launch.null() };
+    code.pass_to(launch.window(window, &request.results[0].shape, &dy.shape)).into()
+}
+
+/// The rest of the kernel's template arguments, and its arguments up to the taps.
+fn start(
+    name: &'static str,
+    kernel: &str,
+    taps: Option<&Type>,
+    code: &Code,
+    request: &Request,
+) -> Launch {
+    let Type { dtype, shape } = request.results[0];
+    let (rows, channels) = (shape.rows(), shape.columns());
     let kernel = format!(
-        "PoolGrad<{}, {}, {}, {}, {}>",
-        names::dtype(dy.dtype),
+        "{kernel}{}, {}, {}, {}, {}, {}, Program>",
+        names::dtype(dtype),
         request.accumulator(),
         names::dtype(taps.map_or(DType::U8, |taps| taps.dtype)),
         taps.is_some(),
         channels.is_multiple_of(RUN),
+        if code.has_sums() { "Bands" } else { "Runs" },
     );
-    let launch = Launch::for_runs(Source::new("pool_grad", FILES, &kernel), rows, channels)
-        .reads(Slot::Operand(0));
-    let launch = if taps.is_some() { launch.reads(Slot::Operand(1)) } else { launch.null() };
-    launch
-        .writes(Slot::Result(0))
-        .runs(rows, channels)
-        .numbers([channels])
-        .window(window, &input, &dy.shape)
-        .into()
+    let source = code.define_in(Source::new(name, FILES, &kernel));
+    let launch = match code.has_sums() {
+        true => sums::in_bands(source, shape),
+        false => Launch::for_runs(source, rows, channels).runs(rows, channels),
+    };
+    launch.reads(Slot::Operand(0))
 }

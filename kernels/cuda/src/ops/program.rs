@@ -4,6 +4,7 @@
 //! Program::run(args, row, column)             a map
 //! Program::run(args, row, column, sums)       a map that adds to a `Program::Sums`
 //! Program::run(args, row, column, products)   an epilogue, of an array of RUN sums
+//! Program::run(args, row, column, products, sums)
 //! ```
 //!
 //! `run` is `fetch(args, row, column, inputs)`, which only loads a `Program::Inputs`, and then
@@ -12,6 +13,7 @@
 
 use bitgrad_ir::{DType, Instruction, Output, Product, Program, Repr, Shape, Type};
 
+use super::sums::{BAND_ROWS, SUMS};
 use super::{Request, names};
 use crate::launch::RUN;
 use crate::{Launch, Slot, Source};
@@ -24,23 +26,40 @@ pub(crate) struct Code {
     columns: usize,
     /// What the rows of broadcast operands are found with.
     divisors: Vec<usize>,
+    /// Those of one column of all its sums.
+    sum_bytes: usize,
 }
 
 impl Code {
     /// For an `Op::Map`.
     pub fn map(program: &Program, shape: Shape, inputs: &[Type]) -> Self {
-        Self::new(program, shape, inputs, false)
+        Self::new(program, shape, inputs, None)
     }
 
     /// For a product without an epilogue, it stores the sums.
     pub fn epilogue(product: &Product, request: &Request) -> Self {
+        let Some(program) = product.epilogue else { return Self::behind(request) };
         let inputs = [&[product.sums], &request.operands[2..]].concat();
-        Self::new(product.epilogue.unwrap_or(&Program::copy()), product.sums.shape, &inputs, true)
+        Self::new(program, product.sums.shape, &inputs, Some(2))
+    }
+
+    /// For the request's follower, or else it stores the op's result.
+    pub fn behind(request: &Request) -> Self {
+        let (copy, result) = (Program::copy(), request.results[0]);
+        let (program, others) = request.follower.unwrap_or((&copy, &[]));
+        let inputs = [&[result], others].concat();
+        Self::new(program, result.shape, &inputs, Some(request.operands.len()))
+    }
+
+    /// Whether the kernel must hand sums to `ColumnSums`.
+    pub fn has_sums(&self) -> bool {
+        self.sum_bytes > 0
     }
 
     /// `source`, with `Program` defined in front of its generated lines.
     pub fn define_in(&self, mut source: Source) -> Source {
         source.files.push(names::SCALAR);
+        source.files.extend(self.has_sums().then_some(SUMS));
         source.generated.insert_str(0, &self.text);
         source
     }
@@ -49,17 +68,25 @@ impl Code {
     pub fn pass_to(&self, launch: Launch) -> Launch {
         let launch = self.outputs.iter().copied().fold(launch, Launch::writes);
         let launch = self.operands.iter().copied().fold(launch, Launch::reads);
-        launch.numbers([self.columns]).divisors(self.divisors.iter().copied())
+        let mut launch = Launch { has_program: true, ..launch }.numbers([self.columns]);
+        if let Some([rows, columns]) = launch.summed_tile.filter(|_| self.has_sums()) {
+            let scratch = launch.shared_bytes.next_multiple_of(size_of::<f64>());
+            let bytes = rows / BAND_ROWS * columns * self.sum_bytes;
+            launch = launch.shared(scratch + bytes).numbers([scratch]);
+        }
+        launch.divisors(self.divisors.iter().copied())
     }
 
-    fn new(program: &Program, shape: Shape, inputs: &[Type], is_epilogue: bool) -> Self {
+    /// An epilogue's input 0 is in registers, and its others are the operands from `first_other` on.
+    fn new(program: &Program, shape: Shape, inputs: &[Type], first_other: Option<usize>) -> Self {
+        let is_epilogue = first_other.is_some();
         let dtypes = program.register_dtypes(inputs).expect("the shape rule has passed");
         let value = |register: usize| format!("{}::Value", names::dtype(dtypes[register]));
         let whole = shape.columns().is_multiple_of(RUN);
         let [mut fields, mut parameters, mut before, mut body, mut after] =
             [""; 5].map(String::from);
         let [mut sums, mut visits, mut loaded, mut loads, mut passed] = [""; 5].map(String::from);
-        let mut divisors = Vec::new();
+        let (mut divisors, mut sum_bytes) = (Vec::new(), 0);
 
         for index in 0..program.outputs.len() {
             fields += &format!("void* out{index}; ");
@@ -106,13 +133,14 @@ impl Code {
                     );
                 }
                 Output::ColumnSum(_) => {
+                    sum_bytes += dtypes[register].bits() / 8;
                     sums += &format!("{} out{index}[RUN]; ", value(register));
                     body += &format!("      sums.out{index}[j] += r{register};\n");
                     visits += &format!("visit(args.out{index}, sums.out{index}); ");
                 }
             }
         }
-        fields += "u32 columns; ";
+        fields += if program.has_sums() { "u32 columns, scratch; " } else { "u32 columns; " };
         if !divisors.is_empty() {
             fields += &format!("Divisor by[{}]; ", divisors.len());
         }
@@ -142,14 +170,14 @@ impl Code {
 }};
 "
         );
-        // An epilogue's operands follow the two factors, and its input 0 is not among them.
-        let first = usize::from(is_epilogue);
+        let (first, count) = (first_other.unwrap_or(0), inputs.len() - usize::from(is_epilogue));
         Self {
             text,
-            operands: (first..inputs.len()).map(|input| Slot::Operand(input + first)).collect(),
+            operands: (first..first + count).map(Slot::Operand).collect(),
             outputs: (0..program.outputs.len()).map(Slot::Result).collect(),
             columns: shape.columns(),
             divisors,
+            sum_bytes,
         }
     }
 }

@@ -5,6 +5,7 @@ mod compiler;
 mod counts;
 #[cfg(feature = "emulator")]
 mod emulated_faults;
+mod fusion;
 mod instructions;
 #[cfg(all(feature = "emulator", unix))]
 mod mock_driver;

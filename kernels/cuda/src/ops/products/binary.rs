@@ -72,7 +72,9 @@ pub(super) fn plan(product: &Product, request: &Request) -> Option<Routine> {
         rows.div_ceil(tile.rows()) * dims.groups * columns.div_ceil(tile.columns)
     };
     let is_large = columns > SMALL.columns && rows > SMALL.rows() && blocks(&LARGE) >= BUSY_BLOCKS;
-    let tile = if is_large { &LARGE } else { &SMALL };
+    let code = Code::epilogue(product, request);
+    // Column sums need a warp to have 32 rows.
+    let tile = if is_large || code.has_sums() { &LARGE } else { &SMALL };
     let padded_columns = columns.next_multiple_of(tile.columns);
     let (all_columns, stages) = (dims.groups * padded_columns, depth_words.div_ceil(LINE_WORDS));
     let borders = dims.maps().map(|map| Border::new(map, dims.fill));
@@ -112,13 +114,13 @@ pub(super) fn plan(product: &Product, request: &Request) -> Option<Routine> {
         tile.warps, tile.warp_rows, tile.columns, tile.stages
     );
     let source = Source { threads: 32 * tile.warps, ..Source::new("packed_conv", FILES, &kernel) };
-    let code = Code::epilogue(product, request);
     // A fragment of bits is eight of bytes. Otherwise one more in each row counts the input's bits.
     let across = if request.architecture < ON_BYTES { tile.columns / 8 + 1 } else { tile.columns };
     let fragments = tile.rows() / 16 * across * depth_words.div_ceil(8);
     let launch = Launch::new(code.define_in(source), [blocks(tile), 1, 1])
         .multiplies(if request.architecture < TENSOR_CORES { 0 } else { blocks(tile) * fragments })
         .shared(stages.min(tile.stages) * (tile.rows() + tile.columns) * LINE_WORDS * 4)
+        .summing([tile.rows(), tile.columns])
         .reads(Slot::Operand(0))
         .reads(packed)
         .reads(term_table)

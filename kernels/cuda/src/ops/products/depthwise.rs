@@ -5,14 +5,14 @@ use bitgrad_ir::{Product, ProductKind};
 use super::{BUSY_BLOCKS, IM2COL, STAGED, TILE, WINDOW, im2col, split_k};
 use crate::launch::{RUN, THREADS};
 use crate::ops::program::Code;
-use crate::ops::{Request, names};
+use crate::ops::{Request, names, sums};
 use crate::{Launch, Routine, Slot, Source};
 
 const FILES: &[&str] = &[WINDOW, TILE, IM2COL, STAGED, include_str!("../../../cu/depthwise.cu")];
 
 const BUSY_THREADS: usize = 2 * BUSY_BLOCKS * THREADS;
 
-/// The rows that share a thread's weights, if there are threads to spare.
+/// The rows that share a thread's weights, if there are threads to spare. `Bands` has as many.
 const STRIP_ROWS: usize = 4;
 
 /// The taps that share a thread's gradient.
@@ -43,14 +43,22 @@ pub(super) fn plan(product: &Product, request: &Request) -> Option<Routine> {
     }
 
     let [slices, rows] = im2col::slices_and_rows(product);
-    let strip_rows = if slices * rows * channels / RUN >= BUSY_THREADS { STRIP_ROWS } else { 1 };
-    let (strips, kind) = (rows.div_ceil(strip_rows), im2col::kind(product));
-    let sum = names::dtype(product.sums.dtype);
-    let kernel = format!("Depthwise<{kind}, {strip_rows}, {a}, {b}, {sum}, Known, Program>");
     let code = Code::epilogue(product, request);
+    let is_summing = code.has_sums() && slices == 1;
+    let is_busy = slices * rows * channels / RUN >= BUSY_THREADS;
+    let strip_rows = if is_summing || is_busy { STRIP_ROWS } else { 1 };
+    let (strips, kind) = (rows.div_ceil(strip_rows), im2col::kind(product));
+    let (sum, layout) =
+        (names::dtype(product.sums.dtype), if is_summing { "Bands" } else { "Runs" });
+    let kernel =
+        format!("Depthwise<{kind}, {strip_rows}, {a}, {b}, {sum}, {layout}, Known, Program>");
     let source = code.define_in(Source::new("depthwise", FILES, &kernel));
-    let launch =
-        factors(Launch::new(source, [(strips * channels / RUN).div_ceil(THREADS), slices, 1]));
-    let launch = im2col::pass_sizes(product, launch.runs(strips, channels).numbers([rows]));
+    let launch = if is_summing {
+        sums::in_bands(source, product.sums.shape)
+    } else {
+        let blocks = (strips * channels / RUN).div_ceil(THREADS);
+        Launch::new(source, [blocks, slices, 1]).runs(strips, channels)
+    };
+    let launch = im2col::pass_sizes(product, factors(launch).numbers([rows]));
     Some(code.pass_to(launch).into())
 }

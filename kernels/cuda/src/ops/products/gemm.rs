@@ -19,8 +19,8 @@ const SKEW: usize = 8;
 /// Rows and columns. Any product can take this tile.
 pub(super) const SMALL_TILE: [usize; 2] = [64, 32];
 
-/// A weight gradient splits K until it has about this many blocks.
-const SPLIT_BLOCKS: usize = 4 * BUSY_BLOCKS;
+/// About so many large blocks run at once. A weight gradient splits K to fill one or two such waves.
+const WAVE_BLOCKS: usize = 2 * BUSY_BLOCKS;
 const LEAST_SPLIT_DEPTH: usize = 8 * STEP_DEPTH;
 
 /// What multiplies a step.
@@ -133,7 +133,10 @@ pub(super) fn plan(product: &Product, request: &Request) -> Option<Routine> {
         None => (through_registers(product, core, tile), Slot::Operand(1)),
     };
     let MainLoop { name, files, text, stage_depth, stage_bytes, stages } = main_loop;
-    let splits = (SPLIT_BLOCKS / blocks(tile)).clamp(1, most_splits);
+    // One wave leaves half as many partial results, and is as quick if it is nearly full.
+    let is_full = tile != SMALL_TILE && WAVE_BLOCKS % blocks(tile) <= WAVE_BLOCKS / 8;
+    let waves = if is_full { 1 } else { 2 };
+    let splits = (waves * WAVE_BLOCKS / blocks(tile)).clamp(1, most_splits);
     let split_depth = depth.div_ceil(splits).next_multiple_of(stage_depth);
     let splits = depth.div_ceil(split_depth);
 
@@ -150,6 +153,7 @@ pub(super) fn plan(product: &Product, request: &Request) -> Option<Routine> {
         let launch = Launch::new(code.define_in(source), [blocks(tile) * splits, 1, 1])
             .multiplies(if core == Core::Tensor { fragments * limbs[0] * limbs[1] } else { 0 })
             .shared(ring_bytes.max(sums_bytes(tile)))
+            .summing((slices == 1).then_some(tile))
             .reads(Slot::Operand(0))
             .reads(right)
             .numbers([m, n, depth, split_depth, if slices > 1 { 0 } else { split_depth }])

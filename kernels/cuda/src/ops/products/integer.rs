@@ -54,7 +54,10 @@ pub(super) fn plan(product: &Product, request: &Request) -> Option<Routine> {
     // Gathering code by code takes the registers of a large tile.
     let is_large =
         left_piece > 1 && n > SMALL.columns && m > SMALL.rows() && blocks(&LARGE) >= BUSY_BLOCKS;
-    let tile = if is_large { &LARGE } else { &SMALL };
+    let code = Code::epilogue(product, request);
+    // Column sums need a warp to have 32 rows.
+    let is_summing = code.has_sums() && left_piece > 1 && slices == 1;
+    let tile = if is_large || is_summing { &LARGE } else { &SMALL };
 
     let (lines, stages) = (n.next_multiple_of(tile.columns), depth.div_ceil(STAGE_CODES));
     let packed_codes = slices * groups * stages * lines * STAGE_CODES;
@@ -80,12 +83,12 @@ pub(super) fn plan(product: &Product, request: &Request) -> Option<Routine> {
          Known, Program>"
     );
     let source = Source { threads: 32 * warps, ..Source::new("integer_product", FILES, &kernel) };
-    let code = Code::epilogue(product, request);
     let all_stages: usize = im2col::depths(product).iter().map(|k| k.div_ceil(STAGE_CODES)).sum();
     let fragments = blocks(tile) / slices * all_stages * 2 * (tile.rows() / 16) * (columns / 8);
     let launch = Launch::new(code.define_in(source), [blocks(tile), 1, 1])
         .multiplies(if request.architecture < TENSOR_CORES { 0 } else { fragments })
         .shared(2 * (tile.rows() + columns) * STAGE_CODES)
+        .summing(is_summing.then_some([tile.rows(), *columns]))
         .reads(Slot::Operand(0))
         .reads(packed)
         .numbers([m])

@@ -42,7 +42,10 @@ pub(super) fn plan(product: &Product, request: &Request) -> Option<Routine> {
     } else {
         format!("FloatStem<{x_name}, {other_name}, {is_whole}>")
     };
-    let columns = dims.out_channels.next_power_of_two().clamp(16, 64);
+    // Column sums need a lane to have four rows.
+    let least =
+        if request.follower.is_some_and(|(program, _)| program.has_sums()) { 32 } else { 16 };
+    let columns = dims.out_channels.next_power_of_two().clamp(least, 64);
     let stem = Stem { product, request, on_tensor_cores, core, columns };
     match product.kind {
         ProductKind::Forward if suits => stem.forward(),
@@ -96,7 +99,7 @@ impl Stem<'_> {
         } else {
             self.launch("float_stem", "Stem", &code, blocks).reads(Slot::Operand(1)).null()
         };
-        let launch = launch.numbers([m]).divisors([column_tiles]);
+        let launch = launch.summing([BLOCK_THREADS, columns]).numbers([m]).divisors([column_tiles]);
         routine.push(code.pass_to(im2col::pass_sizes(product, launch)));
         Some(routine)
     }

@@ -118,8 +118,18 @@ pub fn broadcasts(rng: &mut Rng) -> Vec<Case> {
 
 pub fn column_sums(rng: &mut Rng) -> Vec<Case> {
     let mut cases = Vec::new();
-    let shapes: [&[usize]; 8] =
-        [&[0, 3], &[3, 0], &[5], &[3000, 3], &[4, 70, 24], &[70, 264], &[1100, 257], &[9, 8]];
+    let shapes: [&[usize]; 10] = [
+        &[0, 3],
+        &[3, 0],
+        &[5],
+        &[3000, 3],
+        &[4, 70, 24],
+        &[70, 264],
+        &[1100, 257],
+        &[9, 8],
+        &[33, 300],
+        &[600, 16],
+    ];
     for (dims, wide) in shapes.into_iter().map(|dims| (dims, F32)).chain([(&[1100, 3][..], F64)]) {
         let instructions = vec![Instruction::Binary(Binary::Mul, 0, 0), Instruction::Cast(wide, 0)];
         let outputs = vec![Output::ColumnSum(1), Output::Store(1), Output::ColumnSum(2)];
