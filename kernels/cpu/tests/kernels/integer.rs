@@ -211,6 +211,34 @@ fn matmul_with_either_factor_transposed() {
     }
 }
 
+/// Weights of two bits with a row for each output, large enough to be read in place.
+#[test]
+fn large_weights_with_a_row_for_each_output() {
+    let rng = &mut Rng::new(8);
+    for (pair, [rows, depth, columns]) in [
+        ([I8, Ternary], [1, 256, 1027]),
+        ([U8, I2], [2, 4368, 61]),
+        ([I4, U2], [6, 304, 870]),
+        ([I8, Ternary], [7, 528, 499]),
+        ([U8, U2], [19, 272, 965]),
+    ] {
+        let operands = [(pair[0], rows), (pair[1], columns)]
+            .map(|(dtype, rows)| Data::random(rng, dtype, &[rows, depth]));
+        let input = Shape::new(&[rows, columns]).unwrap();
+        let op = match rows % 2 {
+            0 => Op::Matmul { transposed: [false, true] },
+            _ => Op::ConvInputGrad { conv: Conv::DENSE, input },
+        };
+        INTEGER.check(&op, &operands);
+    }
+    // The greatest codes fill sums of 16 bits soonest.
+    let greatest =
+        |dtype, code, rows: usize| Data::new(dtype, &[rows, 4096], &vec![code; rows * 4096]);
+    let sums = Data::new(DType::I32, &[1, 64], &[4096.0 * 255.0 * 3.0; 64]);
+    let op = Op::Matmul { transposed: [false, true] };
+    INTEGER.check_against(&op, &[greatest(U8, 255.0, 1), greatest(U2, 3.0, 64)], &[sums]);
+}
+
 /// Each row of the left factor is one extreme code, and so is each column of the right one. Pairs of
 /// such products saturate `vpmaddubsw`, and a few dozen overflow 16 bits.
 fn check_extremes(pair: [DType; 2], [rows, depth, columns]: [usize; 3]) {

@@ -37,6 +37,11 @@ impl Coding {
         Self { doubles: false, ..self }
     }
 
+    /// What turns each element of a word into its byte, apart from doubling it.
+    pub fn flips(self) -> u32 {
+        u32::from(self.flip) * (u32::MAX / ((1 << self.bits) - 1))
+    }
+
     /// No byte is larger.
     pub fn largest(self) -> usize {
         ((1 << self.bits) - 1) << u32::from(self.doubles)

@@ -6,6 +6,7 @@ use core::ops::Range;
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::depthwise;
+use super::in_place::InPlace;
 use super::microkernel::{Job, Line, MR, Microkernels, NR, Terms};
 use super::packing::Packing;
 use super::problem::Problem;
@@ -71,6 +72,8 @@ pub(super) struct IntegerGemm {
     /// [`Staging::rows`], in bytes.
     rows: Vec<usize>,
     constant: Option<SharedBuffer>,
+    /// Takes the place of packing them.
+    in_place: Option<InPlace>,
     /// MC and NC.
     tile: [usize; 2],
     /// The spare columns on each side of a tile, for the panels of groups that straddle its edges.
@@ -86,6 +89,7 @@ struct ThreadScratch<'a> {
     row_offsets: &'a mut [i32],
     sums: &'a mut [i32],
     panel: &'a mut [Line],
+    in_place: &'a mut [Line],
     sink: &'a mut [u8],
     /// Whose `row_offsets` they are.
     group: Option<usize>,
@@ -121,11 +125,19 @@ impl IntegerGemm {
             (staging, Method::Dot(microkernels, packing))
         };
 
+        let in_place = match (&method, constant) {
+            (Method::Dot(microkernels, packing), Some(weights)) => {
+                InPlace::new(cpu, &problem, (microkernels, packing), weights, staging.rows.len())
+            }
+            _ => None,
+        };
+
         let task_columns =
             columns.div_ceil(tasks.div_ceil(staging.regions())).next_multiple_of(COLUMN_UNIT);
         let shallow = (SHALLOW_BYTES * 8 / bits as usize / depth).min(TILE_SUMS / ROW_UNIT);
         let wanted = (TILE_SUMS / staging.rows.len()).max(if is_grouped { 0 } else { shallow });
-        let nc = (wanted / COLUMN_UNIT).max(1) * COLUMN_UNIT;
+        let packs_tiles = in_place.as_ref().is_some_and(|it| !it.has_few_rows);
+        let nc = if packs_tiles { 1 } else { (wanted / COLUMN_UNIT).max(1) } * COLUMN_UNIT;
         let nc = nc.min(task_columns).min(columns.next_multiple_of(NR));
         let mc = match staging.rows.len() * nc <= TILE_SUMS {
             true => staging.rows.len(),
@@ -144,11 +156,12 @@ impl IntegerGemm {
             method,
             widened,
             constant: None,
+            in_place,
             tile: [mc, nc],
             task_columns,
             sink,
         };
-        if let Some(weights) = constant {
+        if let Some(weights) = constant.filter(|_| gemm.in_place.is_none()) {
             let cpu = cpu.with_threads(1);
             let mut packed = Buffer::zeroed(gemm.lines().saturating_mul(size_of::<Line>()))?;
             let mut scratch = Buffer::zeroed(cpu.scratch_for_threads(gemm.packing_bytes()))?;
@@ -197,7 +210,11 @@ impl IntegerGemm {
     }
 
     fn shared<'a>(&self, carver: &mut Carver<'a>) -> &'a mut [Line] {
-        carver.take(if self.constant.is_some() { 0 } else { self.lines() })
+        carver.take(if self.constant.is_some() || self.in_place.is_some() {
+            0
+        } else {
+            self.lines()
+        })
     }
 
     fn thread_scratch<'a>(&self, carver: &mut Carver<'a>) -> ThreadScratch<'a> {
@@ -208,19 +225,20 @@ impl IntegerGemm {
             row_offsets: carver.take_zeros(self.rows.len()),
             sums: carver.take(self.tile[0] * self.stride()),
             panel: carver.take(self.widened.as_ref().map_or(0, Widened::lines)),
+            in_place: carver.take(self.in_place.as_ref().map_or(0, |it| it.lines(self.tile))),
             sink: carver.take(self.sink.scratch_bytes),
             group: None,
         }
     }
 
-    /// Hands every sum to `sink` once. Constant `weights` are not read.
+    /// Hands every sum to `sink` once.
     pub fn for_each_tile(&self, x: &[u8], weights: &[u8], scratch: &mut [u8], sink: &TileSink) {
         let mut carver = Carver::new(scratch);
         let (packed, scratch) = (self.shared(&mut carver), carver.rest());
-        let packed: &[Line] = self.constant.as_deref().map(cast_slice).unwrap_or_else(|| {
+        if !packed.is_empty() {
             self.pack(self.cpu, weights, packed, scratch);
-            packed
-        });
+        }
+        let packed: &[Line] = self.constant.as_deref().map_or(packed, cast_slice);
         let (problem, [mc, nc]) = (&self.problem, self.tile);
         let splits = problem.columns().div_ceil(self.task_columns);
         self.cpu.for_each(self.staging.regions() * splits, scratch, &|task, scratch| {
@@ -230,8 +248,11 @@ impl IntegerGemm {
             let packed = &packed[matrix * (packed.len() / problem.matrices)..];
             let all = block(task % splits, self.task_columns, problem.columns());
             for columns in all.clone().step_by(nc).map(|start| start..all.end.min(start + nc)) {
+                if let Some(in_place) = self.in_place.as_ref().filter(|it| !it.has_few_rows) {
+                    in_place.pack(weights, columns.clone(), own.in_place);
+                }
                 for rows in (0..region.len().div_ceil(mc)).map(|i| block(i, mc, region.len())) {
-                    self.multiply(packed, rows.clone(), columns.clone(), own);
+                    self.multiply((weights, packed), rows.clone(), columns.clone(), own);
                     let sums = &mut own.sums[self.margin..rows.len() * self.stride()];
                     let rows = region.start + rows.start..region.start + rows.end;
                     sink(rows, columns.clone(), sums, self.stride(), own.sink);
@@ -243,7 +264,7 @@ impl IntegerGemm {
     /// One tile of the staged region.
     fn multiply(
         &self,
-        packed: &[Line],
+        (weights, packed): (&[u8], &[Line]),
         rows: Range<usize>,
         columns: Range<usize>,
         own: &mut ThreadScratch,
@@ -287,18 +308,24 @@ impl IntegerGemm {
                 let offset = self.weight_offset();
                 self.staging.window_sums(self.cpu, terms, offset, own.cell_sums, own.row_offsets);
             }
+            let job = Job { row_offsets: &own.row_offsets[rows.clone()], short_words, ..job };
+            if let Some(in_place) = self.in_place.as_ref().filter(|it| it.has_few_rows) {
+                let job = (&job, &*own.staged, &mut *own.sums);
+                return in_place.multiply(job, weights, columns, own.in_place);
+            }
             // Only the first group can start in front of the tile, where the margin takes it.
             let first = columns.start.saturating_sub(start) / NR;
             let count = (columns.end - start).min(problem.outputs).div_ceil(NR) - first;
             let place = self.margin + start + first * NR - columns.start;
             assert!(place + count * NR <= stride);
-            let panels = &packed[(group * packing.panels + first) * packing.panel_lines()..];
+            let panels = match self.in_place {
+                Some(_) => &*own.in_place,
+                None => &packed[(group * packing.panels + first) * packing.panel_lines()..],
+            };
             let job = Job {
                 terms: job.terms.wrapping_add(group * inputs * microkernels.terms.bytes()),
                 words: &packing.words,
                 panels: panels[..count * packing.panel_lines()].as_ptr(),
-                row_offsets: &own.row_offsets[rows.clone()],
-                short_words,
                 sums: job.sums.wrapping_add(place),
                 ..job
             };

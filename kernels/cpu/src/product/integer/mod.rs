@@ -3,6 +3,7 @@
 mod coding;
 mod depthwise;
 mod gemm;
+mod in_place;
 mod microkernel;
 mod packing;
 mod problem;

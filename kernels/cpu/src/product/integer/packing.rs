@@ -103,7 +103,9 @@ impl Packing {
                     false => self.pack_rows(cpu, source, outputs, panels),
                 },
             );
-            self.finish(problem, panels);
+            for sum in panels.iter_mut().step_by(self.panel_lines()).flatten() {
+                *sum = self.column_offset(problem, *sum);
+            }
         });
     }
 
@@ -176,13 +178,12 @@ impl Packing {
     }
 
     /// Turns the sum of a column's bytes into what the left factor's offset adds to its products.
-    fn finish(&self, problem: &Problem, panels: &mut [Line]) {
+    #[inline]
+    pub fn column_offset(&self, problem: &Problem, sum: u32) -> u32 {
         let (offset, doubles) = (self.coding.offset, self.bits == 1);
         let offsets = (problem.depth() as u32).wrapping_mul(offset.cast_unsigned());
-        for sum in panels.iter_mut().step_by(self.panel_lines()).flatten() {
-            let weights = (*sum << u32::from(doubles)).wrapping_add(offsets);
-            *sum = weights.wrapping_mul(self.left_offset.cast_unsigned());
-        }
+        let weights = (sum << u32::from(doubles)).wrapping_add(offsets);
+        weights.wrapping_mul(self.left_offset.cast_unsigned())
     }
 }
 

@@ -64,6 +64,25 @@ impl Vector for __m256i {
     }
 
     #[inline(always)]
+    unsafe fn xor(self, other: Self) -> Self {
+        // SAFETY: the trait's contract.
+        unsafe { _mm256_xor_si256(self, other) }
+    }
+
+    #[inline(always)]
+    unsafe fn interleave(self, other: Self) -> [Self; 2] {
+        // SAFETY: the trait's contract.
+        unsafe {
+            let (low, high) =
+                (_mm256_unpacklo_epi32(self, other), _mm256_unpackhi_epi32(self, other));
+            [
+                _mm256_permute2x128_si256::<0x20>(low, high),
+                _mm256_permute2x128_si256::<0x31>(low, high),
+            ]
+        }
+    }
+
+    #[inline(always)]
     unsafe fn field(self, shift: u32, mask: u32) -> Self {
         // SAFETY: the trait's contract.
         unsafe { _mm256_and_si256(_mm256_srlv_epi32(self, Self::splat(shift)), Self::splat(mask)) }

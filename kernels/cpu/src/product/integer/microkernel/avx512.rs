@@ -49,6 +49,25 @@ impl Vector for __m512i {
     }
 
     #[inline(always)]
+    unsafe fn xor(self, other: Self) -> Self {
+        // SAFETY: the trait's contract.
+        unsafe { _mm512_xor_si512(self, other) }
+    }
+
+    #[inline(always)]
+    unsafe fn interleave(self, other: Self) -> [Self; 2] {
+        // SAFETY: the trait's contract.
+        unsafe {
+            let low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+            let high = low.add(Self::splat(8));
+            [
+                _mm512_permutex2var_epi32(self, low, other),
+                _mm512_permutex2var_epi32(self, high, other),
+            ]
+        }
+    }
+
+    #[inline(always)]
     unsafe fn field(self, shift: u32, mask: u32) -> Self {
         // SAFETY: the trait's contract.
         unsafe { _mm512_and_si512(_mm512_srlv_epi32(self, Self::splat(shift)), Self::splat(mask)) }

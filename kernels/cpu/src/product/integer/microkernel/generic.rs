@@ -266,12 +266,12 @@ pub(super) unsafe fn widen_words<V: Vector, const BITS: u32>(
 
 /// Has the compiler load again what it has loaded before, as there are no registers to keep it in.
 #[inline(always)]
-fn reload() {
+pub(super) fn reload() {
     compiler_fence(Ordering::SeqCst);
 }
 
 /// Those of a slot.
-const fn fields(terms: Terms, bits: u32) -> usize {
+pub(super) const fn fields(terms: Terms, bits: u32) -> usize {
     8 * terms.bytes() / bits as usize
 }
 
@@ -280,7 +280,7 @@ const fn fields(terms: Terms, bits: u32) -> usize {
 /// # Safety
 /// The processor has the instructions of `V`.
 #[inline(always)]
-unsafe fn widen<V: Vector>(packed: V, terms: Terms, bits: u32, field: usize) -> V {
+pub(super) unsafe fn widen<V: Vector>(packed: V, terms: Terms, bits: u32, field: usize) -> V {
     let ones = if terms.bytes() == 1 { 0x0101_0101 } else { 0x0001_0001 };
     // SAFETY: the caller's promise.
     unsafe {

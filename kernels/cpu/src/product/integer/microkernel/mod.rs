@@ -27,6 +27,23 @@ macro_rules! tiles {
     }};
 }
 
+/// The [`RowKernels`] of a [`Dot`], compiled with the target features given.
+macro_rules! row_kernels {
+    ($($features:literal,)? $dot:ty) => {{
+        $(#[target_feature(enable = $features)])?
+        unsafe fn multiply(job: &super::RowJob, sums: &mut [i32]) {
+            // SAFETY: the caller's promise.
+            unsafe { super::row_major::multiply::<$dot>(job, sums) }
+        }
+        $(#[target_feature(enable = $features)])?
+        unsafe fn transpose(rows: super::Rows, to: &mut [super::Line]) {
+            // SAFETY: the caller's promise.
+            unsafe { super::row_major::transpose::<<$dot as super::Dot>::Vector>(rows, to) }
+        }
+        super::RowKernels { multiply, transpose }
+    }};
+}
+
 /// The [`Microkernels`] of a [`Dot`], for whichever of the listed widths `$bits` is.
 macro_rules! microkernels {
     ($name:literal, $($features:literal,)? $dot:ty, $bits:ident in $widths:tt, $shapes:tt) => {
@@ -41,6 +58,7 @@ macro_rules! microkernels {
                 _ => unreachable!("no weights are packed at that width"),
             },
             widening: None,
+            row_major: row_kernels! $head,
         }
     };
     (@ ($($head:tt)+), $width:literal, $shapes:tt) => { tiles!($($head)+, $width, $shapes) };
@@ -53,13 +71,16 @@ mod x86;
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
+#[macro_use]
 mod generic;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 mod portable;
+mod row_major;
 #[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]
 mod simd128;
 
+pub(super) use self::row_major::{RowJob, RowKernels, Rows};
 use crate::Cpu;
 
 /// The columns of a panel.
@@ -128,6 +149,8 @@ pub(super) struct Microkernels {
     pub tiles: &'static [Tile],
     /// Where many rows gain by it.
     pub widening: Option<Widening>,
+    /// They serve only if the width is two bits.
+    pub row_major: RowKernels,
 }
 
 /// A way to give each field of a panel a byte beforehand.
@@ -207,6 +230,9 @@ trait Vector: Copy {
     unsafe fn store(self, to: *mut u32);
     /// Wraps.
     unsafe fn add(self, other: Self) -> Self;
+    unsafe fn xor(self, other: Self) -> Self;
+    /// The lanes of the two in turn.
+    unsafe fn interleave(self, other: Self) -> [Self; 2];
     /// `lane >> shift & mask`.
     unsafe fn field(self, shift: u32, mask: u32) -> Self;
     /// The low or the high byte of each 16 bits, with its sign extended.

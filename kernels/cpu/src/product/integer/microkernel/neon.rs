@@ -108,6 +108,18 @@ impl Vector for int32x4_t {
     }
 
     #[inline(always)]
+    unsafe fn xor(self, other: Self) -> Self {
+        // SAFETY: the trait's contract.
+        unsafe { veorq_s32(self, other) }
+    }
+
+    #[inline(always)]
+    unsafe fn interleave(self, other: Self) -> [Self; 2] {
+        // SAFETY: the trait's contract.
+        unsafe { [vzip1q_s32(self, other), vzip2q_s32(self, other)] }
+    }
+
+    #[inline(always)]
     unsafe fn field(self, shift: u32, mask: u32) -> Self {
         // SAFETY: the trait's contract. The mask drops the copies of the sign.
         unsafe { vandq_s32(vshlq_s32(self, Self::splat(shift.wrapping_neg())), Self::splat(mask)) }

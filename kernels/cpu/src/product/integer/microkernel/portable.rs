@@ -63,6 +63,16 @@ impl Vector for Lanes {
     }
 
     #[inline(always)]
+    unsafe fn xor(self, other: Self) -> Self {
+        from_fn(|i| self[i] ^ other[i])
+    }
+
+    #[inline(always)]
+    unsafe fn interleave(self, other: Self) -> [Self; 2] {
+        [[self[0], other[0], self[1], other[1]], [self[2], other[2], self[3], other[3]]]
+    }
+
+    #[inline(always)]
     unsafe fn field(self, shift: u32, mask: u32) -> Self {
         from_fn(|i| self[i] >> shift & mask)
     }

@@ -58,6 +58,16 @@ impl Vector for v128 {
     }
 
     #[inline(always)]
+    unsafe fn xor(self, other: Self) -> Self {
+        v128_xor(self, other)
+    }
+
+    #[inline(always)]
+    unsafe fn interleave(self, other: Self) -> [Self; 2] {
+        [u32x4_shuffle::<0, 4, 1, 5>(self, other), u32x4_shuffle::<2, 6, 3, 7>(self, other)]
+    }
+
+    #[inline(always)]
     unsafe fn field(self, shift: u32, mask: u32) -> Self {
         v128_and(u32x4_shr(self, shift), u32x4_splat(mask))
     }
