@@ -40,6 +40,18 @@ fn half_precision_rounds_float_factors_and_residuals_and_nothing_else() {
 }
 
 #[test]
+fn half_precision_rounds_the_factors_in_a_scan_and_not_its_state() {
+    let totals = |_: &Cx, x: &Tensor| {
+        let (start, weights) = (Tensor::zeros([x.dim(0), 1]), Tensor::from([[2049.0], [1.0]]));
+        let ([total], []) =
+            bitgrad::scan(1, [&start], [x], |[total], [x]| ([total + x.matmul(&weights)], []));
+        total
+    };
+    let x = Tensor::from([[1.0, 0.0], [0.0, 2049.0], [0.0, 1.0]]).unsqueeze(0);
+    assert_eq!(in_half(&packed(totals, &[3, 2]), x), [2048.0 + 2048.0 + 1.0]);
+}
+
+#[test]
 fn half_precision_takes_no_zero_points_correction_for_a_residual() {
     use bitgrad::quantizers::Quantized;
     let square = |_: &Cx, x: &Tensor| {

@@ -3,7 +3,10 @@
 use alloc::vec;
 use alloc::vec::Vec;
 
-use crate::{Binary, DType, Graph, Instruction, Node, Op, Pooling, Program, TypeError, Value};
+use crate::{
+    Binary, DType, Graph, HAS_SCANS, Instruction, Node, Op, Pooling, Program, Scan, Type,
+    TypeError, Value,
+};
 
 /// Rounds to `half` the `F32` factors of products, and the sums of residual connections. The first
 /// `activations` of the graph's inputs vary from run to run, and ops on the others alone stay exact.
@@ -17,16 +20,20 @@ pub fn lower_precision(old: &Graph, half: DType, activations: usize) -> Result<G
     let mut is_unscaled = vec![false; old.value_count()];
     // So that the weights of a layer that is called many times are rounded once.
     let mut rounded_weights = vec![None; old.value_count()];
-    let round = |graph: &mut Graph, value: Value, tag: u32| match graph.type_of(value).dtype {
-        DType::F32 => cast(graph, value, half, tag),
-        _ => Ok(value),
-    };
+    let round = |graph: &mut Graph, value: Value, tag: u32| rounded(graph, value, half, tag);
     let mut graph = old.rewritten(&mut |graph, node, mut operands| {
         let Node { op, results, tag, .. } = node;
         if !node.operands.iter().any(|operand| varies[operand.index()]) {
             return graph.push(op.clone(), &operands, *tag);
         }
         results.iter().for_each(|result| varies[result.index()] = true);
+        if HAS_SCANS && let Op::Scan(scan) = op {
+            let scan = lower_scan(scan, half)?;
+            for (operand, &input) in operands.iter_mut().zip(&scan.body.inputs) {
+                *operand = cast(graph, *operand, scan.body.type_of(input).dtype, *tag)?;
+            }
+            return graph.push(Op::Scan(scan.into()), &operands, *tag);
+        }
         for (operand, &was) in operands.iter_mut().zip(&node.operands) {
             *operand = match (op, &mut rounded_weights[was.index()]) {
                 (_, Some(weights)) if op.is_product() => *weights,
@@ -60,6 +67,40 @@ pub fn lower_precision(old: &Graph, half: DType, activations: usize) -> Result<G
     });
     graph.outputs = widened.collect::<Result<Vec<_>, _>>()?;
     Ok(graph)
+}
+
+/// Rounds the factors of a step's products, and nothing else, so states stay exact. Weights arrive
+/// rounded, which is then done once for all steps.
+fn lower_scan(scan: &Scan, half: DType) -> Result<Scan, TypeError> {
+    let (mut lowered, mut other_uses) = (scan.clone(), scan.body.use_counts());
+    let products = scan.body.nodes.iter().filter(|node| node.op.is_product());
+    products.flat_map(|node| &node.operands).for_each(|factor| other_uses[factor.index()] -= 1);
+    for input in &scan.body.inputs[scan.first_shared()..] {
+        let ty = &mut lowered.body.types[input.index()];
+        if ty.dtype == DType::F32 && other_uses[input.index()] == 0 {
+            *ty = Type { dtype: half, ..*ty };
+        }
+    }
+    // So that the gates of a cell share their rounded state.
+    let mut factors = vec![None; scan.body.value_count()];
+    lowered.body = lowered.body.rewritten(&mut |graph, node, mut operands| {
+        for (operand, was) in operands.iter_mut().zip(&node.operands) {
+            *operand = match &mut factors[was.index()] {
+                _ if !node.op.is_product() => *operand,
+                Some(known) => *known,
+                unknown => *unknown.insert(rounded(graph, *operand, half, node.tag)?),
+            };
+        }
+        graph.push(node.op.clone(), &operands, node.tag)
+    })?;
+    Ok(lowered)
+}
+
+fn rounded(graph: &mut Graph, value: Value, half: DType, tag: u32) -> Result<Value, TypeError> {
+    match graph.type_of(value).dtype {
+        DType::F32 => cast(graph, value, half, tag),
+        _ => Ok(value),
+    }
 }
 
 fn keeps_scale(program: &Program) -> bool {
