@@ -2,7 +2,8 @@
 //!
 //! The gradient of a slice or a gather is zero nearly everywhere. Expanding each would make a loop
 //! over `x.at(1, t)` cost the whole of `x` at every step. So such shares stay sparse until they
-//! have as many elements as `x`, and then one `ScatterAdd` expands them all.
+//! have as many elements as `x`, and then one `ScatterAdd` expands them all. A table's rows
+//! need never be expanded.
 
 use std::collections::BTreeMap;
 
@@ -10,6 +11,7 @@ use bitgrad_ir::{Op, Type};
 
 use crate::Tensor;
 use crate::apply::apply;
+use crate::rows::Rows;
 
 /// So many sparse shares, or one that fills a part this large, are quicker to expand one by one.
 const FEW: usize = 4;
@@ -65,6 +67,13 @@ impl Share {
 }
 
 impl Sparse {
+    /// Whether it is the gradient of a lookup in a table.
+    fn is_of_rows(&self) -> bool {
+        matches!(self.positions, Positions::Listed { .. })
+            && self.axis == 0
+            && self.values.size() > 0
+    }
+
     /// How many leading axes have positions of their own, and the positions as one list behind them.
     fn flat_indices(&self) -> (usize, Tensor) {
         match self.positions {
@@ -101,7 +110,7 @@ impl Accumulator {
         let elements = self.ty.shape.elements();
         match share {
             Share::Sparse(sparse)
-                if self.sparse_shares > FEW
+                if (self.sparse_shares > FEW || sparse.is_of_rows())
                     && FEW * sparse.values.size() < elements
                     && i32::try_from(sparse.size).is_ok() =>
             {
@@ -113,6 +122,17 @@ impl Accumulator {
             }
             _ => self.add_dense(&share.to_dense()),
         }
+    }
+
+    /// The whole gradient, if it is that of a few rows. Nothing may be added afterwards.
+    pub fn take_rows(&mut self) -> Option<Rows> {
+        let are_few = FEW * self.waiting_elements < self.ty.shape.elements();
+        if self.total.is_some() || !are_few || !self.waiting.iter().all(Sparse::is_of_rows) {
+            return None;
+        }
+        let joined = self.join_waiting().pop()?;
+        let values = joined.values.cast(self.ty.dtype);
+        Some(Rows::merged(&joined.flat_indices().1, &values, joined.size))
     }
 
     pub fn finish(mut self) -> Tensor {
@@ -132,6 +152,13 @@ impl Accumulator {
     }
 
     fn expand_waiting(&mut self) {
+        for joined in self.join_waiting() {
+            self.add_dense(&Share::from(joined).to_dense());
+        }
+    }
+
+    /// The waiting shares, as one for each axis and number of leading axes.
+    fn join_waiting(&mut self) -> Vec<Sparse> {
         let shape = self.ty.shape;
         let mut alike: BTreeMap<(usize, usize), [Vec<Tensor>; 2]> = BTreeMap::new();
         for sparse in std::mem::take(&mut self.waiting) {
@@ -141,12 +168,11 @@ impl Accumulator {
             values.push(sparse.values.reshape(flat));
             indices.push(list);
         }
-        for ((axis, batch), [values, indices]) in alike {
-            let positions = Positions::Listed { indices: Tensor::concat(&indices, batch), batch };
-            let values = Tensor::concat(&values, axis);
-            let joined = Sparse { values, axis, size: shape[axis], positions };
-            self.add_dense(&Share::from(joined).to_dense());
-        }
         self.waiting_elements = 0;
+        let join = |((axis, batch), [values, indices]): ((usize, usize), [Vec<Tensor>; 2])| {
+            let positions = Positions::Listed { indices: Tensor::concat(&indices, batch), batch };
+            Sparse { values: Tensor::concat(&values, axis), axis, size: shape[axis], positions }
+        };
+        alike.into_iter().map(join).collect()
     }
 }

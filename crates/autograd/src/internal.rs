@@ -11,7 +11,7 @@ pub use bitgrad_ir::{Origin, Requirement};
 
 pub use crate::apply::{apply, apply_all, fail};
 pub use crate::audit::{Flow, Mark};
-pub use crate::cx::{Finished, StatePort, StatisticsObserver, Use};
+pub use crate::cx::{Finished, Gradient, StatePort, StatisticsObserver, Use};
 pub use crate::fusion::fused;
 pub use crate::grad::grad_of_many;
 pub use crate::layer_norm::layer_norm;
@@ -250,6 +250,12 @@ pub fn matmul_in(a: &Tensor, b: &Tensor, dtype: Option<DType>) -> Tensor {
     a.matmul_in(b, dtype)
 }
 
+/// [`matmul_in`] of one matrix and the transpose of another, which is read as it lies.
+#[track_caller]
+pub fn matmul_transposed_in(a: &Tensor, b: &Tensor, dtype: Option<DType>) -> Tensor {
+    a.matmul_transposed_in(b, dtype)
+}
+
 /// The scope, in which parameters are made as state unless it is `trainable`.
 pub fn with_trainable(mut scope: Scope<'_>, trainable: bool) -> Scope<'_> {
     scope.trainable = trainable;
@@ -264,6 +270,22 @@ pub fn is_trainable(scope: &Scope<'_>) -> bool {
 /// Says of variables that the step has read that they are not trained on purpose.
 pub fn leave_untrained(cx: &Cx, vars: &[Var]) {
     cx.leave_untrained(vars);
+}
+
+/// Each gradient in the form that it has, which may be a few rows.
+pub fn each_gradient(gradients: &crate::Gradients) -> &[crate::cx::Gradient] {
+    &gradients.0
+}
+
+/// The inverse of [`each_gradient`].
+pub fn gradients_of(each: impl IntoIterator<Item = crate::cx::Gradient>) -> crate::Gradients {
+    crate::Gradients(each.into_iter().collect())
+}
+
+/// Takes `step` off its parameter, at a cost that follows the rows that it has.
+#[track_caller]
+pub fn subtract(cx: &Cx, step: &crate::cx::Gradient) {
+    cx.subtract(step);
 }
 
 /// The parameters that `loss` has a gradient for, but for those that are left untrained.
@@ -342,6 +364,12 @@ pub fn moved_to(tensor: &Tensor, device: Device) -> Result<Tensor> {
 pub fn overwrite(tensor: &mut Tensor, offset: usize, bytes: &[u8]) -> Result<()> {
     let Content::Stored(storage) = &mut tensor.content else { return Err(stray_tensor()) };
     Bytes::overwrite(storage, tensor.device, offset, bytes)
+}
+
+/// A tensor's bytes, if they are the host's and no other tensor shares them.
+pub fn own_buffer(tensor: &mut Tensor) -> Option<&mut Buffer> {
+    let Content::Stored(storage) = &mut tensor.content else { return None };
+    Bytes::own_buffer(storage)
 }
 
 /// A tensor of the bytes of a captured constant.

@@ -20,6 +20,7 @@ mod quantization;
 mod random;
 mod ranks;
 mod rematerialize;
+mod rows;
 mod rules;
 mod scan;
 mod session;

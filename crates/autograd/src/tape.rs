@@ -250,6 +250,19 @@ impl Session {
         inputs: &[Slot],
         taped: bool,
     ) -> Vec<Option<Tensor>> {
+        self.backward_unless(output, seed, inputs, taped, &mut |_, _| false)
+    }
+
+    /// [`backward`](Self::backward), without the gradients that `takes` has taken before they were
+    /// added up.
+    pub fn backward_unless(
+        self: &Arc<Self>,
+        output: &Tensor,
+        seed: Tensor,
+        inputs: &[Slot],
+        taped: bool,
+        takes: &mut dyn FnMut(Slot, &mut Accumulator) -> bool,
+    ) -> Vec<Option<Tensor>> {
         let Some(last) = output.live_slot() else { return vec![None; inputs.len()] };
         let _pass = crate::fusion::fused();
         let leads = self.state().tape.leading_to(inputs, last);
@@ -257,9 +270,10 @@ impl Session {
             inputs.iter().map(|&input| (input, None)).collect();
         let mut start = Accumulator::new(seed.ty);
         start.add(seed.clone().in_session(Some(self.clone())).into());
-        let arrived = &mut |slot, gradient: &Tensor| {
-            found.entry(slot).and_modify(|input| *input = Some(gradient.clone()));
-            true
+        let arrived = &mut |slot, mut shares: Accumulator| {
+            let gradient = (!takes(slot, &mut shares)).then(|| shares.finish());
+            found.entry(slot).and_modify(|input| input.clone_from(&gradient));
+            gradient
         };
         self.walk(BTreeMap::from([(last, start)]), &leads, taped, arrived);
         let reached = || inputs.iter().map(|&input| (input, found[&input].clone()));
@@ -281,22 +295,22 @@ impl Session {
         for (slot, seed) in seeds.into_iter().filter(|it| leads(it.0)) {
             self.add_share(&mut gradients, slot, seed.into());
         }
-        self.walk(gradients, &leads, taped, &mut |slot, gradient| {
-            let ends = inputs.contains(&slot) || !is_inside(slot);
+        self.walk(gradients, &leads, taped, &mut |slot, shares| {
+            let (gradient, ends) = (shares.finish(), inputs.contains(&slot) || !is_inside(slot));
             found.extend(ends.then(|| (slot, gradient.clone())));
-            !ends
+            (!ends).then_some(gradient)
         });
         found
     }
 
-    /// Carries gradients back to the slots that `leads` accepts. `arrived` sees each when it is whole,
-    /// and says whether it goes further.
+    /// Carries gradients back to the slots that `leads` accepts. `arrived` gets all shares of each,
+    /// and gives their sum if it goes further.
     fn walk(
         self: &Arc<Self>,
         mut gradients: BTreeMap<Slot, Accumulator>,
         leads: &dyn Fn(Slot) -> bool,
         taped: bool,
-        arrived: &mut dyn FnMut(Slot, &Tensor) -> bool,
+        arrived: &mut dyn FnMut(Slot, Accumulator) -> Option<Tensor>,
     ) {
         let mut rematerialized = Rematerialized::default();
         let mut parts: BTreeMap<Slot, BTreeMap<usize, Tensor>> = BTreeMap::new();
@@ -321,10 +335,8 @@ impl Session {
                     };
                     return self.pull_back_jointly(joint, &request, &mut gradients);
                 }
-                let gradient = gradients.remove(&slot).expect("it is the last").finish();
-                if !arrived(slot, &gradient) {
-                    return;
-                }
+                let shares = gradients.remove(&slot).expect("it is the last");
+                let Some(gradient) = arrived(slot, shares) else { return };
                 if let Role::Part(head, part) = role
                     && leads(head)
                 {

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use bitgrad_ir::{Op, Program};
 
+use super::variables::constrained;
 use crate::apply::apply;
+use crate::rows::Rows;
 use crate::session::Trace;
 use crate::{Cx, DType, Result, Role, Tensor, Var};
 
@@ -15,6 +17,10 @@ pub enum Use {
     Output,
     /// It is the variable's next value.
     Write(Var),
+    /// It is the `i32` positions of the next result's rows.
+    Positions,
+    /// It is the next values of some of the variable's rows.
+    WriteRows(Var),
     /// It is the `f32` mean of `weight` things.
     Metric {
         /// What it is reported as.
@@ -49,6 +55,7 @@ impl Use {
         match self {
             Self::Metric { .. } | Self::Ratio(_) | Self::Confusion { .. } | Self::Status => true,
             Self::Write(var) => var.role() == Role::Counter,
+            Self::Positions | Self::WriteRows(_) => true,
             Self::Output | Self::Inspect(_) | Self::Drew | Self::Scaled => false,
         }
     }
@@ -77,12 +84,19 @@ impl Cx {
         let mut checks = std::mem::take(&mut self.staged().checks);
         let mut conditional = Vec::new();
         for touched in self.touched() {
+            let name = || format!("the new value of `{}`", touched.var.path());
+            if let Some(Rows { positions, values, .. }) = touched.subtracted {
+                let rows = constrained(&touched.var, touched.first.gather(0, &positions) - values);
+                checks.push((name(), rows.clone()));
+                list.extend([(Use::Positions, positions), (Use::WriteRows(touched.var), rows)]);
+                continue;
+            }
             let Some(value) = touched.written else { continue };
             if touched.var.role() == Role::Counter && touched.ticks.is_none() {
                 conditional.push((touched.var.clone(), touched.first));
             }
             if value.dtype().is_float() {
-                checks.push((format!("the new value of `{}`", touched.var.path()), value.clone()));
+                checks.push((name(), value.clone()));
             }
             list.push((Use::Write(touched.var), value));
         }

@@ -1,12 +1,15 @@
 //! The gradients of a step's loss.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 
 use bitgrad_ir::{Shape, Type};
 
+use crate::accumulate::Accumulator;
 use crate::grad::check_scalar;
 use crate::norm::Norm;
+use crate::rows::Rows;
 use crate::{Cx, DType, Error, ErrorKind, Result, Role, Tensor, Var};
 
 /// One gradient for each of a set of parameters: unscaled, and `f32` in every precision.
@@ -14,17 +17,63 @@ use crate::{Cx, DType, Error, ErrorKind, Result, Role, Tensor, Var};
 /// [`Cx::gradients`] makes them, and an optimizer clips and applies them.
 #[derive(Clone, Debug, Default)]
 #[must_use = "gradients change nothing until an optimizer applies them"]
-pub struct Gradients(Vec<(Var, Tensor)>);
+pub struct Gradients(pub(crate) Vec<Gradient>);
+
+/// That of one parameter. A table's is only the rows that were looked up, until all of it is asked for.
+#[derive(Clone, Debug)]
+pub struct Gradient {
+    param: Var,
+    pub(super) rows: Option<Rows>,
+    whole: OnceLock<Tensor>,
+}
+
+impl Gradient {
+    /// Whose it is.
+    pub fn param(&self) -> &Var {
+        &self.param
+    }
+
+    /// The shape of all of it.
+    pub fn shape(&self) -> &[usize] {
+        if self.rows.is_some() { self.param.shape() } else { self.whole().shape() }
+    }
+
+    /// Each of its elements that may be other than 0, once.
+    pub fn values(&self) -> &Tensor {
+        self.rows.as_ref().map_or_else(|| self.whole(), |rows| &rows.values)
+    }
+
+    /// With other [`values`](Self::values), in which 0 has stayed 0.
+    #[must_use]
+    pub fn with_values(&self, values: Tensor) -> Self {
+        match &self.rows {
+            Some(rows) => Self::of_rows(&self.param, Rows { values, ..rows.clone() }),
+            None => Self::dense(&self.param, values),
+        }
+    }
+
+    fn dense(param: &Var, whole: Tensor) -> Self {
+        Self { param: param.clone(), rows: None, whole: whole.into() }
+    }
+
+    fn of_rows(param: &Var, rows: Rows) -> Self {
+        Self { param: param.clone(), rows: Some(rows), whole: OnceLock::new() }
+    }
+
+    pub(super) fn whole(&self) -> &Tensor {
+        self.whole.get_or_init(|| self.rows.as_ref().expect("it has one of the two").to_dense())
+    }
+}
 
 impl Gradients {
     /// The gradient of one parameter.
     pub fn get(&self, param: &Var) -> Option<&Tensor> {
-        self.iter().find(|(own, _)| *own == param).map(|(_, gradient)| gradient)
+        self.0.iter().find(|gradient| gradient.param == *param).map(Gradient::whole)
     }
 
     /// Each parameter and its gradient.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&Var, &Tensor)> {
-        self.0.iter().map(|(param, gradient)| (param, gradient))
+        self.0.iter().map(|gradient| (&gradient.param, gradient.whole()))
     }
 
     /// Replaces each gradient.
@@ -34,13 +83,13 @@ impl Gradients {
 
     /// The Euclidean norm of all of them together.
     pub fn global_norm(&self) -> Tensor {
-        Norm::of_all(self.iter().map(|(_, gradient)| gradient)).value()
+        Norm::of_all(self.0.iter().map(Gradient::values)).value()
     }
 }
 
 impl FromIterator<(Var, Tensor)> for Gradients {
     fn from_iter<I: IntoIterator<Item = (Var, Tensor)>>(pairs: I) -> Self {
-        Self(pairs.into_iter().collect())
+        Self(pairs.into_iter().map(|(param, whole)| Gradient::dense(&param, whole)).collect())
     }
 }
 
@@ -86,25 +135,42 @@ impl Cx {
             scale.as_ref().map_or_else(|| total.full_like(1.0), |scale| scale.cast(total.dtype()));
         let seed = self.shard().into_iter().fold(seed, |seed, shard| seed * shard.share());
         let taped = self.pass.tapes_gradients;
-        let mut shares = self.session().backward(&total, seed, &slots.concat(), taped).into_iter();
+        let mut tables: HashMap<usize, Option<Rows>> = HashMap::new();
+        // Ranks add up whole gradients, and only the host can commit single rows.
+        let session = self.session();
+        if !(taped || session.audited || self.shard().is_some() || session.device.is_gpu()) {
+            tables.extend(slots.iter().filter(|own| own.len() == 1).map(|own| (own[0], None)));
+        }
+        let takes = &mut |slot, shares: &mut Accumulator| {
+            tables.get_mut(&slot).is_some_and(|rows| {
+                *rows = shares.take_rows();
+                rows.is_some()
+            })
+        };
+        let mut shares =
+            session.backward_unless(&total, seed, &slots.concat(), taped, takes).into_iter();
 
-        let mut sums = Vec::new();
+        let mut gradients = Vec::new();
         for (param, slots) in params.iter().zip(&slots) {
             let sum = shares.by_ref().take(slots.len()).flatten().reduce(|sum, share| sum + share);
-            sums.push(sum.unwrap_or_else(|| self.poisoned(param.0.ty)));
+            gradients.push(match tables.remove(&slots[0]).flatten() {
+                Some(rows) => Gradient::of_rows(param, rows),
+                None => Gradient::dense(param, sum.unwrap_or_else(|| self.poisoned(param.0.ty))),
+            });
         }
+        let mut sums: Vec<_> = gradients.iter().map(|gradient| gradient.values().clone()).collect();
         if let Some(shard) = self.shard() {
             sums = shard.sum_gradients(self.session(), &sums);
         }
-        sums.iter_mut().for_each(|sum| sum.lacks_history = !taped);
-        let unscaled = |sum: Tensor| scale.iter().fold(sum, |sum, scale| sum / scale);
-        let gradients: Vec<_> =
-            params.iter().cloned().zip(sums.into_iter().map(unscaled)).collect();
+        for (gradient, mut sum) in gradients.iter_mut().zip(sums) {
+            sum.lacks_history = !taped;
+            *gradient = gradient.with_values(scale.iter().fold(sum, |sum, scale| sum / scale));
+        }
         let mut staged = self.staged();
         staged.scaled |= scale.is_some();
         staged.checks.push(("the loss".into(), total.detach()));
-        let named = |(param, gradient): &(Var, Tensor)| {
-            (format!("the gradient of `{}`", param.path()), gradient.clone())
+        let named = |gradient: &Gradient| {
+            (format!("the gradient of `{}`", gradient.param.path()), gradient.values().clone())
         };
         staged.checks.extend(gradients.iter().map(named));
         Gradients(gradients)

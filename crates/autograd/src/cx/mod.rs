@@ -16,7 +16,7 @@ use bitgrad_cpu::Buffer;
 use bitgrad_ir::{Origin, Type};
 
 pub use finish::{Finished, Use};
-pub use gradients::Gradients;
+pub use gradients::{Gradient, Gradients};
 pub use reports::StatisticsObserver;
 pub use state::{Cache, State, StatePort};
 

@@ -29,6 +29,7 @@ impl Cx {
             Use::Write(_) | Use::Metric { of_update: true, .. } => value.per_rank,
             Use::Metric { .. } | Use::Ratio(_) | Use::Confusion { .. } | Use::Status => true,
             Use::Output | Use::Inspect(_) | Use::Drew | Use::Scaled => false,
+            Use::Positions | Use::WriteRows(_) => unreachable!("ranks have whole gradients"),
         };
         let own: Vec<_> = results.iter_mut().filter(differs).collect();
         let part = |(purpose, value): &(Use, Tensor)| match purpose {

@@ -2,6 +2,8 @@
 
 use bitgrad_ir::{Shape, Type};
 
+use super::Gradient;
+use crate::rows::Rows;
 use crate::session::Source;
 use crate::tape::Slot;
 use crate::{Cx, DType, Error, ErrorKind, Role, Tensor, Var};
@@ -12,6 +14,8 @@ pub(super) struct Touched {
     pub var: Var,
     pub first: Tensor,
     pub written: Option<Tensor>,
+    /// What has been taken off a few rows of the first value, if that is all that has been written.
+    pub subtracted: Option<Rows>,
     /// The value that was last read for training, on the tape.
     pub watched: Option<Tensor>,
     /// Whether it has been written since.
@@ -65,9 +69,7 @@ impl Cx {
         if value.dtype().is_float() && present.dtype().is_float() {
             value = value.cast(present.dtype());
         }
-        if let Some(constraint) = &var.0.constraint {
-            value = constraint.apply(&value);
-        }
+        value = constrained(var, value);
         if let Err(error) = var.check_fits(present.ty, value.ty) {
             self.fail(error);
             return;
@@ -78,6 +80,22 @@ impl Cx {
         self.change(var, |touched| {
             (touched.written, touched.outdated, touched.ticks) = (Some(value), true, None);
         });
+    }
+
+    /// Takes `step` off its parameter. One of a few rows touches no others, unless the step goes on
+    /// to use the whole new value.
+    #[track_caller]
+    pub(crate) fn subtract(&self, step: &Gradient) {
+        let var = step.param();
+        let Some(Touched { written, .. }) = self.touch(var) else { return };
+        let is_by_rows = step.rows.is_some()
+            && written.is_none()
+            && var.0.constraint.as_ref().is_none_or(|constraint| constraint.is_clamp)
+            && (self.training && self.gate.is_none() && !self.pass.settings.flip_ratio);
+        match is_by_rows {
+            true => self.change(var, |touched| touched.subtracted.clone_from(&step.rows)),
+            false => self.write(var, &(self.read(var).detach() - step.whole())),
+        }
     }
 
     /// Adds 1 to a counter.
@@ -161,6 +179,7 @@ impl Cx {
             var: var.clone(),
             first: self.input(value, Source::Var(var.clone())),
             written: None,
+            subtracted: None,
             watched: None,
             outdated: false,
             slots: Vec::new(),
@@ -168,7 +187,14 @@ impl Cx {
             ticks: Some(0),
             left_untrained: false,
         };
-        Some(self.staged().variables.entry(var.position()).or_insert_with(fresh).clone())
+        let mut touched =
+            self.staged().variables.entry(var.position()).or_insert_with(fresh).clone();
+        if let Some(step) = touched.subtracted.take() {
+            let value = constrained(var, (&touched.first - step.to_dense()).detach());
+            (touched.written, touched.outdated) = (Some(value), true);
+            self.change(var, |known| known.clone_from(&touched));
+        }
+        Some(touched)
     }
 
     pub(super) fn change(&self, var: &Var, change: impl FnOnce(&mut Touched)) {
@@ -178,4 +204,8 @@ impl Cx {
     pub(super) fn touched(&self) -> Vec<Touched> {
         self.staged().variables.values().cloned().collect()
     }
+}
+
+pub(super) fn constrained(var: &Var, value: Tensor) -> Tensor {
+    var.0.constraint.iter().fold(value, |value, constraint| constraint.apply(&value))
 }

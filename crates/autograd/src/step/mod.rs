@@ -270,6 +270,9 @@ impl<'a, Mode> Step<'a, Mode> {
             Some(replica) => self.evaluate_together(replica, vars, batch)?,
             None => self.evaluate(vars, batch)?,
         };
+        if !outcome.skipped() {
+            self.commit_rows(&layout, vars)?;
+        }
         for (purpose, result) in layout.uses.iter().zip(&mut self.memory.results) {
             match purpose {
                 Use::Write(var) if !outcome.skipped() || var.role() == Role::Counter => {
@@ -283,6 +286,8 @@ impl<'a, Mode> Step<'a, Mode> {
                         .map(|scale| scale.update(vars, outcome.skipped()));
                 }
                 Use::Write(_)
+                | Use::Positions
+                | Use::WriteRows(_)
                 | Use::Output
                 | Use::Metric { .. }
                 | Use::Ratio(_)
@@ -295,6 +300,21 @@ impl<'a, Mode> Step<'a, Mode> {
             vars.mark_agreed();
         }
         Ok(outcome)
+    }
+
+    /// The only part of a commit that can fail, which it does before it writes.
+    fn commit_rows(&self, layout: &Layout, vars: &mut Vars) -> Result<()> {
+        let (results, mut writes) = (&self.memory.results, Vec::new());
+        for (position, purpose) in layout.uses.iter().enumerate() {
+            if let Use::WriteRows(var) = purpose {
+                vars.prepare_for_rows(var)?;
+                writes.push((var, results[position - 1].host()?, results[position].host()?));
+            }
+        }
+        for (var, positions, rows) in writes {
+            vars.write_rows(var, bytemuck::cast_slice(positions), rows);
+        }
+        Ok(())
     }
 
     /// Leaves the results in `memory`, and returns those that are the caller's.

@@ -70,6 +70,7 @@ impl Outcome {
                     let matrix = ConfusionMatrix::new(counts, *is_binary);
                     outcome.metrics.count(name, &matrix.expect("a square was reported"));
                 }
+                Use::Positions | Use::WriteRows(_) => {}
                 Use::Write(_) | Use::Status | Use::Drew | Use::Scaled => {}
             }
         }

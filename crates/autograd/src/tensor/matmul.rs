@@ -1,4 +1,4 @@
-use bitgrad_ir::{Conv, Op};
+use bitgrad_ir::{Conv, Op, Shape};
 
 use super::product::sums;
 use crate::apply::fail;
@@ -13,6 +13,14 @@ impl Tensor {
     #[track_caller]
     pub fn matmul(&self, other: &Self) -> Self {
         self.matmul_in(other, None)
+    }
+
+    /// [`matmul_in`](Self::matmul_in) of one matrix and the transpose of another.
+    #[track_caller]
+    pub(crate) fn matmul_transposed_in(&self, other: &Self, dtype: Option<DType>) -> Self {
+        let input = or_fail!(self, "matmul", Shape::new(&[self.dim(0), other.dim(0)]));
+        sums(Op::ConvInputGrad { conv: Conv::DENSE, input }, [self, other], dtype)
+            .rounded_like([self, other], dtype)
     }
 
     /// [`matmul`](Self::matmul), with sums of this type if one is given.

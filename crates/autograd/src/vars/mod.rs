@@ -1,6 +1,7 @@
 //! The one store of everything that changes between steps.
 
 mod initializer;
+mod rows;
 mod rules;
 mod scope;
 mod var;
@@ -58,6 +59,8 @@ pub struct Vars {
     error: Option<Error>,
     /// The positions of the variables that hold NaN, and of the parameters that are not moderate.
     doubtful: BTreeSet<usize>,
+    /// Those of the tables whose every row is known to meet their constraint.
+    constrained: BTreeSet<usize>,
     /// Whether floats are held, and steps compute, in `f64`: for finite differences.
     pub(crate) wide: bool,
     pub(crate) replica: Option<Replica>,
@@ -76,6 +79,7 @@ impl Vars {
             positions,
             error: None,
             doubtful: BTreeSet::new(),
+            constrained: BTreeSet::new(),
             wide: false,
             replica: None,
             epochs_begun: 0,
@@ -151,6 +155,7 @@ impl Vars {
         var.check_fits(self.get(var)?.ty, value.ty)?;
         self.entries[var.position()].1 = placed(&value.stored()?, var.role(), self.device)?;
         self.doubtful.remove(&var.position());
+        self.constrained.remove(&var.position());
         self.doubtful.extend(is_doubtful(value, var.role()).then_some(var.position()));
         self.replica.iter_mut().for_each(|replica| replica.agreed = None);
         Ok(())

@@ -9,22 +9,26 @@ type Function = Arc<dyn Fn(&Tensor) -> Tensor + Send + Sync>;
 
 /// A projection of each new value of a variable. It is not applied to the first value.
 #[derive(Clone)]
-pub struct Constraint(Function);
+pub struct Constraint {
+    project: Function,
+    /// Whether it treats each element by itself, and leaves alone what it has given.
+    pub(crate) is_clamp: bool,
+}
 
 impl Constraint {
     /// Your own.
     pub fn new(project: impl Fn(&Tensor) -> Tensor + Send + Sync + 'static) -> Self {
-        Self(Arc::new(project))
+        Self { project: Arc::new(project), is_clamp: false }
     }
 
     /// Clamps to `[-limit, limit]`: Larq's `WeightClip`.
     pub fn clip(limit: f32) -> Self {
-        Self::new(move |w| w.clamp(-limit, limit))
+        Self { is_clamp: true, ..Self::new(move |w| w.clamp(-limit, limit)) }
     }
 
     /// Sets negative elements to 0.
     pub fn non_negative() -> Self {
-        Self::new(Tensor::relu)
+        Self { is_clamp: true, ..Self::new(Tensor::relu) }
     }
 
     /// Shrinks each slice along `axes` to a Euclidean norm of at most `limit`, as Keras does.
@@ -37,7 +41,7 @@ impl Constraint {
 
     /// The projection of `value`.
     pub fn apply(&self, value: &Tensor) -> Tensor {
-        self.0(value)
+        (self.project)(value)
     }
 }
 

@@ -2,6 +2,7 @@ use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
 
+use bitgrad_autograd::internal::{each_gradient, gradients_of};
 use bitgrad_autograd::{Cx, Error, ErrorKind, Result, Var, Vars};
 
 use super::{Matched, Optimizer, OptimizerState};
@@ -71,8 +72,8 @@ impl Optimizer for CaseOptimizer {
         }
         for case in &self.cases {
             let params: HashSet<&Var> = case.params().iter().collect();
-            let own = gradients.iter().filter(|(param, _)| params.contains(param));
-            case.update(cx, &own.map(|(param, g)| (param.clone(), g.clone())).collect());
+            let each = each_gradient(gradients.as_gradients()).iter();
+            case.update(cx, &gradients_of(each.filter(|g| params.contains(g.param())).cloned()));
         }
     }
 }

@@ -1,5 +1,5 @@
-use bitgrad_autograd::internal::Norm;
-use bitgrad_autograd::{Cx, Gradients, Var};
+use bitgrad_autograd::internal::{Gradient, Norm, each_gradient, gradients_of};
+use bitgrad_autograd::{Cx, Gradients, Tensor, Var};
 
 use super::hyperparameter::{Hyperparameter, POSITIVE};
 use super::{Matched, Optimizer, OptimizerState};
@@ -31,13 +31,16 @@ impl<O: Optimizer> Clipped<O> {
         cx.named(self.state().path(), || {
             let limit =
                 &self.limit.checked(cx, "the clipping limit", POSITIVE).now(cx, self.state());
+            let each = each_gradient(gradients);
+            let map = |clip: &dyn Fn(&Tensor) -> Tensor| {
+                gradients_of(each.iter().map(|g| g.with_values(clip(g.values()))))
+            };
             match self.clip {
                 Clip::GlobalNorm => {
-                    let clip = Norm::of_all(gradients.iter().map(|(_, g)| g)).clip_to(limit);
-                    gradients.map(|_, g| clip(g))
+                    map(&Norm::of_all(each.iter().map(Gradient::values)).clip_to(limit))
                 }
-                Clip::Norm => gradients.map(|_, g| Norm::of_all([g]).clip_to(limit)(g)),
-                Clip::Value => gradients.map(|_, g| g.clamp(-limit, limit)),
+                Clip::Norm => map(&|g| Norm::of_all([g]).clip_to(limit)(g)),
+                Clip::Value => map(&|g| g.clamp(-limit, limit)),
             }
         })
     }

@@ -17,6 +17,7 @@ mod state;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use bitgrad_autograd::internal::{Gradient, each_gradient, gradients_of};
 use bitgrad_autograd::{Cx, Error, ErrorKind, Gradients, Result, Tensor, Var, Vars};
 
 use crate::schedules::Schedule;
@@ -185,12 +186,14 @@ impl Matched {
     }
 
     fn new(params: &[Var], gradients: &Gradients) -> Result<Self> {
-        let mut given: HashMap<&Var, Vec<&Tensor>> =
+        let mut given: HashMap<&Var, Vec<&Gradient>> =
             params.iter().map(|param| (param, Vec::new())).collect();
-        for (param, gradient) in gradients.iter() {
-            given.entry(param).and_modify(|own| own.push(gradient));
+        let each = each_gradient(gradients);
+        for gradient in each {
+            given.entry(gradient.param()).and_modify(|own| own.push(gradient));
         }
-        if let Some((stranger, _)) = gradients.iter().find(|(it, _)| !given.contains_key(it)) {
+        if let Some(stranger) = each.iter().map(Gradient::param).find(|it| !given.contains_key(it))
+        {
             let message = format!(
                 "this optimizer was given a gradient for `{}`, which is not among its parameters; \
                  take gradients of `optimizer.params()`, or join optimizers with `CaseOptimizer`",
@@ -198,12 +201,12 @@ impl Matched {
             );
             return Err(Error::new(ErrorKind::Usage, message));
         }
-        let pair = |param: &Var| Ok((param.clone(), only_gradient(param, &given[param])?.clone()));
-        params.iter().map(pair).collect::<Result<_>>().map(Self)
+        let own = params.iter().map(|param| only_gradient(param, &given[param]).cloned());
+        own.collect::<Result<Vec<_>>>().map(gradients_of).map(Self)
     }
 }
 
-fn only_gradient<'g>(param: &Var, given: &[&'g Tensor]) -> Result<&'g Tensor> {
+fn only_gradient<'g>(param: &Var, given: &[&'g Gradient]) -> Result<&'g Gradient> {
     let (kind, problem) = match (given.first(), given.get(1)) {
         (Some(gradient), None) if gradient.shape() == param.shape() => return Ok(gradient),
         (Some(gradient), None) => {

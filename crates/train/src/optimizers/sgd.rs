@@ -1,5 +1,6 @@
 use std::sync::Arc;
 
+use bitgrad_autograd::internal::{each_gradient, subtract};
 use bitgrad_autograd::{Cx, Var, Vars};
 
 use super::hyperparameter::{BELOW_ONE, Hyperparameter, NON_NEGATIVE};
@@ -58,7 +59,8 @@ impl Optimizer for Sgd {
     fn apply(&self, cx: &Cx, gradients: &Matched) {
         let rate = self.rate.checked(cx, "the learning rate", NON_NEGATIVE).now(cx, &self.state);
         let Some((momentum, velocities)) = &self.momentum else {
-            return gradients.iter().for_each(|(param, g)| descend(cx, param, &(g * &rate)));
+            let each = each_gradient(gradients.as_gradients()).iter();
+            return each.for_each(|g| subtract(cx, &g.with_values(g.values() * &rate)));
         };
         let momentum = momentum.checked(cx, "momentum", BELOW_ONE).now(cx, &self.state);
         for ((param, gradient), slot) in gradients.iter().zip(velocities.iter()) {
