@@ -1,5 +1,8 @@
 //! Resampling the spatial axes of `[batch, spatial.., channels]` to any size.
 
+use bitgrad_ir::Binary::{Add, Div, Mul, Rem, Sub};
+
+use super::Bounds;
 use crate::apply::fail;
 use crate::{DType, Error, ErrorKind, PerAxis, Result, Tensor};
 
@@ -44,9 +47,14 @@ impl Interpolation {
             let [slope, divisor, old] = [slope, divisor, old as i128].map(|number| number as i32);
             let half_step = if matches!(self, Self::Nearest | Self::Bilinear) { old } else { 0 };
             let back = if self == Self::Bilinear { new as i32 } else { 0 };
-            let place = (Tensor::arange(new) * slope + half_step - back).maximum(0);
-            let cell = place.floor_divide(divisor);
-            let way = (place - &cell * divisor).cast(DType::F64) / f64::from(divisor);
+            // One check for overflow, since those of the operators would come and go with the sizes.
+            let at = Tensor::arange(new);
+            let place = at.wrapping(Mul, &slope.into()).wrapping(Add, &half_step.into());
+            place.check_against(&(at.cast(DType::F32) * slope + half_step));
+            let place = place.wrapping(Sub, &back.into()).maximum(0);
+            let mut cell = place.wrapping(Div, &divisor.into());
+            cell.bounds = Bounds::between(0.0, (i32::MAX - 1).into()).into();
+            let way = place.wrapping(Rem, &divisor.into()).cast(DType::F64) / f64::from(divisor);
             return Ok([cell.clone(), (cell + 1).less(old).select(way, 0.0)]);
         }
         let place = |at: usize| (slope * at as i128 + offset).max(0);
@@ -78,29 +86,38 @@ impl Tensor {
         let is_open = self.live_session().is_some_and(|session| session.state().has_open_sizes);
         let mut axes: Vec<usize> =
             (0..old.len()).filter(|&it| is_open || old[it] != new[it]).collect();
-        // Axes that shrink come first, so that nothing on the way is larger than both ends. Only
-        // blends depend on the order, so picks can keep one for all open sizes.
-        axes.sort_by_key(|&axis| (blends || !is_open) && new[axis] >= old[axis]);
-        let mut cells = if blends { self.fractional() } else { self.clone() };
-        for axis in axes {
+        // Cells are picked first along the axes that shrink, so that nothing on the way is much larger
+        // than both ends. Blends round, so they keep one order for all sizes.
+        axes.sort_by_key(|&axis| !(blends || is_open) && new[axis] >= old[axis]);
+        let (mut cells, mut pending) =
+            (if blends { self.fractional() } else { self.clone() }, vec![]);
+        for &axis in &axes {
             let [cell, way] =
                 or_fail!(self, "resize", interpolation.sources(old[axis], new[axis], is_open));
-            cells = if blends {
-                cells.blended(axis + 1, &cell, &way)
-            } else {
-                cells.gather(axis + 1, &cell)
-            };
+            if !blends {
+                cells = cells.gather(axis + 1, &cell);
+                continue;
+            }
+            // A cell that lies on an old one takes two halves of it. A weight of 0 would make NaN of an infinity.
+            let mut pair = [cell.clone(), cell + way.greater(0.0)];
+            let follows_growth = (0..axis).any(|earlier| new[earlier] > old[earlier]);
+            if !is_open && follows_growth && new[axis] < old[axis] / 2 {
+                cells = cells.gather(axis + 1, &Self::concat(&pair, 0));
+                pair = [Self::arange(new[axis]), Self::arange(new[axis]) + new[axis] as i32];
+            }
+            pending.push((axis + 1, pair, way));
+        }
+        for (axis, pair, way) in pending {
+            cells = cells.blended(axis, &pair, &way);
         }
         self.narrowed(cells)
     }
 
     #[track_caller]
-    fn blended(&self, axis: usize, cell: &Self, way: &Self) -> Self {
-        // A cell that lies on an old one takes two halves of it. A weight of 0 would make NaN of an infinity.
-        let is_between = way.greater(0.0);
-        let (first, second) = (self.gather(axis, cell), self.gather(axis, &(cell + &is_between)));
+    fn blended(&self, axis: usize, [first, second]: &[Self; 2], way: &Self) -> Self {
+        let (first, second) = (self.gather(axis, first), self.gather(axis, second));
         let shape = [vec![way.size()], vec![1; self.rank().saturating_sub(axis + 1)]].concat();
-        let shares = is_between.select(way, 0.5).reshape(shape);
+        let shares = way.greater(0.0).select(way, 0.5).reshape(shape);
         first * (1.0 - &shares).cast(self.dtype()) + second * shares.cast(self.dtype())
     }
 }
