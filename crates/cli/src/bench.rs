@@ -78,7 +78,9 @@ pub fn run(options: &Options) -> Result<()> {
         model if options.train => {
             time_training(model.into_unpacked(&options.model, "--train")?, batch)?
         }
-        AnyModel::Unpacked(unpacked) => time_prediction(unpacked.pack(batch)?, batch, device)?,
+        AnyModel::Unpacked(unpacked) => {
+            time_prediction(sized(unpacked.into_packed(batch)?.0, &[])?, batch, device)?
+        }
         AnyModel::Packed(model) => time_prediction(sized(model, &[])?, batch, device)?,
     };
 
@@ -110,12 +112,10 @@ fn time_tokens(
     let model = match model {
         AnyModel::Packed(model) => model,
         AnyModel::Unpacked(imported) => {
-            // Each form goes before the one after the next is made.
             let exported = bitgrad::export_streaming(imported.network(), &imported.vars)?;
+            // The weights can then move into the model.
             drop(imported);
-            let bytes = exported.to_bytes();
-            drop(exported);
-            from_vec(bytes, options.limits.get())?
+            from_vec(exported.into_bytes(), options.limits.get())?
         }
     };
     let Rates { runs, prompt: read, generated } = generation::measure(&model, device, workload)?;

@@ -9,6 +9,7 @@ use bitgrad::{
     export_network, export_streaming,
 };
 use bitgrad_import::Format;
+use bitgrad_layers::internal::with_inputs;
 use bitgrad_runtime::internal::from_vec;
 
 use crate::inputs::Source;
@@ -124,9 +125,7 @@ impl Unpacked {
         };
         let inputs: Vec<_> = network.inputs().iter().enumerate().map(spec).collect();
         let is_open = inputs.iter().any(|spec| spec.shape()[1..].contains(&None));
-        let sized = Network::new_variadic(inputs, network.outputs().to_vec(), |cx, inputs| {
-            network.call_with_softmax(cx, inputs)
-        });
+        let sized = with_inputs(network.clone(), inputs);
         if streams {
             return export_streaming(&sized, &self.vars);
         }
@@ -197,7 +196,5 @@ fn shapes_of(sources: &[Source], given: &[Box<[usize]>]) -> Result<Vec<Box<[usiz
 }
 
 fn load(exported: Exported, limits: Limits) -> Result<Model> {
-    let bytes = exported.to_bytes();
-    drop(exported);
-    from_vec(bytes, limits)
+    from_vec(exported.into_bytes(), limits)
 }

@@ -1,7 +1,10 @@
 //! Which of a network's axes are open, and what they are called.
 
+use std::ops::RangeInclusive;
+
 use bitgrad_autograd::{DType, Error, ErrorKind, Result, TensorSpec};
 use bitgrad_layers::Network;
+use bitgrad_layers::internal::{axis_ranges, may_branch_on_sizes};
 use bitgrad_runtime::internal::{Input, MAX_OPEN_AXES, Size};
 
 /// A network's inputs, as a file describes them.
@@ -14,6 +17,10 @@ pub(crate) struct Axes {
     pub fixed_batch: Option<usize>,
     /// The symbol of the axis along which a stream goes on.
     pub time: Option<usize>,
+    /// Whether the network has code of its user's, which may do anything with a size.
+    pub may_branch: bool,
+    /// The sizes that the user has stated, by the name of their axis.
+    ranges: Vec<(String, RangeInclusive<usize>)>,
 }
 
 /// What is assumed of two inputs' open axes that the user has not named.
@@ -28,8 +35,14 @@ pub(crate) enum Unnamed {
 impl Axes {
     pub fn new(network: &Network, streams: bool, unnamed: Unnamed) -> Result<Self> {
         let specs = network.inputs();
-        let mut axes =
-            Self { names: vec![], inputs: vec![], fixed_batch: fixed_batch(specs)?, time: None };
+        let mut axes = Self {
+            names: vec![],
+            inputs: vec![],
+            fixed_batch: fixed_batch(specs)?,
+            time: None,
+            may_branch: may_branch_on_sizes(network),
+            ranges: axis_ranges(network).into(),
+        };
         let time = specs.iter().find_map(|spec| given_name(spec, 1)).unwrap_or("length");
         let is_open = |spec: &&TensorSpec| spec.shape().iter().skip(1).any(Option::is_none);
         let is_apart = unnamed == Unnamed::Apart && specs.iter().filter(is_open).count() > 1;
@@ -68,10 +81,39 @@ impl Axes {
         Ok(axes)
     }
 
-    /// Such as "height 32, width 48".
-    pub fn listed(&self, sizes: &[usize]) -> String {
+    /// Refuses a stated range that is of no axis, or too short to show how the model follows it.
+    pub fn check_ranges(&self) -> Result<()> {
+        for (name, range) in &self.ranges {
+            let fault = if !self.names.contains(name) {
+                format!("is of no open axis; the network has {:?}", self.names)
+            } else if *range.start() == 0 || *range.end() > i32::MAX as usize {
+                format!("must lie within 1..={}", i32::MAX)
+            } else if range.end().saturating_sub(*range.start()) < 2 {
+                "must have three sizes or more; give a single one in the `TensorSpec`".into()
+            } else {
+                continue;
+            };
+            let message = format!("the range {range:?} of `{name}` {fault}");
+            return Err(Error::new(ErrorKind::Usage, message));
+        }
+        Ok(())
+    }
+
+    /// The stated range of the open axis at this position, if it has one.
+    pub fn range(&self, axis: usize) -> Option<&RangeInclusive<usize>> {
+        self.ranges.iter().find(|(name, _)| *name == self.names[axis]).map(|(_, range)| range)
+    }
+
+    /// Whether each size lies in its stated range.
+    pub fn allow(&self, sizes: &[usize]) -> bool {
+        (0..).zip(sizes).all(|(axis, size)| self.range(axis).is_none_or(|it| it.contains(size)))
+    }
+
+    /// What an error says of the trace that it comes from.
+    pub fn place(&self, batch: usize, sizes: &[usize]) -> String {
         let parts = self.names.iter().zip(sizes).map(|(name, size)| format!("{name} {size}"));
-        parts.collect::<Vec<_>>().join(", ")
+        let (parts, at) = (Vec::from_iter(parts), if sizes.is_empty() { "" } else { " at " });
+        format!("export, tried on a batch of {batch}{at}{}", parts.join(", "))
     }
 
     fn symbol(&mut self, name: String) -> usize {

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 use std::panic::Location;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
-use bitgrad_autograd::internal::{self, Execution, Source, StatePort, Trace};
+use bitgrad_autograd::internal::{self, Bytes, Execution, Source, StatePort, Trace};
 use bitgrad_autograd::{Cx, DType, Error, ErrorKind, Result, Step, Tensor, Vars};
 use bitgrad_cpu::Buffer;
 use bitgrad_ir::{Type, passes};
@@ -49,7 +49,8 @@ impl Capture {
         let placeholder = |input: &Input| {
             let sample = Sizes::new(batch, sizes, &[]).all(&input.shape)?;
             let ty = Type::new(input.dtype, &[&[batch], &sample[..]].concat())?;
-            Ok(internal::from_buffer(ty, Buffer::zeroed(ty.bytes())?))
+            // A capture reads only its type.
+            Ok(internal::from_storage(ty, &Arc::new(Bytes::Host(Buffer::default()))))
         };
         let inputs = axes.inputs.iter().map(placeholder).collect::<Result<Vec<_>>>()?;
         let carried = OnceLock::<Vec<Carried>>::new();
@@ -66,21 +67,22 @@ impl Capture {
             carried.get_or_init(|| ports);
             outputs
         });
-        let finished =
-            internal::pass(&step, vars, &inputs, Execution::Captured).map_err(|error| {
-                let at = if sizes.is_empty() {
-                    String::new()
-                } else {
-                    format!(" at {}", axes.listed(sizes))
-                };
-                error.context(format_args!("export, tried on a batch of {batch}{at}"))
-            })?;
+        let finished = internal::pass(&step, vars, &inputs, Execution::Captured)
+            .map_err(|error| error.context(axes.place(batch, sizes)))?;
         let carried = carried.get().cloned().unwrap_or_default();
         let mut trace = finished.trace.expect("the pass was a capture");
         // Metrics and inspections come behind these.
         trace.graph.truncate_outputs(network.outputs().len() + 3 * carried.len());
         passes::remove_dead_code(&mut trace.graph);
         Ok(Self { batch, sizes: sizes.into(), trace, carried })
+    }
+
+    /// Those of its inputs that are neither variables nor change from run to run.
+    pub fn constant_bytes(&self) -> usize {
+        let Trace { graph, sources, .. } = &self.trace;
+        let inputs = graph.inputs().iter().zip(sources);
+        let constants = inputs.filter(|(_, source)| matches!(source, Source::Constant(_)));
+        constants.map(|(&input, _)| graph.type_of(input).bytes()).sum()
     }
 
     /// The value of one of the graph's inputs, unless it changes from run to run.

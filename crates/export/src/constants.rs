@@ -5,8 +5,9 @@ use std::collections::HashMap;
 use bitgrad_autograd::internal::Trace;
 use bitgrad_autograd::{DType, Tensor, internal};
 use bitgrad_ir::Op;
-use bitgrad_runtime::internal::{Constant, DATA_ALIGNMENT, Encoding};
+use bitgrad_runtime::internal::{Constant, Encoding};
 
+use crate::data::Data;
 use crate::lowered::{Id, Lowered};
 use crate::products::products;
 
@@ -100,28 +101,37 @@ fn smallest_encoding(weights: &Tensor, bits: Option<u32>) -> Encoding {
 }
 
 /// Appends a constant to the file's data.
-pub(crate) fn store(tensor: &Tensor, encoding: Encoding, data: &mut Vec<u8>) -> Constant {
-    data.resize(data.len().next_multiple_of(DATA_ALIGNMENT), 0);
-    let (ty, bytes, offset) =
-        (internal::type_of(tensor), internal::bytes(tensor).unwrap_or(&[]), data.len());
+pub(crate) fn store(tensor: &Tensor, encoding: Encoding, data: &mut Data) -> Constant {
+    let part = encoded(tensor, encoding).map_or_else(
+        || tensor.clone(),
+        |bytes| Tensor::new(&bytes, [bytes.len()]).expect("the lengths agree"),
+    );
+    let (dtype, shape) = (tensor.dtype(), tensor.shape().into());
+    Constant { dtype, shape, encoding, offset: data.push(part) }
+}
+
+/// The bytes that a file holds, unless they are the tensor's own.
+fn encoded(tensor: &Tensor, encoding: Encoding) -> Option<Vec<u8>> {
+    let (ty, mut data) = (internal::type_of(tensor), Vec::new());
     if let Encoding::Palette(count) = encoding {
         let Palette { mut entries, codes } =
             Palette::of(tensor).expect("the encoding was chosen for this tensor");
         entries.resize(count, 0);
         let width = ty.dtype.bits().div_ceil(8);
         data.extend(entries.iter().flat_map(|entry| entry.to_le_bytes().into_iter().take(width)));
-        append_fields(codes.into_iter().map(|code| (code.into(), encoding.bits(ty.dtype))), data);
+        append_fields(
+            codes.into_iter().map(|code| (code.into(), encoding.bits(ty.dtype))),
+            &mut data,
+        );
     } else if ty.has_spare_bits() {
         let row = ty.shape.columns() * ty.dtype.bits();
         let widths = (0..row).step_by(32).map(|start| (row - start).min(32));
-        append_fields(
-            bytes.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)).zip(widths.cycle()),
-            data,
-        );
+        let words = internal::bytes(tensor).unwrap_or(&[]).as_chunks().0.iter();
+        append_fields(words.map(|&word| u32::from_le_bytes(word)).zip(widths.cycle()), &mut data);
     } else {
-        data.extend(bytes);
+        return None;
     }
-    Constant { dtype: ty.dtype, shape: ty.shape.to_vec(), encoding, offset }
+    Some(data)
 }
 
 /// The distinct bit patterns of a tensor of `f32` or of codes, and each element's position among them.

@@ -4,6 +4,7 @@ use bitgrad_runtime::internal::{Cache, Description, Node, OpenAxis, Size, State,
 
 use crate::axes::Axes;
 use crate::constants::{Provision, provisions, store};
+use crate::data::Data;
 use crate::layers::Layers;
 use crate::lowered::{Id, Lowered};
 
@@ -12,7 +13,7 @@ pub(crate) fn describe(
     lowered: &Lowered,
     (axes, open): (&Axes, Vec<OpenAxis>),
     output_names: &[String],
-) -> (Description, Vec<u8>) {
+) -> (Description, Data) {
     let (values, layers) = (&lowered.values, Layers::new(lowered, &lowered.trace));
     let mut description = Description {
         fixed_batch: axes.fixed_batch.unwrap_or(0),
@@ -28,7 +29,7 @@ pub(crate) fn describe(
     let mut order: Vec<Id> = (0..axes.inputs.len()).collect();
     order.extend(states.iter().map(|state| state.current));
     order.extend(caches.iter().flat_map(|cache| [cache.current, cache.companion]));
-    let mut data = Vec::new();
+    let mut data = Data::default();
     for (id, value) in values.iter().enumerate() {
         if let (Provision::Stored(encoding), Some(tensor)) = (provisions[id], &value.data) {
             description.constants.push(store(tensor, encoding, &mut data));

@@ -7,11 +7,12 @@ use std::path::Path;
 use bitgrad_autograd::{DType, Device, Error, ErrorKind, Result, Tensor, TensorSpec, Vars};
 use bitgrad_data::save::{FileFormat, write_atomically};
 use bitgrad_layers::{Layer, Network};
-use bitgrad_runtime::internal::{Description, bytes_to_run, from_vec, write, write_around};
+use bitgrad_runtime::internal::{Description, bytes_to_run, from_vec};
 use bitgrad_runtime::{Limits, Model};
 
 use crate::axes::{Axes, Unnamed};
 use crate::capture::Subject;
+use crate::data::Data;
 use crate::describe::describe;
 use crate::probing::Probes;
 use crate::{Int8Options, Int8Report, Summary, int8};
@@ -49,7 +50,8 @@ pub fn export(
 ///
 /// The model runs at any batch size, unless the first axis of its inputs has a size. Any other axis
 /// that is `None` stays open too, and gets its size from [`Model::with_sizes`]. Export traces the
-/// network at a dozen sizes or so, and skips those at which it fails.
+/// network at many sizes, and the model runs only in the range where they all gave one graph.
+/// [`Network::with_axis_range`] states that range.
 ///
 /// ```
 /// # use {bitgrad_autograd::*, bitgrad_export::*, bitgrad_layers::{*, layers::*}};
@@ -107,8 +109,10 @@ fn pack(network: &Network, vars: &Vars, streams: bool) -> Result<Exported> {
     let vars = &if vars.device().is_gpu() { vars.to_device(Device::cpu()) } else { vars.clone() };
     let apart = &Axes::new(network, streams, Unnamed::Apart)?;
     let tied = &Axes::new(network, streams, Unnamed::Tied)?;
-    let probe =
-        |axes| Ok::<_, Error>((Probes::new(Subject { network, vars, axes, caller })?, axes));
+    let probe = |axes| {
+        Axes::check_ranges(axes)?;
+        Ok::<_, Error>((Probes::new(Subject { network, vars, axes, caller })?, axes))
+    };
     let (probes, axes) =
         probe(apart).or_else(|error| if apart == tied { Err(error) } else { probe(tied) })?;
     let (mut lowered, open) = probes.lower()?;
@@ -131,7 +135,7 @@ fn check_distinct<'a>(what: &str, names: impl IntoIterator<Item = &'a String>) -
 #[derive(Clone)]
 pub struct Exported {
     description: Description,
-    data: Vec<u8>,
+    data: Data,
 }
 
 impl Exported {
@@ -186,7 +190,7 @@ impl Exported {
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let (path, bytes) = (path.as_ref(), self.to_bytes());
         write_atomically(path, FileFormat::PackedModel, &bytes)?;
-        let loaded = Model::from_bytes(&bytes).and_then(|model| bytes_to_run(&model));
+        let loaded = from_vec(bytes, Limits::default()).and_then(|model| bytes_to_run(&model));
         if let Some(error) = loaded.err().filter(|error| error.kind() == ErrorKind::Format) {
             let path = path.display();
             // The file is saved, so a closed stream is no reason to fail.
@@ -198,7 +202,13 @@ impl Exported {
 
     /// The bytes of the file.
     pub fn to_bytes(&self) -> Vec<u8> {
-        write(&self.description, &self.data)
+        self.data.clone().into_file(&self.description)
+    }
+
+    /// [`Exported::to_bytes`], without a copy of the weights, once the network that shares them
+    /// has been dropped.
+    pub fn into_bytes(self) -> Vec<u8> {
+        self.data.into_file(&self.description)
     }
 
     /// The model as the runtime would load it from the file, but with no [`Limits`].
@@ -209,12 +219,12 @@ impl Exported {
         from_vec(self.to_bytes(), no_limits())
     }
 
-    /// [`Exported::to_model`], without a copy of the weights.
+    /// [`Exported::to_model`], by way of [`Exported::into_bytes`].
     ///
     /// # Errors
     /// If there is not enough memory.
     pub fn into_model(self) -> Result<Model> {
-        from_vec(write_around(&self.description, self.data), no_limits())
+        from_vec(self.into_bytes(), no_limits())
     }
 
     /// Its layers, sizes, work and kernels.

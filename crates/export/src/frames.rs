@@ -69,6 +69,8 @@ pub(crate) fn check_ports(lowered: &Lowered, time: usize) -> Result<()> {
             "starts from a value that follows an input"
         } else if !is_cache && lowered.values[companion].frames != Frames::Apart {
             "starts from a value that follows the length"
+        } else if is_cache && !grows(lowered, next, time) {
+            "takes rows for each run, and not for each frame"
         } else if !grows(lowered, next, time) && !own.any(meets_frames) {
             "is carried along another axis than the stream's"
         } else {

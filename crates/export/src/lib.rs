@@ -7,6 +7,7 @@
 mod axes;
 mod capture;
 mod constants;
+mod data;
 mod describe;
 mod device_runner;
 mod device_state;

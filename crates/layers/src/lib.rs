@@ -35,6 +35,9 @@ pub mod internal {
     pub use crate::layers::recurrent::cell::Cell;
     pub use crate::layers::recurrent::settings::RecurrentSettings;
     pub use crate::layers::weight::WeightSettings;
-    pub use crate::network::final_softmax;
+    pub use crate::network::{
+        axis_ranges, final_softmax, may_branch_on_sizes, with_inputs, without_branches,
+    };
     pub use crate::quantizers::effect::Effect;
+    pub use crate::quantizers::matmul::quantized_products_with_rows;
 }

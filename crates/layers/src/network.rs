@@ -1,4 +1,5 @@
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use bitgrad_autograd::{Cx, Error, ErrorKind, Tensor, TensorSpec, internal};
@@ -25,6 +26,8 @@ pub struct Network<'a> {
     inputs: Vec<TensorSpec>,
     outputs: Vec<String>,
     softmaxes: Vec<String>,
+    axis_ranges: Vec<(String, RangeInclusive<usize>)>,
+    may_branch_on_sizes: bool,
     body: Arc<Body<'a>>,
 }
 
@@ -46,7 +49,8 @@ impl<'a> Network<'a> {
         outputs: Vec<String>,
         body: impl Fn(&Cx, &[Tensor]) -> Vec<Tensor> + Send + Sync + 'a,
     ) -> Self {
-        Self { inputs, outputs, softmaxes: Vec::new(), body: Arc::new(body) }
+        let (softmaxes, axis_ranges, body) = (Vec::new(), Vec::new(), Arc::new(body));
+        Self { inputs, outputs, softmaxes, axis_ranges, may_branch_on_sizes: true, body }
     }
 
     /// From a layer. Its output is named `output`, and keeps its
@@ -65,6 +69,16 @@ impl<'a> Network<'a> {
     #[must_use]
     pub fn with_softmax(mut self, output: &str) -> Self {
         self.softmaxes.push(output.into());
+        self
+    }
+
+    /// States the sizes that an exported model is to run at, for the open axis of this name, such as
+    /// `length` or `height`. Export fails unless the network is one graph over the whole range, and
+    /// traces every size of one that has up to 4,096. Runners refuse the sizes outside it.
+    #[must_use]
+    pub fn with_axis_range(mut self, axis: &str, sizes: RangeInclusive<usize>) -> Self {
+        self.axis_ranges.retain(|(name, _)| name != axis);
+        self.axis_ranges.push((axis.into(), sizes));
         self
     }
 
@@ -115,6 +129,26 @@ impl<'a> Network<'a> {
         };
         self.call(cx, inputs).into_iter().zip(&self.outputs).map(finish).collect()
     }
+}
+
+/// What [`Network::with_axis_range`] has stated.
+pub fn axis_ranges<'n>(network: &'n Network) -> &'n [(String, RangeInclusive<usize>)] {
+    &network.axis_ranges
+}
+
+/// True, unless [`without_branches`] has said otherwise.
+pub fn may_branch_on_sizes(network: &Network) -> bool {
+    network.may_branch_on_sizes
+}
+
+/// Says that a network only runs the ops of a graph, so that export need not bound its axes.
+pub fn without_branches(network: Network<'_>) -> Network<'_> {
+    Network { may_branch_on_sizes: false, ..network }
+}
+
+/// The same network, for inputs that fix more of its sizes.
+pub fn with_inputs(network: Network<'_>, inputs: Vec<TensorSpec>) -> Network<'_> {
+    Network { inputs, ..network }
 }
 
 /// The probabilities of a model's logits, unless they are probabilities already.

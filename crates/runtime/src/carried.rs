@@ -111,8 +111,10 @@ impl Carried {
     pub fn zeroed(layout: Layout, cpu: Cpu) -> Result<Self, Error> {
         let mut buffers = Vec::new();
         if HAS_OPEN_SIZES {
-            buffers =
-                layout.types().map(|ty| Buffer::zeroed(ty.bytes())).collect::<Result<_, _>>()?;
+            buffers = layout
+                .types()
+                .map(|ty| Buffer::zeroed_lazily(ty.bytes()))
+                .collect::<Result<_, _>>()?;
         }
         Ok(Self { buffers, layout, is_doubtful: false, cpu })
     }

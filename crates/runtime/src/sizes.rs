@@ -4,6 +4,7 @@ use alloc::string::String;
 use alloc::vec;
 use alloc::vec::Vec;
 use core::fmt::Write;
+use core::ops::RangeInclusive;
 
 use crate::format::{OpenAxis, Size, Sizes};
 use crate::{Error, ErrorKind, HAS_OPEN_SIZES, Model, if_open};
@@ -17,6 +18,13 @@ impl Model {
     /// The size that [`with_sizes`](Self::with_sizes) has given an open axis.
     pub fn size_of(&self, axis: &str) -> Option<usize> {
         self.1.axes.get(self.open_axes().position(|name| name == axis)?).copied()
+    }
+
+    /// The sizes of an open axis that the model was exported for. It ends at `usize::MAX` if there is
+    /// no limit. The model may refuse sizes within it too, such as those that it cannot halve.
+    pub fn range_of(&self, axis: &str) -> Option<RangeInclusive<usize>> {
+        let axis = if_open(&self.0.description.axes).iter().find(|own| own.name == axis)?;
+        Some(axis.least..=axis.most.wrapping_sub(1).saturating_add(1))
     }
 
     /// The same model with a size for each [open axis](Self::open_axes), from which runners can be
@@ -75,13 +83,20 @@ impl Model {
             return Ok(self.clone());
         }
         let bind = || {
-            for (OpenAxis { name, least, multiple, .. }, size) in
-                self.0.description.axes.iter().zip(&axes)
-            {
+            let pairs = || self.0.description.axes.iter().zip(&axes);
+            for (OpenAxis { name, least, multiple, .. }, size) in pairs() {
                 require!(Shape: size.is_multiple_of(*multiple), "{name:?} must be a multiple of {multiple}");
                 require!(Shape: size >= least, "{name:?} must be at least {least}");
             }
-            self.bound_to(&axes)
+            // An op that does not fit says more, so it comes first.
+            let bound = self.bound_to(&axes)?;
+            for (OpenAxis { name, most, .. }, size) in pairs() {
+                require!(
+                    Shape: size <= most || *most == 0,
+                    "{name:?} must be at most {most}, where the range ends that the model was exported for"
+                );
+            }
+            Ok(bound)
         };
         bind().map_err(|error| {
             error.context(format_args!("the model does not run at {}", self.listed(&axes)))

@@ -56,6 +56,7 @@ mod scan;
 mod second_derivatives;
 mod shared_layers;
 mod silent_mistakes;
+mod size_ranges;
 mod steps;
 mod streaming;
 mod summary_rows;

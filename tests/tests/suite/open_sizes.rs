@@ -9,26 +9,26 @@ use bitgrad::runtime::{DeviceRunner, Model, Predict, Values};
 use bitgrad::{ErrorKind, Interpolation, Summary, export_network};
 use bitgrad_tests::support::{assert_error, test_device, values};
 
-fn new_vars() -> Vars {
+pub fn new_vars() -> Vars {
     Vars::new(Device::cpu(), 3)
 }
 
-fn images(channels: usize) -> TensorSpec {
+pub fn images(channels: usize) -> TensorSpec {
     TensorSpec::new(DType::F32, [None, None, None, Some(channels)])
 }
 
-fn sequences(channels: usize) -> TensorSpec {
+pub fn sequences(channels: usize) -> TensorSpec {
     TensorSpec::new(DType::F32, [None, None, Some(channels)])
 }
 
-fn of<'a>(
+pub fn of<'a>(
     spec: TensorSpec,
     body: impl Fn(&Cx, &Tensor) -> Tensor + Send + Sync + 'a,
 ) -> Network<'a> {
     Network::new([spec], ["y"], move |cx, [x]| [body(cx, x)])
 }
 
-fn packed(network: &Network, vars: &Vars) -> Model {
+pub fn packed(network: &Network, vars: &Vars) -> Model {
     Model::from_bytes(&export_network(network, vars).unwrap().to_bytes()).unwrap()
 }
 
@@ -47,7 +47,7 @@ fn bits(tensor: &Tensor) -> (Vec<usize>, Vec<u32>) {
 }
 
 #[track_caller]
-fn assert_equals_eval(network: &Network, vars: &Vars, shapes: &[&[usize]]) -> Model {
+pub fn assert_equals_eval(network: &Network, vars: &Vars, shapes: &[&[usize]]) -> Model {
     let model = packed(network, vars);
     for (seed, shape) in (0..).zip(shapes) {
         let x = Tensor::random_normal(shape, seed);
@@ -224,6 +224,15 @@ fn counts_positions_and_margins_follow_the_size() {
 }
 
 #[test]
+fn any_image_is_blended_to_a_fixed_size() {
+    let network = of(images(3), |_, x| x.resize([12, 10], Interpolation::Bilinear));
+    // Each axis grows, stays or shrinks.
+    let shapes: [&[usize]; 5] =
+        [&[1, 1, 1, 3], &[2, 5, 47, 3], &[1, 40, 3, 3], &[1, 12, 31, 3], &[1, 300, 200, 3]];
+    assert_equals_eval(&network, &new_vars(), &shapes);
+}
+
+#[test]
 fn borders_of_quantized_convolutions_follow_the_size() {
     let mut vars = new_vars();
     let first = QuantConv2d::builder(vars.scope("a"), 3, 5, 3)
@@ -293,7 +302,7 @@ fn an_op_that_cannot_be_left_open_is_refused_by_name() {
     refused(|x| x * (x.dim(1) as f32).sqrt(), &["cannot export `mul`"]);
     refused(|x| if x.dim(1) % 2 == 0 { x.exp() } else { x.tanh() }, &["cannot export `exp`"]);
     refused(|x| x + Tensor::random_normal([x.dim(1), 2], 0), &["cannot export `add`"]);
-    refused(|x| x.slice(1, ..x.dim(1).min(2048)), &["cannot export `slice`"]);
+    refused(|x| x.cumsum(1), &["cannot export"]);
     refused(|x| x.slice(1, ..x.dim(1).min(140)), &["cannot export `slice`"]);
 }
 

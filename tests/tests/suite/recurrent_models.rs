@@ -95,6 +95,18 @@ fn the_summary_counts_each_step_and_the_file_has_packed_weights() -> Result<()> 
 }
 
 #[test]
+fn the_int8_report_says_that_the_products_of_a_step_stay_in_float() -> Result<()> {
+    let mut vars = Vars::new(Device::cpu(), 3);
+    let gru = Gru::new(vars.scope("gru"), 5, 8);
+    let samples = [Ok(vec![normal([16, 7, 5], 1)])];
+    let (int8, report) = export(&gru, &vars, [7, 5])?.to_int8(samples, &Default::default())?;
+    assert_eq!(int8.summary()?.total().weights()[&8], 5 * 24);
+    let kept = report.layers().iter().filter_map(|it| Some((it.name(), it.why_float()?)));
+    assert!(kept.eq([("gru", "these are the products in its loop over time")]), "{report}");
+    Ok(())
+}
+
+#[test]
 fn a_runner_finds_a_nan_that_a_step_would_hide_and_keeps_its_state() -> Result<()> {
     let vars = Vars::new(Device::cpu(), 0);
     let signs_of_roots = Lambda::new(|cx, x| {

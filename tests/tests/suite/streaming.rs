@@ -261,6 +261,13 @@ fn what_would_depend_on_the_chunks_is_refused_by_name() {
     };
     refused(&with_the_last, &["`add`", "from one frame to another"]);
     refused(&|cx, x| x + cx.state("lost", &Tensor::from(0.0)).value(), &["`lost`", "Cx::carry"]);
+    let with_each_run = |cx: &Cx, x: &Tensor| {
+        let cache = cx.cache("runs", DType::F32, [x.dim(0), 9, 2], 1).unwrap();
+        let y = x + cache.past().sum(Keep([1]));
+        cx.append(cache, &x.slice(1, ..1));
+        y
+    };
+    refused(&with_each_run, &["`runs`", "rows for each run"]);
     let along_channels = |cx: &Cx, x: &Tensor| {
         causal.forward(cx, &x.reshape([x.dim(0) * x.dim(1), 2, 1])).reshape(x.shape())
     };

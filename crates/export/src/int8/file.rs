@@ -2,25 +2,25 @@
 
 use bitgrad_autograd::Result;
 use bitgrad_runtime::internal::{
-    Constant, DATA_ALIGNMENT, Description, Encoding, Node, Product, Size, description, encode,
-    sizes,
+    Constant, Description, Encoding, Node, Product, Size, description, encode, sizes,
 };
 
 use super::layers::{Layers, product};
 use super::probe::Source;
 use super::rewrite::Rewritten;
 use crate::constants::store;
+use crate::data::Data;
 
 /// `old_data` is that of the source's file.
 pub(super) fn describe(
     source: &Source,
-    old_data: &[u8],
+    old_data: &Data,
     layers: &Layers,
     Rewritten { graph, added }: &Rewritten,
-) -> Result<(Description, Vec<u8>)> {
+) -> Result<(Description, Data)> {
     let old = description(source.model);
     let mut new = Description { constants: vec![], nodes: vec![], ..old.clone() };
-    let (uses, mut data) = (graph.use_counts(), Vec::new());
+    let (uses, mut data) = (graph.use_counts(), Data::default());
     // The model's inputs and its state keep their numbers.
     let mut numbers: Vec<usize> = (0..graph.value_count()).collect();
     let mut fresh = old.varying()..;
@@ -31,7 +31,9 @@ pub(super) fn describe(
             continue;
         }
         new.constants.push(match old.constants.get(position) {
-            Some(constant) => copy(constant, old_data, &mut data)?,
+            Some(constant) => {
+                Constant { offset: data.push(old_data.part(position).clone()), ..constant.clone() }
+            }
             None => store(&added[position - old.constants.len()], Encoding::Plain, &mut data),
         });
         numbers[value.index()] = fresh.next().expect("the range has no end");
@@ -71,11 +73,4 @@ pub(super) fn describe(
         }
     }
     Ok((new, data))
-}
-
-fn copy(constant: &Constant, from: &[u8], to: &mut Vec<u8>) -> Result<Constant> {
-    to.resize(to.len().next_multiple_of(DATA_ALIGNMENT), 0);
-    let offset = to.len();
-    to.extend(&from[constant.offset..][..constant.encoding.bytes(constant.ty()?)]);
-    Ok(Constant { offset, ..constant.clone() })
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use bitgrad_autograd::{DType, Error, ErrorKind, Result};
-use bitgrad_ir::{Graph, Node, Op, Product, Type};
+use bitgrad_ir::{Graph, Node, Op, Product, Type, Value};
 use bitgrad_runtime::internal::description;
 
 use super::probe::Source;
@@ -23,21 +23,18 @@ pub(super) struct Layers(pub Vec<FloatLayer>);
 
 impl Layers {
     pub fn find(source: &Source, keep_float: &[String]) -> Result<Self> {
-        let (graph, constants) = (&source.graph, &description(source.model).constants);
+        let graph = &source.graph;
         let (mut layers, mut known) = (Vec::<FloatLayer>::new(), HashMap::new());
         for (position, node) in graph.nodes().iter().enumerate() {
-            let (Op::Conv { .. } | Op::ConvInputGrad { .. }) = node.op else { continue };
-            // The graph's inputs are its first values.
-            let weights = node.operands[1].index();
-            let constant = weights.checked_sub(description(source.model).varying());
-            let Some(constant) = constant.and_then(|constant| constants.get(constant)) else {
+            let Some(weights) = weights_of(node).into_iter().find(|&it| is_float(source, it))
+            else {
                 continue;
             };
-            if !constant.dtype.is_float() || constant.encoding.bits(constant.dtype) <= 8 {
-                continue;
-            }
+            // The graph's inputs are its first values.
+            let weights = weights.index();
             let name = source.layer_of(node);
-            let key = (name, weights, std::mem::discriminant(&node.op), groups(graph, node));
+            let groups = Product::of_node(graph, node).map(|product| product.dims.groups);
+            let key = (name, weights, std::mem::discriminant(&node.op), groups);
             let index = *known.entry(key).or_insert(layers.len());
             if index == layers.len() {
                 let is_kept = keep_float.iter().any(|kept| covers(kept, name));
@@ -67,8 +64,25 @@ pub(super) fn product<'a>(graph: &Graph, node: &'a Node) -> Product<'a> {
     Product::of_node(graph, node).expect("a float layer has only products")
 }
 
-fn groups(graph: &Graph, node: &Node) -> usize {
-    product(graph, node).dims.groups
+/// Those of a convolution or a dense layer, or of all that a scan's steps run.
+fn weights_of(node: &Node) -> Vec<Value> {
+    match &node.op {
+        Op::Conv { .. } | Op::ConvInputGrad { .. } => vec![node.operands[1]],
+        Op::Scan(scan) => {
+            let inner: Vec<_> = scan.body().nodes().iter().flat_map(weights_of).collect();
+            let shared = scan.body().inputs().iter().zip(&node.operands).skip(scan.first_shared());
+            shared.filter(|(input, _)| inner.contains(input)).map(|(_, &outer)| outer).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+/// Whether a value is one of the file's constants, and takes more than a byte for each element.
+fn is_float(source: &Source, weights: Value) -> bool {
+    let description = description(source.model);
+    let position = weights.index().checked_sub(description.varying());
+    let constant = position.and_then(|position| description.constants.get(position));
+    constant.is_some_and(|it| it.dtype.is_float() && it.encoding.bits(it.dtype) > 8)
 }
 
 fn covers(scope: &str, name: &str) -> bool {
@@ -76,7 +90,9 @@ fn covers(scope: &str, name: &str) -> bool {
 }
 
 fn why_float(graph: &Graph, node: &Node) -> Option<&'static str> {
-    let product = product(graph, node);
+    let Some(product) = Product::of_node(graph, node) else {
+        return Some("these are the products in its loop over time");
+    };
     let [x, weights] = product.factors;
     let codes = [
         Type { dtype: if x.dtype.is_float() { DType::U8 } else { x.dtype }, ..x },

@@ -22,6 +22,7 @@ use self::layers::Layers;
 use self::probe::Source;
 pub use self::report::{Int8Layer, Int8Report};
 use self::samples::Samples;
+use crate::data::Data;
 use crate::predict::{signature, sized_for};
 
 /// The settings of [`Exported::to_int8`](crate::Exported::to_int8).
@@ -48,10 +49,10 @@ impl Int8Options {
 /// The description and the data of the new file. `data` is that of the model's own.
 pub(crate) fn convert(
     model: &Model,
-    data: &[u8],
+    data: &Data,
     batches: &mut dyn Iterator<Item = Result<Vec<Tensor>>>,
     options: &Int8Options,
-) -> Result<(Description, Vec<u8>, Int8Report)> {
+) -> Result<(Description, Data, Int8Report)> {
     let mut batches = batches.peekable();
     // Open axes get the sizes of the first batch. One that does not fit is refused as it is read.
     let first = batches.peek().and_then(|first| first.as_ref().ok()?.get(..model.inputs().len()));

@@ -76,6 +76,8 @@ impl<'a> Builder<'a> {
             trace: first.trace.clone(),
             batch: first.batch,
             sizes: first.sizes.clone(),
+            inputs: subject.axes.inputs.len(),
+            first_results: Vec::new(),
             graph: Graph::default(),
         };
         let positions = |it: &&Capture| it.trace.graph.inputs().iter().copied().zip(0..).collect();
@@ -146,7 +148,9 @@ impl<'a> Builder<'a> {
         shapes::align_steps(&mut ops);
         let types = |position: usize| twins.iter().map(|twin| twin.results[position]).collect();
         let types: Vec<Vec<Type>> = (0..node.results.len()).map(types).collect();
-        for (value, id) in node.results.iter().zip(self.push(&ops, operands, &types)?) {
+        let results = self.push(&ops, operands, &types)?;
+        self.lowered.first_results.push(results[0]);
+        for (value, id) in node.results.iter().zip(results) {
             self.ids[value.index()] = Some(id);
         }
         Ok(())
@@ -364,7 +368,8 @@ impl<'a> Builder<'a> {
         }
         let message = format!(
             "the model changes here with the batch size or with `{}`, in a way that a packed model \
-             cannot follow; give such an axis a size in its `TensorSpec`",
+             cannot follow; give such an axis a size in its `TensorSpec`, or a range with \
+             `Network::with_axis_range`",
             names.join("` or `")
         );
         Error::new(ErrorKind::Unsupported, message)

@@ -80,7 +80,7 @@ fn bytes(tensor: &Tensor) -> &[u8] {
     internal::bytes(tensor).unwrap_or(&[])
 }
 
-fn are_equal(a: &Tensor, b: &Tensor) -> bool {
+pub(super) fn are_equal(a: &Tensor, b: &Tensor) -> bool {
     internal::type_of(a) == internal::type_of(b)
         && (std::ptr::eq(bytes(a), bytes(b)) || bytes(a) == bytes(b))
 }

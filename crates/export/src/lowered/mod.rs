@@ -4,6 +4,7 @@
 //! many times are quantized once, and stored once.
 
 mod builder;
+mod instance;
 mod literals;
 mod shapes;
 mod symbols;
@@ -33,6 +34,10 @@ pub(crate) struct Lowered {
     pub trace: Trace,
     pub batch: usize,
     pub sizes: Vec<usize>,
+    /// The number of the model's inputs.
+    inputs: usize,
+    /// For each node of the first trace, what its first result has become.
+    first_results: Vec<Id>,
     /// The nodes in the first trace, each tagged with its position. An [`Id`] is a value's index.
     graph: Graph,
 }
@@ -96,6 +101,10 @@ impl Lowered {
         let Some(mut types) = self.values.iter().map(stated).collect::<Option<Vec<_>>>() else {
             return false;
         };
+        let mut numbers = self.values.iter().filter_map(|value| value.of_size);
+        if !numbers.all(|it| sizes.value(it.size).is_some_and(|it| i32::try_from(it).is_ok())) {
+            return false;
+        }
         let infer = |node: &LoweredNode| {
             let operands: Vec<Type> = node.operands.iter().map(|&operand| types[operand]).collect();
             let op = decode(node.tag, &sizes.all(&node.attributes).ok()?, &operands).ok()?;

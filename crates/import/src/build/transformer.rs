@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bitgrad_autograd::{Cx, DType, Scope, Tensor, Var, internal};
 use bitgrad_layers::Layer as _;
-use bitgrad_layers::internal::{look_up, products_with_rows};
+use bitgrad_layers::internal::{look_up, products_with_rows, quantized_products_with_rows};
 use bitgrad_layers::layers::RmsNorm;
 use bitgrad_layers::quantizers::{AbsMax, AbsMean, Quantized, Quantizer};
 
@@ -60,16 +60,16 @@ fn product(cx: &Cx, x: &Tensor, kernel: &Kernel, weight: Option<&Var>) -> Tensor
     let weight = || cx.read(weight.expect("only a packed kernel has no weight"));
     let kernel = match kernel {
         Kernel::Float => return in_floats(cx, x, &weight()),
-        Kernel::Latent => ternary(cx, &weight()).transpose(0, 1),
+        Kernel::Latent => ternary(cx, &weight()),
         Kernel::Packed { codes, scale } => {
             let codes = internal::constant(cx, codes);
             Quantized::integers(2, &codes, &codes).scaled(Tensor::from(*scale))
         }
     };
-    // As one matrix, so that the scales apply in the product's epilogue.
+    // As one matrix, so that no reshape stands between the sums and their scales.
     let (leading, inputs) = x.shape().split_at(x.rank() - 1);
     let rows = x.reshape([leading.iter().product(), inputs[0]]);
-    let y = AbsMax.quantize(cx, &rows, &[]).matmul(&kernel);
+    let y = quantized_products_with_rows(&AbsMax.quantize(cx, &rows, &[]), &kernel);
     y.reshape([leading, &[y.dim(1)]].concat())
 }
 

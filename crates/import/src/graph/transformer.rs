@@ -35,7 +35,7 @@ pub(crate) enum Kernel {
     Float,
     /// The same, but it and the input go through BitNet's quantizers.
     Latent,
-    /// No weight: `[inputs, outputs]` ternary codes and their scale. The input is quantized.
+    /// No weight: `[outputs, inputs]` ternary codes and their scale. The input is quantized.
     Packed { codes: Tensor, scale: f32 },
 }
 

@@ -55,7 +55,7 @@ pub(super) fn read(
     Ok((Linear { kernel, has_bias }, weights))
 }
 
-/// `[inputs, outputs]`. A checkpoint has them packed, or as floats.
+/// A checkpoint has them packed, or as floats.
 fn stored_codes(name: &str, stored: Tensor, [outputs, inputs]: [usize; 2]) -> Result<Tensor> {
     let not_ternary =
         || damaged(format!("the tensor `{name}` holds a weight that is not -1, 0 or 1"));
@@ -63,7 +63,7 @@ fn stored_codes(name: &str, stored: Tensor, [outputs, inputs]: [usize; 2]) -> Re
         let floats = check_floats(name, stored, &[outputs, inputs])?;
         let codes = try_ops(|| floats.cast(DType::Ternary))?;
         let changed = try_ops(|| codes.cast(floats.dtype()).not_equal(&floats).sum(..))?;
-        return if changed.item::<i32>() == 0 { transposed(&codes) } else { Err(not_ternary()) };
+        return if changed.item::<i32>() == 0 { Ok(codes) } else { Err(not_ternary()) };
     }
     if !outputs.is_multiple_of(4) || stored.shape() != [outputs / 4, inputs] {
         return Err(damaged(format!(
@@ -85,24 +85,18 @@ fn stored_scale(checkpoint: &mut Checkpoint, module: &str, storage: Storage) -> 
     }
 }
 
-/// The `[inputs, outputs]` codes that training would multiply by, and their scale.
+/// The codes that training would multiply by, and their scale.
 fn quantized(latent: Tensor) -> Result<(Tensor, f32)> {
     let step = Step::eval(|cx, [latent]| {
         let quantized = AbsMean.quantize(cx, &latent.cast(DType::F32), &[]);
         [quantized.codes().clone(), quantized.values().abs().max(..)]
     });
     let results = step.eager(true).run(&Vars::new(Device::cpu(), 0), &[latent])?;
-    Ok((transposed(&results[0])?, results[1].item()))
+    Ok((results[0].clone(), results[1].item()))
 }
 
-/// `[outputs, inputs]` weights that quantize to these `[inputs, outputs]` codes and this scale:
-/// their mean magnitude is the scale.
+/// Weights that quantize to these codes and this scale: their mean magnitude is the scale.
 fn latent(codes: &Tensor, scale: f32) -> Tensor {
     let share = codes.abs().mean(..).item::<f32>();
-    codes.transpose(0, 1) * if share > 0.0 { scale / share } else { 0.0 }
-}
-
-/// By way of bytes, which move faster than fields.
-fn transposed(codes: &Tensor) -> Result<Tensor> {
-    try_ops(|| codes.cast(DType::I8).transpose(0, 1).cast(DType::Ternary))
+    codes * if share > 0.0 { scale / share } else { 0.0 }
 }

@@ -1,6 +1,6 @@
 //! The product of two quantized tensors, neither of which is a layer's kernel.
 
-use bitgrad_autograd::internal::{Codes, matmul_in};
+use bitgrad_autograd::internal::{Codes, matmul_in, matmul_transposed_in};
 use bitgrad_autograd::{DType, Error, ErrorKind, Keep, Tensor, internal};
 
 use super::Quantized;
@@ -32,7 +32,15 @@ impl Quantized {
                 Error::new(ErrorKind::Shape, message),
             );
         }
-        let (a, b) = (self.as_factor(1), other.as_factor(2));
+        self.product(other, false)
+    }
+
+    /// With `has_rows`, `other` is the transpose of the factor, and both are matrices.
+    #[track_caller]
+    fn product(&self, other: &Self, has_rows: bool) -> Tensor {
+        let (a, b) = (self.as_factor(1), other.as_factor(if has_rows { 1 } else { 2 }));
+        let as_columns =
+            |x: Tensor| if has_rows && x.rank() > 0 { x.reshape([x.size()]) } else { x };
         let is_wide =
             [&a, &b].iter().any(|side| [side.float, side.codes.dtype()].contains(&DType::F64));
         let float = if is_wide { DType::F64 } else { DType::F32 };
@@ -47,7 +55,11 @@ impl Quantized {
         };
 
         let [left, right] = [&a, &b].map(|side| side.quantization.mark(side.codes.clone()));
-        let sums = with_offset(matmul_in(&left, &right, accumulator.dtype), &|| totals(&b, -2));
+        let sums = match has_rows {
+            true => matmul_transposed_in(&left, &right, accumulator.dtype),
+            false => matmul_in(&left, &right, accumulator.dtype),
+        };
+        let sums = with_offset(sums, &|| as_columns(totals(&b, if has_rows { -1 } else { -2 })));
         let rows = (b.offset() != 0.0).then(|| {
             let rows = totals(&a, -1);
             (with_offset(rows.clone(), &|| rows.full_like(depth as f64)), b.offset())
@@ -55,7 +67,8 @@ impl Quantized {
         let sums = accumulator.finish(accumulator.corrected(1, sums, rows.into_iter().collect()));
         let scaled =
             Self::unquantized(&sums).scaled(a.quantization.scale * b.quantization.scale).values();
-        [a.tensor_scale, b.tensor_scale].iter().flatten().fold(scaled, |sums, scale| sums * scale)
+        let scales = [a.tensor_scale, b.tensor_scale.map(as_columns)];
+        scales.iter().flatten().fold(scaled, |sums, scale| sums * scale)
     }
 
     /// Itself, or its values if its scale varies along the axis that is this far from the end.
@@ -70,4 +83,10 @@ impl Quantized {
             _ => self.clone(),
         }
     }
+}
+
+/// [`Quantized::matmul`] of the matrix `x` and the transpose of `table`, which is read as it lies.
+#[track_caller]
+pub fn quantized_products_with_rows(x: &Quantized, table: &Quantized) -> Tensor {
+    x.product(table, true)
 }

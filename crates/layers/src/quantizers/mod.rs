@@ -8,7 +8,7 @@ mod attached;
 mod bitnet;
 pub(crate) mod effect;
 mod lsq;
-mod matmul;
+pub(crate) mod matmul;
 mod multi_bit;
 mod quantized;
 mod scaled;

@@ -31,16 +31,8 @@ pub fn write(description: &Description, data: &[u8]) -> Vec<u8> {
     file
 }
 
-/// [`write`], in the memory that holds the data.
-pub fn write_around(description: &Description, mut data: Vec<u8>) -> Vec<u8> {
-    let head = head(description);
-    data.reserve_exact(head.len());
-    data.splice(..0, head);
-    seal(&mut data);
-    data
-}
-
-fn head(description: &Description) -> Vec<u8> {
+/// All of a file that comes before its data. The whole must then be [sealed](seal).
+pub fn head(description: &Description) -> Vec<u8> {
     let mut file = Vec::from(MAGIC);
     file.extend(VERSION.to_le_bytes());
     file.resize(HEADER_BYTES, 0);

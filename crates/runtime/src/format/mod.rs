@@ -23,7 +23,7 @@ pub(crate) use checksum::crc32;
 pub use constant::{Constant, Encoding};
 #[cfg(feature = "std")]
 pub(crate) use container::HEADER_BYTES;
-pub use container::{DATA_ALIGNMENT, VERSION, read, seal, write, write_around};
+pub use container::{DATA_ALIGNMENT, VERSION, head, read, seal, write};
 pub(crate) use container::{checksum_of, claimed_length, read_within};
 pub use ops::{Tag, decode, encode};
 pub use sections::SECTIONS;

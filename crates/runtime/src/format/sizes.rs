@@ -59,6 +59,8 @@ record! {
         pub name: String,
         /// The least size that it may have.
         pub least: usize,
+        /// The greatest, or 0 for no limit.
+        pub most: usize,
         /// What its size is a multiple of.
         pub multiple: usize,
         /// A size at which the model runs, beside the other axes' examples.

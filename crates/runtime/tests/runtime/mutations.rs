@@ -50,7 +50,7 @@ fn sizes(description: &mut Description) -> Vec<&mut usize> {
         .chain(terms.iter_mut().flat_map(|term| [&mut term.left, &mut term.right]))
         .chain(size_values.iter_mut().map(|value| &mut value.size));
     (constants.iter_mut().flat_map(|constant| &mut constant.shape))
-        .chain(axes.iter_mut().map(|axis| &mut axis.example))
+        .chain(axes.iter_mut().flat_map(|axis| [&mut axis.most, &mut axis.example]))
         .chain(sizes.map(|(Size::Fixed(size) | Size::Open(size))| size))
         .collect()
 }

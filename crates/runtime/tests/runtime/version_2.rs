@@ -61,6 +61,18 @@ fn impossible_sizes_are_refused() {
 }
 
 #[test]
+fn a_size_outside_the_range_of_its_axis_is_refused() {
+    let model = Model::from_bytes(&fixture("open_sizes.bnn")).unwrap();
+    let ranges = ["height", "width", "depth"].map(|axis| model.range_of(axis));
+    assert_eq!(ranges, [Some(2..=usize::MAX), Some(2..=1000), None]);
+    let at = |height, width| model.with_sizes(&[("height", height), ("width", width)]);
+    assert!(at(5000, 1000).is_ok());
+    let error = at(4, 1002).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Shape);
+    assert!(error.to_string().contains("\"width\" must be at most 1000"), "{error}");
+}
+
+#[test]
 fn impossible_state_is_refused() {
     let refused = |edit: fn(&mut Description), cause| {
         assert_refused(edited("stream", edit), ErrorKind::Format, cause);

@@ -8,6 +8,7 @@ use crate::Fault;
 
 #[cfg(feature = "std")]
 mod cache;
+mod pages;
 mod shared;
 
 pub use shared::SharedBuffer;

@@ -11,7 +11,7 @@ use bitgrad::prelude::*;
 use bitgrad::runtime::{DeviceRunner, Model, Runner};
 use bitgrad_tests::support::{assert_error, test_device, values};
 
-use super::{assert_agrees, expected, fixture, import, imported, logits};
+use super::{assert_agrees, edited, expected, fixture, import, imported, logits};
 
 fn streaming(import: &bitgrad::Import) -> Result<Model> {
     let (model, vars) = imported(import)?;
@@ -83,6 +83,47 @@ fn a_bad_token_or_a_full_cache_is_named_and_leaves_the_state() -> Result<()> {
 }
 
 #[test]
+fn neither_export_nor_a_runner_copies_the_weights() -> Result<()> {
+    const WIDTH: usize = 1024;
+    let folder = edited("tied", |config, tensors| {
+        config["num_hidden_layers"] = 1.into();
+        config["num_key_value_heads"] = config["num_attention_heads"].clone();
+        (config["hidden_size"], config["intermediate_size"]) = (WIDTH.into(), WIDTH.into());
+        tensors.retain(|name, _| !name.contains("layers.1."));
+        for ((name, tensor), seed) in tensors.iter_mut().zip(0..) {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            *tensor = match tensor.dtype() {
+                DType::U8 => {
+                    let bytes = (0..WIDTH * WIDTH / 4)
+                        .map(|_| rng.u8(..))
+                        .map(|it| it & !((it & 0x55) << 1));
+                    Tensor::from_vec(bytes.collect(), [WIDTH / 4, WIDTH]).unwrap()
+                }
+                _ if name.ends_with("norm.weight") => Tensor::ones([WIDTH]),
+                _ if name.contains("embed") => Tensor::random_normal([24, WIDTH], seed),
+                _ => continue,
+            };
+        }
+    });
+    let import = bitgrad::Import::new(folder.path()).output_layer("model.norm");
+    let (weights, mut vars) = (7 * WIDTH * WIDTH / 4, Vars::new(Device::cpu(), 0));
+    let (imported, mut exported, mut runners) = (import.read(&mut vars)?, None, Vec::new());
+    let heap = measure(|| exported = export_streaming(imported.network(), &vars).ok());
+    assert!(heap.bytes_current < weights as i64 / 8, "{heap:?}");
+    let model = exported.unwrap().into_model()?;
+    assert_eq!(model.range_of("length"), Some(1..=usize::MAX));
+    let heap = measure(|| runners.extend([8, 1].map(|length| runner(&model, 1, length))));
+    assert!(heap.bytes_current < weights as i64, "{heap:?}");
+
+    // An eager step packs them for each product.
+    let tokens = Tensor::from([[3, 1, 4, 1, 5, 9, 2, 6, 5]]);
+    let mut whole = Step::eval(|cx, [x]| [imported.network().forward(cx, x)]).eager(true);
+    let want = values(&whole.run(&vars, std::slice::from_ref(&tokens))?[0]);
+    assert!(values(&in_runs(&model, &tokens, &[8, 1])?) == want);
+    Ok(())
+}
+
+#[test]
 fn positions_go_on_from_run_to_run_and_attention_that_cannot_stream_says_so() -> Result<()> {
     let mut vars = Vars::new(Device::cpu(), 0);
     let rotary = Network::from_layer(
@@ -102,6 +143,12 @@ fn positions_go_on_from_run_to_run_and_attention_that_cannot_stream_says_so() ->
             Network::from_layer(layer, TensorSpec::new(DType::F32, [None, None, Some(4)]));
         assert_error(export_streaming(&network, &vars), &[name, words]);
     }
+    let cross = MultiHeadAttention::builder(vars.scope("cross"), 4, 1, 4).causal(true);
+    let cross = cross.cache_capacity(999).build();
+    let frames = TensorSpec::new(DType::F32, [None, None, Some(4)]);
+    let network =
+        Network::new([frames], ["y"], |cx, [x]| [cross.attend(cx, x, &x.repeat(1, 2), None)]);
+    assert_error(export_streaming(&network, &vars), &["cross", "a key for each query"]);
     Ok(())
 }
 

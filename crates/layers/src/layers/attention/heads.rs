@@ -47,6 +47,10 @@ impl Heads {
                 let message = "to stream, attention needs a `cache_capacity`";
                 return cx.fail(Error::new(ErrorKind::Usage, message));
             };
+            if k.dim(1) != q.dim(1) {
+                let message = "to stream, causal attention needs a key for each query";
+                return cx.fail(Error::new(ErrorKind::Unsupported, message));
+            }
             let shape = [k.dim(0), capacity, self.key_value_heads, self.head_width];
             caches =
                 cx.cache("keys", k.dtype(), shape, 1).zip(cx.cache("values", v.dtype(), shape, 1));

@@ -1,14 +1,18 @@
 //! Chooses the sizes at which a network is traced.
 //!
 //! A first round of sizes gives each number's expression. Further traces then test what that leaves
-//! in doubt: which multiples the model takes, rival expressions, its least sizes and a great one. In the end the
-//! program is the very graph of eval mode at every size that was tried.
+//! in doubt: which multiples the model takes, rival expressions, its least sizes, and the [ranges] in
+//! which it stays the same. In the end the program is the very graph of eval mode at every size that was tried.
+
+mod ranges;
 
 use std::collections::HashSet;
+use std::ops::RangeInclusive;
 
 use bitgrad_autograd::{Error, ErrorKind, Result};
 use bitgrad_runtime::internal::OpenAxis;
 
+use self::ranges::Trial;
 use crate::capture::{Capture, Subject};
 use crate::lowered::{Lowered, gcd};
 
@@ -31,12 +35,13 @@ const LARGE: Round =
 /// For sound, whose strides are in the hundreds.
 const LONG: Round = &[[19_200; 3], [38_400; 3], [57_600; 3], [19_201; 3], [38_399; 3]];
 
+/// For a stated range of a few sizes.
+const FEW: Round = &[[4; 3], [2, 3, 4], [3, 4, 2], [1, 2, 3], [3, 1, 2], [2, 3, 1], [3, 2, 1]];
+
 /// The sizes of each axis that a round must find.
 const ENOUGH: usize = 3;
 /// How many of an axis's least sizes are traced.
 const LEAST_SIZES: usize = 3;
-/// How many times the first size the greatest is, with one open axis and with several.
-const FAR_BEYOND: [usize; 2] = [130, 9];
 /// How far from a size that works rivals are compared, in multiples.
 const RIVAL_REACH: usize = 2048;
 /// The most traces that settle rivals.
@@ -64,11 +69,15 @@ impl<'a> Probes<'a> {
             _ => &[SMALL, TINY, USUAL],
         };
         let mut first_error = None;
-        for round in rounds {
+        let is_stated = (0..axes.names.len()).any(|axis| axes.range(axis).is_some());
+        for round in rounds.iter().chain(is_stated.then_some(&FEW)) {
             for row in 0..round.len() {
-                let size = |axis: usize| round[(row + axis / 3) % round.len()][axis % 3];
-                if let Err(error) = probes.add(&(0..axes.names.len()).map(size).collect::<Vec<_>>())
-                {
+                let size = |axis: usize| {
+                    round[(row + axis / 3) % round.len()][axis % 3]
+                        + axes.range(axis).map_or(0, origin_in)
+                };
+                let sizes: Vec<_> = (0..axes.names.len()).map(size).collect();
+                if let (true, Err(error)) = (axes.allow(&sizes), probes.add(&sizes)) {
                     first_error.get_or_insert(error);
                 }
             }
@@ -86,31 +95,34 @@ impl<'a> Probes<'a> {
         for (axis, name) in names.iter().enumerate() {
             let multiple = self.find_multiple(axis);
             let example = self.captures[0].sizes[axis];
-            axes.push(OpenAxis { name: name.clone(), least: multiple, multiple, example });
+            let start = self.subject.axes.range(axis).map_or(1, |range| *range.start());
+            let least = start.next_multiple_of(multiple);
+            axes.push(OpenAxis { name: name.clone(), least, most: 0, multiple, example });
         }
         let mut lowered = self.settle_rivals(Lowered::new(self.subject, &self.captures)?, &axes)?;
         for (axis, open) in axes.iter_mut().enumerate() {
-            lowered = self.try_least_sizes(lowered, axis, open);
-        }
-        let count = self.captures.len();
-        for (axis, open) in axes.iter().enumerate() {
-            let size = open.example * FAR_BEYOND[usize::from(axes.len() > 1)] + open.multiple;
-            // Many a model has a greatest size, which its ops then refuse by themselves.
-            let _ = self.add(&self.with(axis, size));
-        }
-        if self.captures.len() > count {
-            lowered = Lowered::new(self.subject, &self.captures)?;
+            if self.subject.axes.range(axis).is_none() {
+                lowered = self.try_least_sizes(lowered, axis, open);
+            }
         }
         let lowered = self.settle_rivals(lowered, &axes)?;
+        let (lowered, mut axes) = Trial::run(&mut self, lowered, &axes)?;
         // A stream is best shown by one step.
         if let Some(time) = self.subject.axes.time {
             let of_time = self.captures.iter().filter(|it| self.differs_only_in(it, time - 1));
-            axes[time - 1].example = of_time.map(|it| it.sizes[time - 1]).min().unwrap_or(1);
+            let OpenAxis { least, example, .. } = &mut axes[time - 1];
+            let traced = of_time.map(|it| it.sizes[time - 1]).chain(
+                [*least].into_iter().filter(|&least| lowered.fits(&self.with(time - 1, least))),
+            );
+            *example = traced.filter(|size| size >= least).min().unwrap_or(*example);
         }
         Ok((lowered, axes))
     }
 
     fn add(&mut self, sizes: &[usize]) -> Result<()> {
+        if !self.subject.axes.allow(sizes) {
+            return Err(undecided());
+        }
         let free = SMALL_BATCHES[self.captures.len() % SMALL_BATCHES.len()];
         let batch = self.subject.axes.fixed_batch.unwrap_or(free);
         self.captures.push(Capture::new(self.subject, batch, sizes)?);
@@ -178,15 +190,19 @@ impl<'a> Probes<'a> {
         tried: &[Vec<usize>],
     ) -> Option<Vec<usize>> {
         let (doubts, base) = (&lowered.symbols.doubts, &self.captures[0].sizes);
-        let steps = (1..RIVAL_REACH).filter(|_| !doubts.is_empty());
-        let along_each = |steps: usize| {
-            (0..axes.len())
-                .map(move |axis| self.with(axis, base[axis] + steps * axes[axis].multiple))
+        let at = |axis: usize, steps| self.with(axis, base[axis] + steps * axes[axis].multiple);
+        let part = |&(axis, steps): &(usize, usize)| {
+            let sizes = at(axis, steps);
+            let values = lowered.sizes_at(lowered.batch, &sizes);
+            (self.subject.axes.allow(&sizes) && !tried.contains(&sizes))
+                && doubts.iter().any(|&[chosen, rival]| values.value(chosen) != values.value(rival))
         };
-        steps.flat_map(along_each).filter(|sizes| !tried.contains(sizes)).find(|sizes| {
-            let sizes = lowered.sizes_at(lowered.batch, sizes);
-            doubts.iter().any(|&[chosen, rival]| sizes.value(chosen) != sizes.value(rival))
-        })
+        let steps = (1..RIVAL_REACH).filter(|_| !doubts.is_empty());
+        let mut places = steps.flat_map(|steps| (0..axes.len()).map(move |axis| (axis, steps)));
+        let (axis, first) = places.find(part)?;
+        // The middle of the stretch rules out half of the expressions that lie between the two.
+        let stretch = (first..RIVAL_REACH).map(|steps| (axis, steps)).take_while(part).count();
+        Some(at(axis, first + stretch / 2))
     }
 
     /// A model is likeliest to change where a size is 1. Runners refuse the sizes at which it does.
@@ -221,6 +237,12 @@ impl<'a> Probes<'a> {
         }
         lowered
     }
+}
+
+/// What a round's sizes are counted from, so that they lie in a range and can still be halved.
+fn origin_in(range: &RangeInclusive<usize>) -> usize {
+    let unit = 1 << ((range.end() - range.start()) / 4).max(1).ilog2();
+    (range.start() - 1).next_multiple_of(unit)
 }
 
 fn undecided() -> Error {
