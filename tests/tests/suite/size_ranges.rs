@@ -6,14 +6,18 @@ use bitgrad_tests::support::assert_error;
 
 use crate::open_sizes::{assert_equals_eval, images, new_vars, of, packed, sequences};
 
+type Body = fn(&Cx, &Tensor) -> Tensor;
+/// Of the input's shape.
+type Condition = fn(&[usize]) -> bool;
+
 /// Doubles its input, but negates it at the shapes that `is_other` picks.
-fn branching(spec: TensorSpec, is_other: fn(&[usize]) -> bool) -> Network<'static> {
+fn branching(spec: TensorSpec, is_other: Condition) -> Network<'static> {
     of(spec, move |cx, x| cx.named("odd", || if is_other(x.shape()) { -x } else { x * 2.0 }))
 }
 
 #[test]
 fn a_threshold_ends_the_range() {
-    let bodies: [(usize, fn(&Cx, &Tensor) -> Tensor); 5] = [
+    let bodies: [(usize, Body); 5] = [
         (400, |_, x| if x.dim(1) > 400 { -x } else { x * 2.0 }),
         (512, |_, x| x.slice(1, ..x.dim(1).min(512))),
         (777, |_, x| x * if x.dim(1) <= 777 { 2.0 } else { 3.0 }),
@@ -44,7 +48,7 @@ fn a_range_ends_where_the_traces_do() {
 
 #[test]
 fn no_pair_of_sizes_in_range_takes_a_branch_on_area_or_aspect() {
-    let conditions: [fn(&[usize]) -> bool; 3] = [
+    let conditions: [Condition; 3] = [
         |shape| shape[1] * shape[2] > 1_000_000,
         |shape| shape[1] > 8 * shape[2],
         |shape| shape[1] * shape[2] < 20,
@@ -63,7 +67,7 @@ fn no_pair_of_sizes_in_range_takes_a_branch_on_area_or_aspect() {
 
 #[test]
 fn a_branch_between_two_sizes_that_agree_is_refused_by_name() {
-    let conditions: [(&str, fn(&[usize]) -> bool); 3] = [
+    let conditions: [(&str, Condition); 3] = [
         ("length 77", |shape| shape[1] == 77),
         ("length 201", |shape| (201..210).contains(&shape[1])),
         ("length 4097", |shape| shape[1] == 4097),
@@ -110,7 +114,7 @@ fn a_step_that_only_great_sizes_show_is_followed() {
 #[test]
 fn a_branch_on_the_batch_size_is_refused_and_a_shortcut_is_not() {
     let (vars, spec) = (new_vars(), TensorSpec::batch_of(DType::F32, [3]));
-    let conditions: [(&str, fn(&[usize]) -> bool); 2] =
+    let conditions: [(&str, Condition); 2] =
         [("batch of 1:", |shape| shape[0] == 1), ("batch of 1031", |shape| shape[0] > 256)];
     for (place, is_other) in conditions {
         assert_error(export_network(&branching(spec.clone(), is_other), &vars), &[place, "`odd`"]);

@@ -233,8 +233,9 @@ impl<'p, 'a> Trial<'p, 'a> {
         for (axis, &count) in counts.iter().enumerate() {
             let (own, mut seen) = (self.axes[axis].clone(), HashSet::new());
             let is_whole = count <= EVERY_SIZE && !free.contains(&axis);
-            let is_taken =
-                |size: &usize| (own.least..=own.most).contains(size) && size % own.multiple == 0;
+            let is_taken = |size: &usize| {
+                (own.least..=own.most).contains(size) && size.is_multiple_of(own.multiple)
+            };
             let sizes = usual_sizes().filter(is_taken).chain(all(&own));
             let sizes = sizes.filter(|&size| seen.insert(size));
             for size in sizes.take(if is_whole { count } else { cheap.max(LEAST_TRACES) }) {
