@@ -77,7 +77,7 @@ PRESENT = Step(
 def rounds(work: Workloads) -> list[list[Step]]:
     """The steps of a round run side by side. What is timed has a round to itself."""
     device, gpu, suite = ("bin/device", "--ignored"), ("bin/gpu",), ("bin/suite",)
-    steps = ("training::", "packed::", "odd_values::", "scan::")
+    steps = ("training::", "packed::", "odd_values::", "scan::", "passes::a_step")
     data = (
         os.path.abspath(os.environ["FASHION_MNIST"])
         if "FASHION_MNIST" in os.environ
@@ -85,7 +85,7 @@ def rounds(work: Workloads) -> list[list[Step]]:
     )
     tests = [
         Step("ops", "tests", 190, device, ("table::", "instructions::")),
-        Step("plans", "tests", 190, device, ("plans::",)),
+        Step("plans", "tests", 190, device, ("plans::", "fusion::")),
         Step("steps", "tests", 190, gpu, steps),
         Step(
             "parity",
@@ -119,7 +119,7 @@ def rounds(work: Workloads) -> list[list[Step]]:
         checked("memcheck-steps", gpu, *steps),
         checked("memcheck-parity", gpu, "parity::", BITGRAD_WHOLE_PARITY="1"),
         checked("memcheck-larq", suite, "keras::cases::"),
-        checked("racecheck-ops", device, "table::"),
+        checked("racecheck-ops", device, "table::", "fusion::"),
     ]
 
     peer = (sys.executable, "benches/peers/torch_gpu.py")
