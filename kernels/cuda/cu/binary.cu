@@ -236,6 +236,8 @@ struct BinaryConv {
   typedef BinarySizes<Known::FIXED> Sizes;
   static constexpr u32 THREADS = 32 * WARPS, ROWS = WARPS * WARP_ROWS, STAGE_CHUNKS = (ROWS + COLUMNS) * LINE_CHUNKS;
   static constexpr u32 ROWS_AT_ONCE = THREADS / ROW_LANES, COPIED_ROWS = ROWS / ROWS_AT_ONCE, LANE_ROWS = WARP_ROWS / 8;
+  // Where bits become bytes, the assembler would spill to fit four blocks, and shared memory may hold only two.
+  static constexpr u32 BLOCKS = ON_BYTES ? 2 : 0;
 
   struct Args {
     const u32* x;
