@@ -3,12 +3,11 @@
 
 use bitgrad_ir::{Error, ErrorKind, Result};
 
-use super::emulator::Emulator;
 use super::{Call, Driver, Extent, Recording};
 
 /// Like a real one, it keeps the arguments that it was given, however stale.
 pub(super) struct EmulatedGraph {
-    emulator: &'static Emulator,
+    emulator: &'static dyn Driver,
     calls: Vec<Call>,
     /// Whether each call waits, directly or not, for each earlier one.
     waits: Vec<Vec<bool>>,
@@ -17,7 +16,7 @@ pub(super) struct EmulatedGraph {
 }
 
 impl EmulatedGraph {
-    pub fn new(emulator: &'static Emulator, calls: &[Call], dependencies: &[Vec<usize>]) -> Self {
+    pub fn new(emulator: &'static dyn Driver, calls: &[Call], dependencies: &[Vec<usize>]) -> Self {
         let (waits, order) = (closure(dependencies), last_first(dependencies));
         Self { emulator, calls: calls.to_vec(), waits, order, is_checked: false }
     }

@@ -3,7 +3,8 @@
 mod calls;
 pub(crate) mod card;
 mod copies;
-#[cfg(feature = "emulator")]
+#[cfg(any(test, feature = "emulator"))]
+#[cfg_attr(not(feature = "emulator"), expect(dead_code, reason = "only its checks are tested"))]
 mod emulated_graph;
 #[cfg(feature = "emulator")]
 pub(crate) mod emulator;
