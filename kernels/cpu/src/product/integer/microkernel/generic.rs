@@ -221,19 +221,18 @@ unsafe fn add_nibbles<D: Dot, const VECTORS: usize>(
     terms: *const u8,
     line: *const u32,
     gap: usize,
-    [even, odd]: [&mut [D::Sum; VECTORS]; 2],
+    sums: [&mut [D::Sum; VECTORS]; 2],
 ) {
     // SAFETY: the caller's promise.
     unsafe {
-        unrolled!(nibble < 2, [0 1], {
-            reload();
-            let terms = terms.cast::<u32>().add(2 * nibble);
-            let (first, second) = (terms.read_unaligned(), terms.add(1).read_unaligned());
-            for vector in 0..VECTORS {
-                let (packed, shift) = (D::Vector::load(line.add(place::<D>(vector, gap))), 4 * nibble as u32);
-                even[vector] = D::add(even[vector], D::Vector::splat(first), packed.field(shift, 0x0303_0303));
-                odd[vector] = D::add(odd[vector], D::Vector::splat(second), packed.field(shift, 0x0C0C_0C0C));
-            }
+        let terms = [0, 1, 2, 3].map(|field| terms.cast::<u32>().add(field).read_unaligned());
+        unrolled!(vector < VECTORS, [0 1 2 3 4 5 6 7], {
+            let packed = D::Vector::load(line.add(place::<D>(vector, gap)));
+            unrolled!(field < 4, [0 1 2 3], {
+                let weights = packed.field(field as u32 / 2 * 4, 0x0303_0303 << (field % 2 * 2));
+                let sum = &mut sums[field % 2][vector];
+                *sum = D::add(*sum, D::Vector::splat(terms[field]), weights);
+            });
         });
     }
 }

@@ -110,7 +110,7 @@ macro_rules! dots {
                     sum = inout($class) sum,
                     terms = in($class) terms,
                     weights = in($class) weights,
-                    products = out($class) _,
+                    products = lateout($class) _,
                     options(nomem, nostack, preserves_flags),
                 );
             }
