@@ -10,6 +10,6 @@ pub fn floats(cx: &Cx, x: &Tensor) -> Tensor {
 
 /// `x` in at least `f32`.
 #[track_caller]
-pub(crate) fn wide(x: &Tensor) -> Tensor {
+pub fn wide(x: &Tensor) -> Tensor {
     if x.dtype() == DType::F64 { x.clone() } else { x.cast(DType::F32) }
 }

@@ -24,16 +24,16 @@ pub use network::Network;
 /// What bitgrad's other crates build on. The facade exports none of it.
 pub mod internal {
     pub use crate::final_activation::{final_activation, mark_probabilities};
-    pub use crate::floats::floats;
+    pub use crate::floats::{floats, wide};
     pub use crate::layers::attention::heads::Heads;
     pub use crate::layers::checks::check_spatial_rank;
     pub use crate::layers::embedding::{look_up, products_with_rows};
     pub use crate::layers::product::settings::ProductSettings;
     pub use crate::layers::product::shape::{LayerKind, LayerShape};
     pub use crate::layers::product::traced::Factors;
-    pub use crate::layers::recurrent::Recurrent;
     pub use crate::layers::recurrent::cell::Cell;
     pub use crate::layers::recurrent::settings::RecurrentSettings;
+    pub use crate::layers::recurrent::without_dropout;
     pub use crate::layers::weight::WeightSettings;
     pub use crate::network::{
         axis_ranges, final_softmax, may_branch_on_sizes, with_inputs, without_branches,

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use bitgrad_autograd::{Cx, Error, ErrorKind, Scope, Tensor, Var};
-use bitgrad_layers::internal::{Recurrent, RecurrentSettings};
+use bitgrad_layers::internal::{RecurrentSettings, without_dropout};
+use bitgrad_layers::layers::Recurrent;
 
 use super::attention;
 use super::custom::without_mask;
@@ -27,7 +28,7 @@ pub(super) fn build(
             }
             let has_dropout = settings.dropout > 0.0 || settings.recurrent_dropout > 0.0;
             let trained = settings.build(scope);
-            let fixed = has_dropout.then(|| recurrence(trained.in_inference(), with_states));
+            let fixed = has_dropout.then(|| recurrence(without_dropout(&trained), with_states));
             (recurrence(trained, with_states), fixed)
         }
         Sequence::Projection { axes, kernel, bias } => {

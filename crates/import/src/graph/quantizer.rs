@@ -1,6 +1,7 @@
 //! The quantizer of formats that store their quantization parameters.
 
 use bitgrad_autograd::{Cx, DType, Tensor};
+use bitgrad_layers::internal::wide;
 use bitgrad_layers::quantizers::{Quantized, Quantizer};
 
 /// Gives `(code - zero_point) * scale`, with a straight-through gradient. It learns nothing.
@@ -185,9 +186,4 @@ fn clipped(x: &Tensor, low: f64, high: f64) -> Tensor {
     let fixed = x.detach();
     let clamped = fixed.clamp(low, high);
     clamped.equal(&fixed).select(x, &clamped)
-}
-
-/// Half precision has too few digits for a level.
-fn wide(x: &Tensor) -> Tensor {
-    if x.dtype() == DType::F64 { x.clone() } else { x.cast(DType::F32) }
 }

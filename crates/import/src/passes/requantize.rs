@@ -1,5 +1,6 @@
 use bitgrad_autograd::internal::{Codes, Quantization};
 use bitgrad_autograd::{Cx, DType, Tensor};
+use bitgrad_layers::internal::wide;
 use bitgrad_layers::quantizers::{Quantized, Quantizer};
 
 /// Turns values that are quantized already back into their codes, and passes the gradient on
@@ -26,8 +27,7 @@ impl Quantizer for Requantize {
         }
         let (is_signs, offset) = (kind == Codes::Signs, -zero_point);
         // Half precision has too few digits for a code and its offset.
-        let wide = || if x.dtype() == DType::F64 { x.clone() } else { x.cast(DType::F32) };
-        let mut codes = if is_signs && scale == 1.0 { x.clone() } else { wide() * (1.0 / scale) };
+        let mut codes = if is_signs && scale == 1.0 { x.clone() } else { wide(x) * (1.0 / scale) };
         if offset != 0.0 {
             codes = codes - offset;
         }

@@ -84,15 +84,6 @@ impl Recurrent {
         result
     }
 
-    /// The same variables without dropout, for Keras's calls with `training=False`.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn in_inference(&self) -> Self {
-        let mut parts = Parts::clone(&self.0);
-        (parts.settings.dropout, parts.settings.recurrent_dropout) = (0.0, 0.0);
-        Self(Arc::new(parts))
-    }
-
     /// Its sequence is in the order of the input, whichever way it runs.
     #[track_caller]
     fn run(
@@ -110,6 +101,13 @@ impl Recurrent {
             })
         })
     }
+}
+
+/// The same variables without dropout, for Keras's calls with `training=False`.
+pub fn without_dropout(layer: &Recurrent) -> Recurrent {
+    let mut parts = Parts::clone(&layer.0);
+    (parts.settings.dropout, parts.settings.recurrent_dropout) = (0.0, 0.0);
+    Recurrent(Arc::new(parts))
 }
 
 impl Layer for Recurrent {
