@@ -47,8 +47,8 @@ mod probabilities;
 mod programs;
 mod promotion;
 mod pytorch;
-#[cfg(unix)]
 mod recurrent_models;
+#[cfg(unix)]
 mod replaced_files;
 mod replays;
 mod saved_bytes;
