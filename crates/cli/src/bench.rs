@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use bitgrad::prelude::*;
-use bitgrad::runtime::{Model, Port};
+use bitgrad::runtime::{Model, Port, Values};
 use bitgrad_autograd::internal::bytes;
 use bitgrad_import::Format;
-use bitgrad_runtime::internal::{from_vec, run_on_bytes};
+use bitgrad_runtime::internal::from_vec;
 use serde_json::json;
 
 use crate::engine::Engine;
@@ -144,12 +144,13 @@ fn time_prediction(model: Model, batch: usize, device: Device) -> Result<Vec<f64
     }
     // As a program would run it, which need not copy the outputs.
     let mut runner = model.parallel_runner(batch, rayon::current_num_threads())?;
-    let inputs: Vec<_> =
-        inputs.iter().map(|input| bytes(input).expect("it is on the host")).collect();
+    let values =
+        |input| Values::from_bytes(Tensor::dtype(input), bytes(input).expect("it is on the host"));
+    let inputs = inputs.iter().map(values).collect::<Result<Vec<_>>>()?;
     time(|| {
         // Otherwise a cache would fill.
         runner.reset();
-        run_on_bytes(&mut runner, &inputs).map(drop)
+        runner.run_values(&inputs).map(drop)
     })
 }
 

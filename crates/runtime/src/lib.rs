@@ -60,7 +60,7 @@ fn if_open<T>(items: &[T]) -> &[T] {
 pub mod internal {
     use alloc::vec::Vec;
 
-    use bitgrad_cpu::{Buffer, Cpu};
+    use bitgrad_cpu::Cpu;
     use bitgrad_ir::{Graph, passes};
 
     pub use crate::carried::{CacheLayout, Carried, Layout, check_saved};
@@ -131,15 +131,6 @@ pub mod internal {
         let compiled = compiled::Compiled::new(&model, batch, Cpu::best());
         let executable = compiled.map_err(blame_the_file)?.executable;
         Ok(crate::cost::of_running(&executable, description(&model).varying()))
-    }
-
-    /// Runs once on one input per port, whose lengths the caller has checked, and gives the outputs.
-    pub fn run_on_bytes<'a>(
-        runner: &'a mut Runner,
-        inputs: &[&[u8]],
-    ) -> Result<&'a [Buffer], Error> {
-        runner.execute(|port| inputs[port])?;
-        Ok(&runner.outputs[..runner.model.outputs().len()])
     }
 
     /// A runner on a given instruction set.
