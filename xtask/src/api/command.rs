@@ -27,7 +27,10 @@ fn describe(program: &Path, subcommand: &[&str]) -> Result<Vec<String>> {
 fn promises(help: &str) -> Vec<String> {
     let usage = help.lines().filter_map(|line| line.strip_prefix("Usage: "));
     let mut lines: Vec<_> = usage.map(|usage| usage.replace(" [OPTIONS]", "")).collect();
-    for entry in [section(help, "Arguments:"), section(help, "Options:")].concat() {
+    // Flags are grouped under headings of any name.
+    let is_heading = |line: &&str| line.ends_with(':') && !line.starts_with(' ');
+    let headings = help.lines().filter(is_heading).filter(|&heading| heading != "Commands:");
+    for entry in headings.flat_map(|heading| section(help, heading)) {
         let spelling = entry.split("  ").next().unwrap_or_default();
         let tagged = |tag: &str| Some(entry.split_once(tag)?.1.split_once(']')?.0);
         lines.extend(spelling.split(", ").map(String::from));
@@ -57,10 +60,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn flags_defaults_and_values_are_read_in_both_layouts() {
+    fn flags_defaults_and_values_are_read_in_both_layouts_under_any_heading() {
         let help = "Predicts\n\nUsage: bitgrad run [OPTIONS] <MODEL>\n\nArguments:\n  <MODEL>  A file\n\n\
             Options:\n  -o, --output <FILE>  Where, if anywhere\n      --device <DEVICE>\n          \
-            Where [default: cpu] [possible values: cpu, cuda]\n";
+            Where [default: cpu] [possible values: cpu, cuda]\n\n\
+            Images:\n      --pixels <RANGE>  Their range\n";
         let expected = [
             "bitgrad run <MODEL>",
             "<MODEL>",
@@ -70,6 +74,7 @@ mod tests {
             "--device <DEVICE> defaults to cpu",
             "--device <DEVICE> takes cpu",
             "--device <DEVICE> takes cuda",
+            "--pixels <RANGE>",
         ];
         assert_eq!(promises(help), expected);
     }
