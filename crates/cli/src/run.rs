@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use bitgrad::data::write_npy;
 use bitgrad::runtime::{Model, Port};
 use bitgrad::{DType, Device, Error, ErrorKind, Result, Tensor};
-use bitgrad_data::save::FileFormat;
+use bitgrad_data::save::{FileFormat, as_text};
 
 use crate::batch::{KERAS_BATCH, within_budget};
 use crate::engine::Engine;
@@ -181,10 +181,4 @@ fn cells(tensor: &Tensor) -> Box<dyn Iterator<Item = String>> {
         }
         _ => Box::new(tensor.to_vec::<i32>().into_iter().map(|value| value.to_string())),
     }
-}
-
-/// A name that neither a terminal nor a spreadsheet takes for a command.
-fn as_text(name: &str) -> String {
-    let name = name.replace(char::is_control, "\u{fffd}");
-    if name.starts_with(['=', '+', '-', '@']) { format!("'{name}") } else { name }
 }

@@ -84,6 +84,8 @@ fn images_are_scaled_as_asked() {
         folder.run("run double.bnn all --pixels signed --names"),
         "file,'=y_0\nall/a.png,-2.0\nall/b.png,2.0\n"
     );
+    folder.write("a;=1+1.png", folder.read("all/a.png"));
+    assert!(folder.run("run double.bnn a;=1+1.png --names").contains("\na;'=1+1.png,"));
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Saving a file without ever losing another.
 
+mod cell;
 mod draft;
 mod format;
 
@@ -9,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 use bitgrad_ir::{Error, Result};
 
+pub use cell::as_text;
 use draft::Draft;
 pub use format::FileFormat;
 

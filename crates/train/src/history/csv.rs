@@ -5,8 +5,7 @@ use std::iter::once;
 use std::path::Path;
 
 use bitgrad_autograd::Result;
-use bitgrad_data::save::{FileFormat, write_atomically};
-use bitgrad_ir::Printable;
+use bitgrad_data::save::{FileFormat, as_text, write_atomically};
 
 use super::History;
 
@@ -33,14 +32,4 @@ impl History {
     pub fn save_csv(&self, path: impl AsRef<Path>) -> Result<()> {
         write_atomically(path, FileFormat::History, self.to_csv().as_bytes())
     }
-}
-
-/// A name may come from a checkpoint. A spreadsheet takes what follows an apostrophe as text, and
-/// not as a formula. Where it splits cells at semicolons, one may start after each of those too.
-fn as_text(name: &str) -> String {
-    let guarded = |cell: &str| {
-        let is_formula = cell.trim_start().starts_with(['=', '+', '-', '@']);
-        format!("{}{}", if is_formula { "'" } else { "" }, Printable(cell))
-    };
-    name.split(';').map(guarded).collect::<Vec<_>>().join(";")
 }
