@@ -31,6 +31,7 @@ use self::values::{Layout, Values, port_type};
 
 /// The ops that [`export_onnx`] may use.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum OnnxOps {
     /// With QONNX's quantizers, which keep each product's width. Netron, FINN and hls4ml read these.
     #[default]
