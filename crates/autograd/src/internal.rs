@@ -26,7 +26,7 @@ pub use crate::storage::Bytes;
 pub use crate::tensor::Bounds;
 use crate::tensor::Content;
 pub use crate::tensor::attention::weigh_values;
-pub use crate::vars::is_under;
+pub use crate::vars::{Arrangement, Shared, is_under, share};
 use crate::{
     ConfusionMatrix, ConvOptions, Cx, DType, Device, Metrics, Operand, Outcome, Ranks, Result,
     Scope, Step, Tensor, TensorSpec, Var, Vars,

@@ -41,6 +41,9 @@ impl Cx {
     /// precision, and carry a gradient in training.
     #[track_caller]
     pub fn read(&self, var: &Var) -> Tensor {
+        if let Some((source, arrangement)) = &var.0.source {
+            return arrangement(self, &self.read(source));
+        }
         let Some(touched) = self.touch(var) else { return self.poisoned(var.0.ty) };
         if !self.training || var.role() != Role::Param {
             return touched.present().clone();

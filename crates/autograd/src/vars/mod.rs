@@ -4,6 +4,7 @@ mod initializer;
 mod rows;
 mod rules;
 mod scope;
+mod shared;
 mod var;
 
 use std::collections::{BTreeSet, HashMap};
@@ -15,6 +16,7 @@ use bitgrad_cpu::{Buffer, nan};
 pub use initializer::{Distribution, Fan, Initializer};
 pub use rules::{Constraint, Regularizer};
 pub use scope::{Scope, VarBuilder};
+pub use shared::{Arrangement, Shared, share};
 pub use var::{Role, Var, is_under};
 
 use crate::ranks::Replica;
@@ -56,6 +58,8 @@ pub struct Vars {
     seed: u64,
     entries: Vec<(Var, Tensor)>,
     positions: HashMap<Arc<str>, usize>,
+    /// The paths at which a layer is about to get a handle that reads a shared variable.
+    promised: HashMap<String, Shared>,
     error: Option<Error>,
     /// The positions of the variables that hold NaN, and of the parameters that are not moderate.
     doubtful: BTreeSet<usize>,
@@ -77,6 +81,7 @@ impl Vars {
             seed,
             entries,
             positions,
+            promised: HashMap::new(),
             error: None,
             doubtful: BTreeSet::new(),
             constrained: BTreeSet::new(),

@@ -67,7 +67,7 @@ impl<'v> Scope<'v> {
     }
 }
 
-enum Start {
+pub(super) enum Start {
     Drawn(Initializer),
     Given(Tensor),
 }
@@ -76,14 +76,14 @@ enum Start {
 /// [`slot`](Self::slot) makes it.
 #[must_use = "the variable is made by `param`, `state` or `slot`"]
 pub struct VarBuilder<'v> {
-    vars: &'v mut Vars,
-    path: String,
-    shape: Vec<usize>,
-    start: Start,
-    constraint: Option<Constraint>,
-    regularizer: Option<Regularizer>,
-    quantized: Option<(u32, Codes)>,
-    trainable: bool,
+    pub(super) vars: &'v mut Vars,
+    pub(super) path: String,
+    pub(super) shape: Vec<usize>,
+    pub(super) start: Start,
+    pub(super) constraint: Option<Constraint>,
+    pub(super) regularizer: Option<Regularizer>,
+    pub(super) quantized: Option<(u32, Codes)>,
+    pub(super) trainable: bool,
 }
 
 impl VarBuilder<'_> {
@@ -138,6 +138,9 @@ impl VarBuilder<'_> {
 
     #[track_caller]
     pub(super) fn build(self, role: Role) -> Var {
+        if let Some(shared) = self.vars.promised.remove(&self.path) {
+            return self.reading(shared, role);
+        }
         let origin = Origin::here();
         let mut is_doubtful = false;
         let value = self.first_value(role).and_then(|value| {
@@ -162,6 +165,7 @@ impl VarBuilder<'_> {
             constraint,
             regularizer,
             quantized,
+            source: None,
         }));
         vars.doubtful.extend(is_doubtful.then_some(position));
         vars.entries.push((var.clone(), value.running_on(vars.device)));

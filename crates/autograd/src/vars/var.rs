@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bitgrad_ir::Type;
 
+use super::Arrangement;
 use crate::{Constraint, Cx, Error, ErrorKind, Regularizer, Result, Tensor};
 
 /// What a variable is for, which decides who changes it and when.
@@ -35,6 +36,8 @@ pub(crate) struct Declaration {
     pub constraint: Option<Constraint>,
     pub regularizer: Option<Regularizer>,
     pub quantized: Option<(u32, Codes)>,
+    /// The shared variable that it reads, if it is none of its own.
+    pub source: Option<(Var, Arrangement)>,
 }
 
 impl Var {
