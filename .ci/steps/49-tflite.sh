@@ -8,10 +8,14 @@ if [[ -d ../shared/imports ]]; then
     agree ../shared/imports/published
     quicknet=../shared/imports/published/quicknet_imagenet
     cargo build --quiet --workspace --bins
-    # Classes 101 and 386 are the tusker and the African elephant. Which leads depends on the resizing:
-    # the first in the recorded input, which was antialiased, and the second with Larq Zoo's own.
-    target/debug/bitgrad run $quicknet/model.tflite $quicknet/elephant.jpg --pixels imagenet |
-        awk -F, '{ print "tusker:", $102, "African elephant:", $387; both = $102 + $387 } END { exit !(both > 0.95) }'
+    is_class() {
+        target/debug/bitgrad run $quicknet/model.tflite "${@:2}" | awk -F, -v class="$1" '
+            { print "class", class, "has", share = $(class + 1) } END { exit !(share > 0.5) }'
+    }
+    # A tusker after Pillow's resizing, which made the recorded input. After Larq Zoo's own
+    # `preprocess_input`, Larq Compute Engine calls it an African elephant, with 0.73.
+    is_class 101 $quicknet/input.npy
+    is_class 386 $quicknet/elephant.jpg --pixels imagenet
 fi
 
 need_python lce --requirement tests/fixtures/tflite/requirements.txt
