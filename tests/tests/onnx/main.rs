@@ -9,3 +9,4 @@ mod node_tests;
 mod published;
 mod quantizers;
 mod recorded;
+mod ties;

@@ -3,19 +3,19 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use bitgrad::{ErrorKind, Import};
+use bitgrad::{DType, ErrorKind, Import};
 
 use crate::recorded::{Recorded, folders, imported};
 
 enum Verdict {
     Passed,
-    /// It misses its own tolerance, by no more than the rounding of `f32` or of its own type.
+    /// It is known to be missed, and is within its [`slack`].
     Rounded,
     Refused(String),
     Wrong(String),
 }
 
-fn verdict(model: &Path, recorded: &Recorded) -> Verdict {
+fn verdict(model: &Path, recorded: &Recorded, slack: Option<[f64; 2]>) -> Verdict {
     let model = match imported(&Import::new(model)) {
         Ok(model) => model,
         Err(error) if error.kind() == ErrorKind::Unsupported => {
@@ -23,18 +23,45 @@ fn verdict(model: &Path, recorded: &Recorded) -> Verdict {
         }
         Err(error) => return Verdict::Wrong(error.to_string()),
     };
-    let [absolute, relative] = ["atol", "rtol"].map(|key| recorded.facts[key].as_f64().unwrap());
-    let outputs = match recorded.predicted(&model) {
+    let [absolute, mut relative] =
+        ["atol", "rtol"].map(|key| recorded.facts[key].as_f64().unwrap());
+    let mut outputs = match recorded.predicted(&model) {
         Ok(outputs) => outputs,
         Err(error) => return Verdict::Wrong(error.to_string()),
     };
-    // A model in half precision is computed in `f32`, where the reference rounds after every op.
-    let rounding = if recorded.facts["is_half"] == true { 1.0 / 64.0 } else { 0.0 };
+    // ONNX's own runner compares in the output's type, and allows bfloat16 two of its steps.
+    for (at, output) in outputs.iter_mut().enumerate() {
+        match recorded.facts["types"][at].as_str() {
+            Some("float16") => *output = output.cast(DType::F16),
+            Some("bfloat16") => {
+                (*output, relative) = (output.cast(DType::BF16), relative.max(1.0 / 64.0))
+            }
+            _ => {}
+        }
+    }
     match recorded.difference(&outputs, absolute, relative) {
         None => Verdict::Passed,
-        Some(_) => recorded
-            .difference(&outputs, absolute.max(f32::EPSILON.into()), relative.max(rounding))
-            .map_or(Verdict::Rounded, Verdict::Wrong),
+        Some(how) => match slack {
+            None => Verdict::Wrong(how),
+            Some([more, times]) => recorded
+                .difference(&outputs, absolute + more, relative * times)
+                .map_or(Verdict::Rounded, Verdict::Wrong),
+        },
+    }
+}
+
+/// For the tests that are known to be missed: what is added to the absolute tolerance, and the factor
+/// on the relative one, that they must still meet.
+fn slack(name: &str) -> Option<[f64; 2]> {
+    match name {
+        // It rounds to float16 after every op, and we do not. One element is two steps off.
+        "test_attention_4d_causal_fp16_expanded" => Some([0.0, 2.0]),
+        // They spell `LogSoftmax` out with a sum that rounds to 1, and expect the exact logarithm.
+        // ONNX's own reference evaluator fails them too.
+        _ if name.contains("small_log_probability") && name.contains("_expanded") => {
+            Some([f32::EPSILON.into(), 1.0])
+        }
+        _ => None,
     }
 }
 
@@ -49,7 +76,8 @@ fn each_passes_or_is_refused() {
         let (recorded, name) = (Recorded::read(folder), folder.file_name().unwrap().display());
         let models = ["model.onnx", "frozen.onnx"].map(|file| folder.join(file));
         let models = models.iter().filter(|model| model.exists());
-        let verdicts: Vec<_> = models.map(|model| verdict(model, &recorded)).collect();
+        let verdicts: Vec<_> =
+            models.map(|model| verdict(model, &recorded, slack(&name.to_string()))).collect();
         let ops: Vec<String> = serde_json::from_value(recorded.facts["ops"].clone()).unwrap();
         wrong.extend(verdicts.iter().find_map(|verdict| match verdict {
             Verdict::Wrong(how) => Some(format!("{name}: {how}")),
@@ -64,10 +92,7 @@ fn each_passes_or_is_refused() {
                 println!("{name}: {}", why.lines().nth(1).or(why.split(".onnx: ").last()).unwrap());
                 read.extend(ops.iter().filter(|op| why.contains(&format!("- {op}:"))).cloned());
             }
-            [.., Verdict::Rounded] => {
-                rounded += 1;
-                println!("{name}: differs by rounding");
-            }
+            [.., Verdict::Rounded] => rounded += 1,
             _ => {}
         }
         if verdicts.iter().any(|verdict| matches!(verdict, Verdict::Passed)) {
@@ -77,7 +102,7 @@ fn each_passes_or_is_refused() {
     println!(
         "Of {} node tests, {} pass, for {} ops: {as_it_is} as they are, and {frozen} with their further \
          inputs as initializers. {with_other_ops} are refused for their ops, and {refused} for a type or a setting. \
-         {rounded} miss their tolerance by rounding.",
+         {rounded} are known to be missed by rounding.",
         folders.len(),
         as_it_is + frozen,
         passed.len(),
@@ -85,5 +110,5 @@ fn each_passes_or_is_refused() {
     assert!(wrong.is_empty(), "{} are wrong:\n{}", wrong.len(), wrong.join("\n"));
     let untested: Vec<_> = read.difference(&passed).collect();
     assert!(untested.is_empty(), "no test passes for {untested:?}");
-    assert!(as_it_is + frozen >= 1188, "fewer pass than did");
+    assert!(as_it_is + frozen >= 1267, "fewer pass than did");
 }

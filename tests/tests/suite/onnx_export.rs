@@ -11,8 +11,8 @@ use bitgrad::prelude::*;
 use bitgrad::runtime::{Model, Predict};
 use bitgrad::zoo::Architecture;
 use bitgrad::{Import, OnnxOps, export_network, export_onnx, export_streaming};
-use bitgrad_ir::Enumeration;
-use bitgrad_runtime::internal::{Tag, at_example_sizes, description, executable};
+use bitgrad_ir::{Graph, Op};
+use bitgrad_runtime::internal::{at_example_sizes, executable};
 use bitgrad_tests::parity::{TABLES, packed_samples};
 use bitgrad_tests::support::assert_error;
 
@@ -76,7 +76,12 @@ impl Case {
                 agree(name, got, want)?;
             }
             if ops == OnnxOps::Qonnx {
-                assert_eq!(packed_kernels(&again)?, packed_kernels(&self.model)?, "{}", self.name);
+                let (mut found, own) = (packed_kernels(&again)?, packed_kernels(&self.model)?);
+                // A recurrent layer takes signs as floats. Written out, its first product takes bits.
+                if self.name.ends_with("masked_steps") {
+                    assert_eq!(found.remove("bit by f32 of 8"), Some(1));
+                }
+                assert_eq!(found, own, "{}", self.name);
             }
         }
         Ok(())
@@ -113,8 +118,17 @@ fn run(model: &Model, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
 fn packed_kernels(model: &Model) -> Result<BTreeMap<String, usize>> {
     let sized = at_example_sizes(model)?;
     let runner = sized.runner(1)?;
-    let graph = executable(&runner).plan().graph();
     let mut counts = BTreeMap::new();
+    count_kernels(executable(&runner).plan().graph(), &mut counts);
+    Ok(counts)
+}
+
+fn count_kernels(graph: &Graph, counts: &mut BTreeMap<String, usize>) {
+    for node in graph.nodes() {
+        if let Op::Scan(scan) = &node.op {
+            count_kernels(scan.body(), counts);
+        }
+    }
     for node in graph.nodes().iter().filter(|node| node.op.is_product()) {
         let [x, weights] = [0, 1].map(|side| graph.type_of(node.operands[side]));
         if x.dtype.is_code() || weights.dtype.is_code() {
@@ -123,7 +137,6 @@ fn packed_kernels(model: &Model) -> Result<BTreeMap<String, usize>> {
             *counts.entry(kernel).or_default() += 1;
         }
     }
-    Ok(counts)
 }
 
 fn larq_cases() -> Result<Vec<Case>> {
@@ -171,16 +184,9 @@ fn assert_all_survive(cases: impl Iterator<Item = Result<Case>>) {
 
 #[test]
 fn larqs_cases_come_back_with_their_outputs_and_kernels() -> Result<()> {
-    let has_scan = |case: &Case| {
-        let nodes = &description(&case.model).nodes;
-        nodes.iter().any(|node| node.tag == Tag::Scan.code())
-    };
-    let (recurrent, others): (Vec<_>, Vec<_>) = larq_cases()?.into_iter().partition(has_scan);
-    assert_all_survive(others.into_iter().map(Ok));
-    // The importer reads no loops. ONNX Runtime checks these files.
-    for case in recurrent {
-        assert_error(case.survives_importing(), &["Scan: this op is not supported"]);
-    }
+    // The images of any size are padded by amounts that the importer needs to know.
+    let sequences = open_cases()?.into_iter().filter(|case| case.inputs[0].rank() == 3);
+    assert_all_survive(larq_cases()?.into_iter().chain(sequences).map(Ok));
     Ok(())
 }
 

@@ -8,7 +8,7 @@ use bitgrad_layers::internal::{LayerKind, ProductSettings};
 use bitgrad_layers::layers::{Dropout, PRelu};
 
 use super::program::Function;
-use super::{custom, math, movement, norm, sequence};
+use super::{custom, math, movement, norm, scan, sequence};
 use crate::graph::{Layer, Noise, Op, Rules, quantizer_variables};
 
 #[derive(Clone)]
@@ -92,6 +92,7 @@ pub(super) fn build(mut scope: Scope<'_>, layer: &Layer, input_shape: &[usize]) 
             in_inference = fixed;
             function
         }
+        Op::Scan(op) => scan::function(op),
         Op::QuantizedMatmul { quantizers, transposed } => {
             Arc::new(move |cx: &Cx, operands: &[Tensor]| {
                 let [a, b] = [0, 1].map(|at| {

@@ -23,7 +23,7 @@ pub(super) fn apply(cx: &Cx, op: &Math, operands: &[Tensor]) -> Tensor {
         Math::Relu { limit, slope, threshold } => relu(cx, x, limit, slope, threshold),
         Math::Threshold(threshold) => x.less_equal(threshold).select(0.0, x),
         Math::Softmax(axis) => x.softmax(axis),
-        Math::LogSoftmax(axis) => x.log_softmax(axis),
+        Math::LogSoftmax(axis) => log_softmax(x, axis),
         Math::Unary(function) => unary(function, x),
         Math::Pow(exponent) => x.pow(exponent),
         Math::Binary(function) => binary(function, &broadcast(cx, x, &operands[1]), &operands[1]),
@@ -139,6 +139,14 @@ fn binary(function: Binary, x: &Tensor, y: &Tensor) -> Tensor {
         Binary::And => x & y,
         Binary::Or => x | y,
     }
+}
+
+/// A probability that rounds to 1 still has its own logarithm, since 1 stays out of the sum.
+fn log_softmax(x: &Tensor, axis: i32) -> Tensor {
+    let shifted = x - x.detach().max(Keep([axis]));
+    let peaks = shifted.equal(0.0).cast(x.dtype());
+    let rest = (shifted.exp() - &peaks).sum(Keep([axis])) + (peaks.sum(Keep([axis])) - 1.0);
+    shifted - rest.log1p()
 }
 
 /// The special cases have other slopes at their corners than the general formula, as in Keras.

@@ -12,7 +12,9 @@ mod movement;
 mod norm;
 mod program;
 mod resize;
+mod scan;
 mod sequence;
+mod ties;
 mod transformer;
 
 use std::collections::{HashMap, HashSet};
@@ -28,7 +30,8 @@ use crate::imported::{Imported, Weight};
 #[cfg(any(feature = "onnx", feature = "tflite"))]
 pub(crate) use evaluate::evaluate;
 use layer::Built;
-use program::Instruction;
+use program::{Function, Instruction};
+use ties::Ties;
 
 /// Puts the variables below `scope`. `input_shapes` has one sample's shape for the first inputs.
 pub(crate) fn build(
@@ -41,7 +44,8 @@ pub(crate) fn build(
     let specs = inputs::specs(graph, input_shapes)?;
     let probes = inputs::probes(graph, &specs, max_bytes)?;
     let (built, program, weights) = (vec![None; graph.layers.len()], Vec::new(), Vec::new());
-    let mut builder = Builder { graph, vars, scope, probes, built, program, weights };
+    let ties = Ties::new(graph);
+    let mut builder = Builder { graph, vars, scope, probes, built, program, ties, weights };
     for node in &graph.nodes {
         let instruction = match node {
             Node::Constant(value) => {
@@ -128,6 +132,7 @@ struct Builder<'a> {
     /// A layer is built at its first call, so one that is never called gets no variables.
     built: Vec<Option<Built>>,
     program: Vec<Instruction>,
+    ties: Ties<'a>,
     /// Each with its layer, and its place there.
     weights: Vec<((usize, usize), Weight)>,
 }
@@ -152,8 +157,11 @@ impl Builder<'_> {
             }
             _ => built.function,
         };
-        let (operands, is_penalty) = (call.operands.clone(), layer.op.is_penalty());
-        Ok(Instruction { path, function, operands, is_penalty })
+        let own = Instruction::new(path, function, call.operands.clone(), layer.op.is_penalty());
+        Ok(match layer.op {
+            Op::Scan(op) => scan::closed(op, own, &self.program, self.graph.inputs.len()),
+            _ => own,
+        })
     }
 
     /// Makes a layer's variables, and gives them the file's values.
@@ -171,12 +179,21 @@ impl Builder<'_> {
                 format!("the path `{taken}` is taken; give the model its own with `Import::scope`");
             return Err(Error::new(ErrorKind::Usage, message));
         }
+        let share =
+            |(at, path): (usize, &String)| self.ties.share(self.vars, (call.layer, at), path);
+        let are_tied: Vec<_> = paths.iter().enumerate().map(share).collect();
         let built = layer::build(self.vars.scope(path), layer, &input_shape);
         self.vars.check()?;
         for (at, (path, (name, value))) in paths.iter().zip(&layer.weights).enumerate() {
-            let absent = || Error::new(ErrorKind::Mismatch, format!("no layer has made `{path}`"));
-            let var = self.vars.find(path).ok_or_else(absent)?;
-            self.vars.set(&var, value)?;
+            let var = match (self.vars.find(path), are_tied[at]) {
+                (Some(var), false) => self.vars.set(&var, value).map(|()| var)?,
+                (Some(shared), true) => shared,
+                (None, true) => continue,
+                (None, false) => {
+                    let message = format!("no layer has made `{path}`");
+                    return Err(Error::new(ErrorKind::Mismatch, message));
+                }
+            };
             let trainable = var.role() == Role::Param && layer.trainable && !layer.frozen;
             let weight = Weight { var, layer: layer.name.clone(), name: name.clone(), trainable };
             self.weights.push(((call.layer, at), weight));
@@ -187,14 +204,11 @@ impl Builder<'_> {
 
 /// With `is_loose`, it is not tied to the step, so that lengths can be computed from it at once.
 fn constant(value: Tensor, is_loose: bool) -> Instruction {
-    Instruction {
-        path: String::new(),
-        function: Arc::new(
+    let function: Function =
+        Arc::new(
             move |cx, _| if is_loose { value.clone() } else { internal::constant(cx, &value) },
-        ),
-        operands: Vec::new(),
-        is_penalty: false,
-    }
+        );
+    Instruction::new(String::new(), function, Vec::new(), false)
 }
 
 /// Several outputs of one name become `name`, `name_1` and so on, as in Keras.

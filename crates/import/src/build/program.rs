@@ -9,12 +9,26 @@ use crate::graph::Value;
 
 pub(super) type Function = Arc<dyn Fn(&Cx, &[Tensor]) -> Tensor + Send + Sync>;
 
-/// One node, ready to run.
+type Results = dyn Fn(&Cx, &[Tensor]) -> Vec<Tensor> + Send + Sync;
+
+/// One node, ready to run. Only a loop has several results, which are all passed on as operands.
+#[derive(Clone)]
 pub(super) struct Instruction {
     pub path: String,
-    pub function: Function,
+    pub function: Arc<Results>,
     pub operands: Vec<Value>,
     pub is_penalty: bool,
+}
+
+impl Instruction {
+    pub fn new(path: String, function: Function, operands: Vec<Value>, is_penalty: bool) -> Self {
+        Self {
+            path,
+            function: Arc::new(move |cx, all| vec![function(cx, all)]),
+            operands,
+            is_penalty,
+        }
+    }
 }
 
 /// Computes the values that are `wanted`, and all penalties. Each is dropped after its last use.
@@ -32,16 +46,16 @@ pub(super) fn run(
             instruction.operands.iter().for_each(|&value| uses[value] += 1);
         }
     }
-    let mut values: Vec<_> = inputs.iter().cloned().map(Some).collect();
+    let mut values: Vec<_> = inputs.iter().map(|input| Some(vec![input.clone()])).collect();
     let mut needed: Vec<bool> = uses.iter().map(|&count| count > 0).collect();
-    let mut fetch = |values: &mut [Option<Tensor>], which: &[Value]| -> Vec<Tensor> {
+    let mut fetch = |values: &mut [Option<Vec<Tensor>>], which: &[Value]| -> Vec<Tensor> {
         let one = |&value: &usize| {
             uses[value] -= 1;
-            let tensor =
+            let tensors =
                 if uses[value] == 0 { values[value].take() } else { values[value].clone() };
-            tensor.expect("its uses were counted")
+            tensors.expect("its uses were counted")
         };
-        which.iter().map(one).collect()
+        which.iter().flat_map(one).collect()
     };
     for (Instruction { path, function, operands, .. }, is_needed) in
         program.iter().zip(needed.drain(inputs.len()..))

@@ -8,7 +8,9 @@ mod op;
 mod quantizer;
 mod resize;
 mod rules;
+mod scan;
 mod sequence;
+mod tie;
 mod transformer;
 
 use std::collections::HashMap;
@@ -24,7 +26,9 @@ pub(crate) use op::*;
 pub(crate) use quantizer::*;
 pub(crate) use resize::*;
 pub(crate) use rules::Rules;
+pub(crate) use scan::Scan;
 pub(crate) use sequence::{Attention, Sequence};
+pub(crate) use tie::{Tie, TiedWeight};
 pub(crate) use transformer::*;
 
 /// Values are numbered: first the inputs, then one for each node.
@@ -45,6 +49,8 @@ pub(crate) struct Graph {
     /// The order in which the framework lists the weights, each as its layer and its place there.
     /// If this is empty, they are listed as the nodes first use them.
     pub weight_order: Vec<(usize, usize)>,
+    /// The parameters that different layers have in common.
+    pub ties: Vec<Tie>,
     /// Whether the inputs must have their shapes as they stand. Otherwise the first axis of each
     /// is the batch's, and open.
     pub has_fixed_batch: bool,

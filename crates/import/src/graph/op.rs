@@ -13,6 +13,7 @@ use super::custom::Custom;
 use super::length::Length;
 use super::resize::Resize;
 use super::rules::Rules;
+use super::scan::Scan;
 use super::sequence::Sequence;
 use super::transformer::Transformer;
 
@@ -65,6 +66,7 @@ pub(crate) enum Op {
     Adopt(Vec<(String, Role)>),
     Custom(Custom),
     Sequence(Sequence),
+    Scan(Scan),
     Math(Math),
     Movement(Movement),
     Transformer(Transformer),
@@ -383,6 +385,7 @@ impl Op {
             | Self::Quantize(_)
             | Self::QuantizedMatmul { .. }
             | Self::Noise(_)
+            | Self::Scan(_)
             | Self::Penalty(_)
             | Self::Math(_)
             | Self::Movement(_) => Vec::new(),
@@ -408,6 +411,7 @@ impl Op {
             Self::Transformer(op) => op.arity()..=op.arity(),
             Self::Sequence(op) => op.arity(),
             Self::BatchNorm { .. } => 1..=2,
+            Self::Scan(Scan::Loop { states, sequences, .. }) => 2 * states + sequences..=usize::MAX,
             Self::Custom(_) | Self::Movement(Movement::ReshapeAs) => 2..=usize::MAX,
             _ => 1..=1,
         }

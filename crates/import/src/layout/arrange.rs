@@ -152,13 +152,21 @@ impl Writer {
 
     /// Moves elements. Those of a constant keep their name, and their latent values.
     pub(super) fn moved(&self, op: Movement, operands: &[Value]) -> Result<Value> {
-        let value = self.call(op.clone(), operands);
+        let applied = |first: Value| {
+            let operands = [&[first], &operands[1..]].concat();
+            let value = self.call(op.clone(), &operands);
+            if self.origin(value) == Origin::Constants {
+                let name = self.facts(first, |facts| facts.name.clone());
+                let moved = Some(Rc::new((op.clone(), operands)));
+                self.facts(value, |facts| (facts.name, facts.moved) = (name, moved));
+            }
+            value
+        };
+        let value = applied(operands[0]);
         if self.origin(value) != Origin::Constants {
             return Ok(value);
         }
-        let (name, mut quantized) =
-            self.facts(operands[0], |facts| (facts.name.clone(), facts.quantized.clone()));
-        let applied = |first: Value| self.call(op.clone(), &[&[first], &operands[1..]].concat());
+        let mut quantized = self.facts(operands[0], |facts| facts.quantized.clone());
         if let Some((latent, quantizer)) = &mut quantized {
             for parameter in quantizer.tensors() {
                 let shape = self.evaluated(*latent)?.shape().to_vec();
@@ -172,11 +180,9 @@ impl Writer {
                 *parameter =
                     self.evaluated(applied(self.constant(aligned, Kind::Float, None).value))?;
             }
-            let name = self.facts(*latent, |facts| facts.name.clone());
             *latent = applied(*latent);
-            self.facts(*latent, |facts| facts.name = name);
         }
-        self.facts(value, |facts| (facts.name, facts.quantized) = (name, quantized));
+        self.facts(value, |facts| facts.quantized = quantized);
         Ok(value)
     }
 }

@@ -9,15 +9,19 @@
 
 mod arrange;
 mod elementwise;
+mod idioms;
 mod movement;
 mod products;
 mod quantized;
 mod ramps;
 mod reshape;
+mod scan;
 mod size;
+mod ties;
 mod view;
 mod writer;
 
+pub(crate) use scan::OpenLoop;
 pub(crate) use size::Size;
 pub(crate) use view::{Kind, View};
 pub(crate) use writer::Writer;

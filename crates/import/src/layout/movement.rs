@@ -169,15 +169,11 @@ impl Writer {
             self.along(x, axis)?.0
         };
         let is_table = x.kind == Kind::Float && x.order == [0, 1] && axis == 0;
-        let name = self.facts(x.value, |facts| facts.name.clone());
-        let value = match (x.known(0).zip(x.known(1)), name) {
-            (Some(shape), Some(name)) if is_table && !self.is_constant(&positions) => {
+        let is_stored = self.facts(x.value, |facts| facts.name.is_some());
+        let value = match x.known(0).zip(x.known(1)) {
+            Some(shape) if is_table && is_stored && !self.is_constant(&positions) => {
                 let op = Op::Embedding { shape: shape.into(), rules: Rules::default() };
-                self.call_layer(
-                    op,
-                    vec![(Some(name), self.evaluated(x.value)?)],
-                    &[positions.value],
-                )
+                self.call_layer(op, vec![(x.value, self.evaluated(x.value)?)], &[positions.value])
             }
             _ => {
                 let position = x.position(axis).expect("it was put in");

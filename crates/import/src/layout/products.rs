@@ -1,6 +1,5 @@
 //! Ops that want their channels last: products, pools and norms.
 
-use std::rc::Rc;
 use std::sync::Arc;
 
 use bitgrad_autograd::{Padding, Result, Tensor};
@@ -14,8 +13,8 @@ use super::writer::Writer;
 use crate::graph::{Affine, Math, Movement, Op, Pooling, Rules, Value};
 use crate::limits::{damaged, unsupported};
 
-/// A variable's first value, and the file's name for it.
-type Weight = (Option<Rc<str>>, Tensor);
+/// A constant that becomes a variable, and its elements.
+type Weight = (Value, Tensor);
 
 impl Writer {
     /// Of `[images, channels, spatial..]`, with a constant kernel `[out, in, taps..]`, or
@@ -27,6 +26,15 @@ impl Writer {
         shape: LayerShape,
         lengths: Vec<Option<Size>>,
     ) -> Result<View> {
+        if let Some(own) =
+            self.rescaling(x).filter(|own| own.scale.shape[1..].iter().all(Size::is_one))
+        {
+            return self.binary(
+                own.function,
+                &self.convolve(&own.codes, kernel, shape, lengths)?,
+                &own.scale,
+            );
+        }
         let order: Vec<_> = (2..kernel.rank()).chain([1, 0]).collect();
         let kernel = self.arranged(kernel, &order)?.value;
         self.over_images(x, shape.outputs.into(), lengths, |images| {
@@ -145,13 +153,16 @@ impl Writer {
         let aligned = self.aligned_with(0, &[x, slopes])?;
         let slopes = self.evaluated(aligned.values[1])?;
         let slopes = if slopes.rank() == 0 { slopes.reshape([1]) } else { slopes };
-        let weights = vec![(self.facts(aligned.values[1], |facts| facts.name.clone()), slopes)];
+        let weights = vec![(aligned.values[1], slopes)];
         let value = self.call_layer(Op::PRelu(Rules::default()), weights, &aligned.values[..1]);
         Ok(Some(self.result(value, &aligned, Kind::Float)))
     }
 
     fn dense(&self, x: &View, kernel: &View) -> Result<View> {
         let last = x.rank() - 1;
+        if let Some(own) = self.rescaling(x).filter(|own| own.scale.shape[last].is_one()) {
+            return self.binary(own.function, &self.dense(&own.codes, kernel)?, &own.scale);
+        }
         let x = self.ending_in(x, &[last])?;
         let columns = self.shuffled(&self.swapped(kernel)?, x.shuffle.as_ref())?;
         let [inputs, outputs] = [0, 1].map(|axis| kernel.known(axis).unwrap_or(0));
@@ -176,7 +187,7 @@ impl Writer {
             settings.kernel.quantizer = Some(Arc::new(quantizer));
             latent = source;
         }
-        let weight = (self.facts(latent, |facts| facts.name.clone()), self.scanned(latent)?);
+        let weight = (latent, self.scanned(latent)?);
         Ok(self.call_layer(Op::Product(settings.into()), vec![weight], &[x]))
     }
 
@@ -185,7 +196,7 @@ impl Writer {
             return Err(unsupported("its weights must be constants"));
         }
         let value = self.reordered(x, &(0..x.rank()).collect::<Vec<_>>())?.value;
-        Ok((self.facts(value, |facts| facts.name.clone()), self.evaluated(value)?))
+        Ok((value, self.evaluated(value)?))
     }
 
     /// Applies `op` to `[images, spatial.., channels]`, where a sample may have several images.

@@ -15,6 +15,16 @@ use crate::graph::{
     Binary, Encoder, FixedQuantizer, Math, Movement, Op, Rounding, Scale, Unary, Value,
 };
 
+/// Codes times or over a scale that is no constant, as in dynamic quantization. A product takes the
+/// codes, and applies the scale to its sums, if that is the same for all terms of a sum.
+pub(super) struct Rescaling {
+    result: View,
+    pub codes: View,
+    pub function: Binary,
+    /// It has their rank.
+    pub scale: View,
+}
+
 impl Writer {
     /// `make` gets the `parameters` in the layout of `x`. `None` unless they are constants that
     /// broadcast to it.
@@ -44,19 +54,7 @@ impl Writer {
 
     /// 0 gives 0, so these are ternary codes, unless it is known not to occur.
     pub fn sign(&self, x: &View) -> Result<View> {
-        let (one, is_ternary) = (Scale::Number(1.0), |encoder: &Encoder| {
-            matches!(
-                encoder,
-                Encoder::Round {
-                    step: Scale::Number(1.0),
-                    before: 0.0,
-                    rounding: Rounding::AwayFromZero,
-                    after: 0,
-                    low: -1,
-                    high: 1
-                }
-            )
-        });
+        let one = Scale::Number(1.0);
         // `sign(sign(x) + 0.1)` is how a sign without a 0 is written.
         if let Some((latent, FixedQuantizer { encoder, zero_point, scale })) = self.source(x)
             && is_ternary(&encoder)
@@ -72,6 +70,14 @@ impl Writer {
             _ => FixedQuantizer::linear(one, 0, [-1, 1], Rounding::AwayFromZero),
         };
         Ok(self.quantize_alike(x, quantizer))
+    }
+
+    /// The `x` of a value that is `sign(x)`, with its zeros.
+    pub(super) fn under_sign(&self, value: Value) -> Option<Value> {
+        let (latent, FixedQuantizer { encoder, zero_point, scale }) =
+            self.facts(value, |facts| facts.quantized.clone())?;
+        (is_ternary(&encoder) && zero_point == 0.0 && matches!(scale, Scale::Number(1.0)))
+            .then_some(latent)
     }
 
     pub fn add(&self, a: &View, b: &View) -> Result<View> {
@@ -95,7 +101,10 @@ impl Writer {
             return Ok(shifted);
         }
         let difference = self.binary(Binary::Subtract, a, b)?;
-        if self.is_quantized(a) {
+        if let Some(ternary) = self.as_ternary(&difference, [a, b]) {
+            return Ok(ternary);
+        }
+        if self.is_quantized(a) || self.rescaling(a).is_some() {
             let noted = Rc::new([difference.clone(), a.clone(), b.clone()]);
             self.facts(difference.value, |facts| facts.difference = Some(noted));
         }
@@ -108,7 +117,9 @@ impl Writer {
                 return Ok(scaled);
             }
         }
-        self.binary(Binary::Multiply, a, b)
+        let product = self.binary(Binary::Multiply, a, b)?;
+        let (codes, factor) = if self.is_quantized(a) { (a, b) } else { (b, a) };
+        Ok(self.rescaled(product, codes, Binary::Multiply, factor))
     }
 
     /// Of floats.
@@ -119,12 +130,28 @@ impl Writer {
         {
             return Ok(scaled);
         }
-        self.binary(Binary::Divide, a, b)
+        Ok(self.rescaled(self.binary(Binary::Divide, a, b)?, a, Binary::Divide, b))
+    }
+
+    /// How `x` follows from codes, if their scale is computed from the data.
+    pub(super) fn rescaling(&self, x: &View) -> Option<Rc<Rescaling>> {
+        self.facts(x.value, |facts| facts.rescaling.clone()).filter(|own| own.result == *x)
+    }
+
+    fn rescaled(&self, result: View, codes: &View, function: Binary, scale: &View) -> View {
+        if self.is_quantized(codes) && self.follows_data(scale) && codes.shape == result.shape {
+            let (codes, scale) = (codes.clone(), scale.with_rank(result.rank()));
+            let noted = Rc::new(Rescaling { result: result.clone(), codes, function, scale });
+            self.facts(result.value, |facts| facts.rescaling = Some(noted));
+        }
+        result
     }
 
     /// `x` between two numbers, if that is a narrower range of its codes.
     pub fn narrowed(&self, x: &View, bounds: [f64; 2]) -> Option<View> {
-        let (latent, mut quantizer) = self.source(x)?;
+        let Some((latent, mut quantizer)) = self.source(x) else {
+            return self.clamped_rounding(x, bounds);
+        };
         let FixedQuantizer { encoder: Encoder::Round { low, high, .. }, zero_point, scale } =
             &mut quantizer
         else {
@@ -141,6 +168,11 @@ impl Writer {
 
     /// A choice between ±c, or between 0 and c, by a comparison with a constant, is a sign.
     pub fn select(&self, condition: &View, yes: &View, no: &View) -> Result<View> {
+        if let Some(signs) = self.filled_sign(condition, yes, no)? {
+            return self.expand(&signs, &yes.shape);
+        }
+        let assigned = self.assigned_elsewhere(condition, no)?.filter(|_| no.kind == Kind::Float);
+        let no = &assigned.map_or_else(|| no.clone(), |number| self.float(number));
         if yes.kind == Kind::Float
             && let Some((side, is_reached)) = self.side_of_threshold(condition.value)?
             && let Some(levels) = self.uniform(yes)?.zip(self.uniform(no)?)
@@ -171,13 +203,13 @@ impl Writer {
         Ok(value)
     }
 
-    fn quantized(&self, latent: Value, quantizer: FixedQuantizer) -> Value {
+    pub(super) fn quantized(&self, latent: Value, quantizer: FixedQuantizer) -> Value {
         let value = self.call(Op::Quantize(Arc::new(quantizer.clone())), &[latent]);
         self.facts(value, |facts| facts.quantized = Some((latent, quantizer)));
         value
     }
 
-    fn source(&self, x: &View) -> Option<(Value, FixedQuantizer)> {
+    pub(super) fn source(&self, x: &View) -> Option<(Value, FixedQuantizer)> {
         self.facts(x.value, |facts| facts.quantized.clone())
     }
 
@@ -250,7 +282,11 @@ impl Writer {
 
     /// The number that all its elements are, as those of `ones_like(x)` are.
     pub fn uniform(&self, x: &View) -> Result<Option<f32>> {
-        let (mut value, mut sign) = (x.value, 1.0);
+        self.uniform_value(x.value)
+    }
+
+    pub(super) fn uniform_value(&self, mut value: Value) -> Result<Option<f32>> {
+        let mut sign = 1.0;
         for _ in 0..4 {
             match self.producer(value) {
                 Some((Op::Movement(Movement::Expand(_) | Movement::Arrange(_)), operands)) => {
@@ -269,4 +305,18 @@ impl Writer {
         let first = numbers.first().filter(|&first| numbers.iter().all(|own| own == first));
         Ok(first.map(|number| number * sign))
     }
+}
+
+fn is_ternary(encoder: &Encoder) -> bool {
+    matches!(
+        encoder,
+        Encoder::Round {
+            step: Scale::Number(1.0),
+            before: 0.0,
+            rounding: Rounding::AwayFromZero,
+            after: 0,
+            low: -1,
+            high: 1
+        }
+    )
 }

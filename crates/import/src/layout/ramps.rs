@@ -117,7 +117,7 @@ impl Writer {
         }
         let part = |value| self.size_of(value, depth.checked_sub(1)?);
         match self.producer(value)? {
-            (Op::Math(Math::Size(_)), _) => Some(Size::symbol(value)),
+            _ if self.is_length(&Size::symbol(value)) => Some(Size::symbol(value)),
             (Op::Math(Math::Binary(Binary::Multiply)), parts) => {
                 part(parts[0])?.times(&part(parts[1])?)
             }

@@ -26,7 +26,10 @@ impl Writer {
         if shape.len() > MAX_RANK {
             return Err(unsupported(format!("a tensor can have {MAX_RANK} axes at most")));
         }
-        let shape = resolved(&x.shape, shape)?;
+        let shape = resolved(&x.shape, shape, |total, given| {
+            let earlier = || self.quotients.borrow().get(&[total.clone(), given.clone()]).copied();
+            total.over(given).or_else(|| earlier().map(Size::symbol))
+        })?;
         if shape == x.shape {
             return Ok(x.clone());
         }
@@ -53,7 +56,7 @@ impl Writer {
         // A symbol that is no size of the operand may stand for -1.
         let is_size = |size: &Size| {
             let is_own = |symbol| x.shape.iter().any(|own| own.symbols.contains(symbol));
-            size.factor >= 0 && size.symbols.iter().all(is_own)
+            self.is_length(size) || size.factor >= 0 && size.symbols.iter().all(is_own)
         };
         let shape = shape.into_iter().map(|size| Some(size).filter(is_size)).collect();
         Ok(View { shuffle, ..self.view(value, x.kind, shape, order, x.is_batched) })
@@ -111,8 +114,12 @@ impl Writer {
     }
 }
 
-/// `to`, with its -1 worked out if that is possible.
-fn resolved(from: &[Size], to: &[Size]) -> Result<Vec<Size>> {
+/// `to`, with its -1 worked out if `quotient` can do that.
+fn resolved(
+    from: &[Size],
+    to: &[Size],
+    quotient: impl Fn(&Size, &Size) -> Option<Size>,
+) -> Result<Vec<Size>> {
     let misfit = || damaged(format!("cannot reshape {} to {}", Size::list(from), Size::list(to)));
     let is_rest = |size: &Size| size.known() == Some(-1);
     let total = Size::product(from).ok_or_else(misfit)?;
@@ -123,7 +130,8 @@ fn resolved(from: &[Size], to: &[Size]) -> Result<Vec<Size>> {
         1 => to.iter().any(is_rest) && (!are_known || total.over(&given).is_some()),
         _ => false,
     };
-    let size = |size: &Size| total.over(&given).filter(|_| is_rest(size)).unwrap_or(size.clone());
+    let size =
+        |size: &Size| quotient(&total, &given).filter(|_| is_rest(size)).unwrap_or(size.clone());
     fits.then(|| to.iter().map(size).collect()).ok_or_else(misfit)
 }
 

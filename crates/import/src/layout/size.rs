@@ -7,7 +7,7 @@ const MAX_SYMBOLS: usize = 16;
 
 /// A number times some symbols: the graph's values that hold lengths. That is enough to see that
 /// `[batch, 8, 4]` reshaped to `[batch, -1]` has 32 columns.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Size {
     pub(super) factor: i64,
     /// Sorted.

@@ -6,7 +6,9 @@ use std::rc::Rc;
 
 use bitgrad_autograd::{DType, Result, Tensor};
 
+use super::quantized::Rescaling;
 use super::size::Size;
+use super::ties::{Taken, parameters};
 use super::view::{Kind, View};
 use crate::build::evaluate;
 use crate::graph::{
@@ -24,6 +26,12 @@ pub(crate) struct Writer {
     path: RefCell<String>,
     /// How many layers with weights have asked for each path.
     paths: RefCell<HashMap<String, usize>>,
+    /// The weights of all layers.
+    taken: RefCell<Vec<Taken>>,
+    /// The quotients of sizes that a file has asked for: the dividend and divisor, and the symbol.
+    pub(super) quotients: RefCell<HashMap<[Size; 2], Value>>,
+    /// Each open loop holds a clone.
+    pub(super) open_loops: Rc<()>,
     /// The batch's size, if the file is a function of one sample.
     batch: Option<Size>,
     /// For the constants that are computed.
@@ -33,12 +41,17 @@ pub(crate) struct Writer {
 #[derive(Clone, Default)]
 pub(super) struct Facts {
     pub origin: Origin,
+    /// Whether it is the size of an axis, or a quotient of such.
+    pub is_length: bool,
     /// The file's name for the constant whose elements it has.
     pub name: Option<Rc<str>>,
+    /// The op and the operands that give it, if it is another constant's elements, moved.
+    pub moved: Option<Rc<(Movement, Vec<Value>)>>,
     /// The value and the quantizer that give it.
     pub quantized: Option<(Value, FixedQuantizer)>,
     /// It is the first of these views: the second, which is quantized, minus the third.
     pub difference: Option<Rc<[View; 3]>>,
+    pub rescaling: Option<Rc<Rescaling>>,
     /// The values that hold it in other orders, so that it is transposed once.
     pub arranged: Vec<(Vec<Option<usize>>, Value)>,
 }
@@ -65,9 +78,10 @@ impl Writer {
             finds_codes: true,
             ..Graph::default()
         };
-        let (path, paths) = Default::default();
+        let ((path, paths, taken, quotients, open_loops), graph, facts) =
+            (Default::default(), graph.into(), facts.into());
         let writer =
-            Self { graph: graph.into(), facts: facts.into(), path, paths, batch: None, budget };
+            Self { graph, facts, path, paths, taken, quotients, open_loops, batch: None, budget };
         Self { batch: is_per_sample.then(|| writer.measure(0, 0)), ..writer }
     }
 
@@ -141,8 +155,11 @@ impl Writer {
                 self.evaluated(value)?;
             }
         }
-        let (mut graph, facts) = (self.graph.into_inner(), self.facts.into_inner());
-        passes::fold_biases(&mut graph, |value| facts[value].name.as_deref());
+        let name = |value| self.facts(value, |facts| facts.name.as_deref().map(String::from));
+        let biases = passes::fold_biases(&mut self.graph.borrow_mut(), name);
+        let weights =
+            parameters(&self.graph.borrow(), &needed, [self.taken.take(), biases].concat());
+        let mut graph = Graph { ties: self.ties(&weights)?, ..self.graph.into_inner() };
         passes::prune(&mut graph);
         graph.labels = graph.outputs.iter().map(label).collect();
         Ok(graph)
@@ -173,17 +190,18 @@ impl Writer {
         self.call_layer(op.into(), Vec::new(), operands)
     }
 
-    /// Each weight has the file's name for it, if it has one.
+    /// Each weight is a constant, and its elements.
     pub(super) fn call_layer(
         &self,
         op: Op,
-        weights: Vec<(Option<Rc<str>>, Tensor)>,
+        weights: Vec<(Value, Tensor)>,
         operands: &[Value],
     ) -> Value {
         let latest = operands.iter().map(|&operand| self.origin(operand)).max().unwrap_or_default();
         let is_sized = latest == Origin::Sizes;
         let origin = match &op {
             Op::Math(Math::Size(_)) => Origin::Sizes,
+            Op::Scan(_) => Origin::Data,
             _ if !weights.is_empty() => Origin::Data,
             // These tie their results to the step, so that an export can follow their sizes.
             Op::Math(Math::Iota | Math::Matmul { .. }) | Op::Movement(Movement::Expand(_))
@@ -200,11 +218,14 @@ impl Writer {
         };
         let name = self.path.borrow().clone();
         let path = if weights.is_empty() { name.clone() } else { self.own_path(&name) };
-        let named = |((name, tensor), (role, _)): ((Option<Rc<str>>, _), _)| {
+        let layer = self.graph.borrow().layers.len();
+        let taken = weights.iter().enumerate().map(|(place, &(value, _))| (layer, place, value));
+        self.taken.borrow_mut().extend(taken);
+        let named = |((value, tensor), (role, _)): ((Value, _), _)| {
+            let name = self.facts(value, |facts| facts.name.clone());
             (name.map_or_else(|| format!("{path}/{role}"), |name| name.to_string()), tensor)
         };
         let weights = weights.into_iter().zip(op.weights()).map(named).collect();
-        let layer = self.graph.borrow().layers.len();
         let described = Layer { name, path, op, weights, trainable: true, frozen: false };
         self.graph.borrow_mut().layers.push(described);
         let call = Call { layer, operands: operands.into(), training: None };
@@ -258,7 +279,28 @@ impl Writer {
     }
 
     fn measure(&self, value: Value, axis: usize) -> Size {
-        Size::symbol(self.call(Math::Size(axis), &[value]))
+        self.as_length(self.call(Math::Size(axis), &[value]))
+    }
+
+    fn as_length(&self, value: Value) -> Size {
+        self.facts(value, |facts| facts.is_length = true);
+        Size::symbol(value)
+    }
+
+    /// Whether it is known not to be negative.
+    pub(super) fn is_length(&self, size: &Size) -> bool {
+        size.factor >= 0 && size.symbols.iter().all(|&it| self.facts(it, |facts| facts.is_length))
+    }
+
+    /// `a / b`, rounded down, if both are lengths. The same two always give the same symbol.
+    pub fn quotient(&self, a: &Size, b: &Size) -> Option<Size> {
+        if !self.is_length(a) || !self.is_length(b) {
+            return None;
+        }
+        let operands = [self.scalar(a).ok()?.value, self.scalar(b).ok()?.value];
+        let mut quotients = self.quotients.borrow_mut();
+        let divided = || self.call(Math::Binary(Binary::FloorDivide), &operands);
+        Some(self.as_length(*quotients.entry([a.clone(), b.clone()]).or_insert_with(divided)))
     }
 
     /// A size as a scalar of the graph.

@@ -163,7 +163,10 @@ impl Holder {
             (Self::ValueInfo, 2) => Self::Type,
             (Self::Type, 1) => Self::TensorType,
             (Self::TensorType, 2) => Self::Shape,
-            (Self::Model, 8 | 14 | 25) | (Self::Tensor, 13) | (Self::Shape, 1) => Self::Leaf,
+            (Self::Model, 8 | 14 | 25)
+            | (Self::Attribute, 9)
+            | (Self::Tensor, 13)
+            | (Self::Shape, 1) => Self::Leaf,
             _ => return None,
         })
     }
@@ -181,7 +184,10 @@ fn count(mut bytes: &[u8], holder: Holder, depth: usize, left: &mut usize) -> Op
             Some(field) => {
                 let len = usize::try_from(encoding::decode_varint(&mut bytes).ok()?).ok()?;
                 *left = left.checked_sub(1)?;
-                count(bytes.split_off(..len)?, field, depth + 1, left)?;
+                let content = bytes.split_off(..len)?;
+                if !matches!(field, Holder::Leaf) {
+                    count(content, field, depth + 1, left)?;
+                }
             }
         }
     }

@@ -118,6 +118,10 @@ impl<'a> Walk<'a> {
             ops::Op::Constant => vec![try_ops(|| self.constant(&node))??],
             ops::Op::ConstantOfShape => vec![try_ops(|| self.constant_of_shape(&node))??],
             ops::Op::If => return self.branch(&node, proto),
+            ops::Op::Scan => match self.scan(&node, proto)? {
+                Some(results) => results,
+                None => return Ok(None),
+            },
             ops::Op::Plain(op) => try_ops(|| ops::apply(op, &node))??,
         };
         let is_wanted = |name: &String| !name.is_empty() && wanted.contains(&**name);
@@ -180,12 +184,38 @@ impl<'a> Walk<'a> {
             false => open_size("its condition"),
         })?;
         let name = if condition != 0.0 { "then_branch" } else { "else_branch" };
-        let attribute = proto.attribute.iter().find(|attribute| attribute.name == name);
-        let graph = attribute.and_then(|attribute| attribute.g.as_deref());
-        let graph = graph.filter(|graph| graph.output.len() == proto.output.len());
+        let graph = subgraph(proto, name).filter(|graph| graph.output.len() == proto.output.len());
         let graph = graph.ok_or_else(|| damaged(format!("`{name}` does not give its outputs")))?;
-        self.graph(graph, &graph.output.iter().map(|output| &*output.name).collect::<Vec<_>>())
+        self.graph(graph, &output_names(graph))
     }
+
+    fn scan(&mut self, node: &Node, proto: &'a NodeProto) -> Result<Option<Vec<Operand>>> {
+        let body = subgraph(proto, "body").ok_or_else(|| damaged("its body is missing"))?;
+        let scan = try_ops(|| ops::Scan::open(node, body))??;
+        // The body's names hide those around it, and end with it.
+        let inputs = body.input.iter().map(|input| &*input.name);
+        let given = body.node.iter().flat_map(|node| &node.output).map(|name| &**name);
+        let names = inputs.clone().chain(given).chain(body.initializer.iter().map(|it| &*it.name));
+        let hidden: Vec<_> = names.map(|name| (name, self.tensors.remove(name))).collect();
+        self.tensors.extend(inputs.zip(scan.stand_ins().map(|x| Slot::Ready(x.clone().into()))));
+        let results = self.graph(body, &output_names(body));
+        for (name, slot) in hidden.into_iter().rev() {
+            self.tensors.remove(name);
+            self.tensors.extend(slot.map(|slot| (name, slot)));
+        }
+        let Some(results) = results? else { return Ok(None) };
+        let results = results.iter().map(|x| x.view(self.writer)).collect::<Result<Vec<_>>>()?;
+        let results = try_ops(|| scan.close(self.writer, &results))??;
+        Ok(Some(results.into_iter().map(Operand::from).collect()))
+    }
+}
+
+fn subgraph<'a>(node: &'a NodeProto, name: &str) -> Option<&'a GraphProto> {
+    node.attribute.iter().find(|attribute| attribute.name == name)?.g.as_deref()
+}
+
+fn output_names(graph: &GraphProto) -> Vec<&str> {
+    graph.output.iter().map(|output| &*output.name).collect()
 }
 
 /// A branch reads the tensors around it without listing them.

@@ -5,12 +5,16 @@ use bitgrad_layers::layers::Activation;
 use super::cut::needed;
 use crate::graph::{Binary, Graph, Math, Movement, Node, Op, Value};
 
-/// So that it can be trained. `name` gives the file's name for a constant.
-pub(crate) fn fold_biases<'a>(graph: &mut Graph, name: impl Fn(Value) -> Option<&'a str>) {
+/// So that it can be trained. `name` gives the file's name for a constant. Returns each new weight as
+/// its layer, its place there, and the constant.
+pub(crate) fn fold_biases(
+    graph: &mut Graph,
+    name: impl Fn(Value) -> Option<String>,
+) -> Vec<(usize, usize, Value)> {
     let (needed, first) = (needed(graph), graph.inputs.len());
     let (mut uses, mut calls) = (vec![0usize; needed.len()], vec![0usize; graph.layers.len()]);
     graph.outputs.iter().for_each(|output| uses[output.value] += 1);
-    let mut sums = Vec::new();
+    let (mut sums, mut folded) = (Vec::new(), Vec::new());
     for (value, call) in graph.calls().filter(|&(value, _)| needed[value]) {
         calls[call.layer] += 1;
         match (graph.op(call), &call.operands[..]) {
@@ -38,7 +42,8 @@ pub(crate) fn fold_biases<'a>(graph: &mut Graph, name: impl Fn(Value) -> Option<
             && (bias.rank() <= 1 && bias.size() == settings.shape.outputs)
         {
             settings.has_bias = true;
-            let name = name(term).map_or_else(|| format!("{}/bias", layer.path), String::from);
+            let name = name(term).unwrap_or_else(|| format!("{}/bias", layer.path));
+            folded.push((call.layer, layer.weights.len(), term));
             layer.weights.push((name, bias.reshape([bias.size()])));
             graph.layers[adder].op = Movement::Identity.into();
             if let Node::Call(call) = &mut graph.nodes[sum - first] {
@@ -46,4 +51,5 @@ pub(crate) fn fold_biases<'a>(graph: &mut Graph, name: impl Fn(Value) -> Option<
             }
         }
     }
+    folded
 }

@@ -1,12 +1,12 @@
 //! Ops that take some of a tensor's elements, or put others around them.
 
-use bitgrad_autograd::Result;
+use bitgrad_autograd::{Result, Tensor};
 
-use super::elementwise::comparison;
+use super::elementwise::{check_alike, comparison};
 use super::shapes::product;
-use crate::graph::{Binary, Border};
+use crate::graph::{Binary, Border, Math};
 use crate::layout::{Kind, Size, View, Writer};
-use crate::limits::damaged;
+use crate::limits::{damaged, unsupported};
 use crate::onnx::node::{Node, Operand, missing, open_size};
 
 pub(super) fn slice(node: &Node) -> Result<View> {
@@ -97,8 +97,71 @@ pub(super) fn gather_elements(node: &Node) -> Result<View> {
     w.take_along(&x, axis, &positions)
 }
 
-/// The indexed axes are joined into one.
 pub(super) fn gather_nd(node: &Node) -> Result<View> {
+    let (rows, positions) = indexed_rows(node)?;
+    node.writer.gather(&rows, 0, &positions)
+}
+
+/// An assignment to a slice.
+pub(super) fn scatter_nd(node: &Node) -> Result<View> {
+    let (rows, positions) = indexed_rows(node)?;
+    overwritten(node, &rows, &positions)
+}
+
+pub(super) fn scatter_elements(node: &Node) -> Result<View> {
+    let (w, x, positions) = (node.writer, node.input(0)?, positions(node)?);
+    let axis = x.axis(node.int("axis", 0))?;
+    if positions.rank() != x.rank() {
+        return Err(damaged("its inputs differ in rank"));
+    }
+    let mut joined = w.integer(0);
+    for (at, len) in x.shape.iter().enumerate() {
+        let along = match at == axis {
+            true => w.counted_from_start(&positions, len)?,
+            false => w.along_axis(&w.iota(&positions.shape[at])?, at, x.rank())?,
+        };
+        joined = w.add(&w.multiply(&joined, &w.scalar(len)?)?, &along)?;
+    }
+    overwritten(node, &w.reshape(&x, &[product(&x.shape)?])?, &joined)
+}
+
+/// A scatter's result, given its input as `rows`. Each row is gathered from those or the updates.
+fn overwritten(node: &Node, rows: &View, positions: &View) -> Result<View> {
+    let (w, x) = (node.writer, node.input(0)?);
+    let Some((len, positions)) = rows.known(0).zip(w.tensor(positions)?) else {
+        return Err(unsupported(
+            "its indices must be constants; export the model with fixed sizes and a batch of 1",
+        ));
+    };
+    let shape = [&[positions.size().into()], &rows.shape[1..]].concat();
+    let updates = w.reshape(check_alike(&node.input(2)?, &x)?, &shape)?;
+    w.spend(len)?;
+    let mut sources: Vec<_> = (0..len).map(|row| row as i32).collect();
+    for (update, position) in (len..).zip(positions.to_vec::<i32>()) {
+        let source = usize::try_from(position).ok().and_then(|row| sources.get_mut(row));
+        *source.ok_or_else(|| damaged("an index is out of range"))? = update as i32;
+    }
+    let sources = w.constant(Tensor::from_vec(sources, [len])?, Kind::INDEX, None);
+    w.reshape(&w.gather(&w.concat(&[rows.clone(), updates], 0)?, 0, &sources)?, &x.shape)
+}
+
+pub(super) fn one_hot(node: &Node) -> Result<View> {
+    let (w, labels, values) = (node.writer, node.input(0)?, node.input(2)?);
+    let depth = node.required_sizes(1)?.pop().ok_or_else(|| missing(1))?;
+    let axis = View::axis_among(node.int("axis", -1), labels.rank() + 1)?;
+    let labels = w.unsqueeze(&w.counted_from_start(&labels, &depth)?, &[axis])?;
+    let classes = w.along_axis(&w.iota(&depth)?, axis, labels.rank())?;
+    let values = w.reshape(&values, &[2i64.into()])?;
+    let [off, on] = [0i64, 1].map(|at| w.slice(&values, 0, [&at.into(), &(at + 1).into()], 1));
+    w.zip(
+        Math::Select,
+        &[&comparison(w, Binary::Equal, &labels, &classes)?, &on?, &off?],
+        values.kind,
+    )
+}
+
+/// The input with the indexed axes joined into its first, and the positions along that.
+fn indexed_rows(node: &Node) -> Result<(View, View)> {
     let (w, x, positions) = (node.writer, node.input(0)?, positions(node)?);
     let last = positions.axis(-1)?;
     let count = positions.known(last).filter(|count| (1..=x.rank()).contains(count));
@@ -111,7 +174,7 @@ pub(super) fn gather_nd(node: &Node) -> Result<View> {
             w.add(&w.multiply(&joined, &w.scalar(len)?)?, &w.counted_from_start(&along, len)?)?;
     }
     let rows = w.reshape(&x, &[&[product(&x.shape[..count])?], &x.shape[count..]].concat())?;
-    w.gather(&rows, 0, &joined)
+    Ok((rows, joined))
 }
 
 pub(super) fn triangle(node: &Node) -> Result<View> {

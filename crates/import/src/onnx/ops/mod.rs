@@ -1,12 +1,15 @@
 //! The table of ops.
 
+mod einsum;
 mod elementwise;
 mod indexing;
 mod norms;
 mod products;
 mod quantizers;
+mod recurrent;
 mod reductions;
 mod resize;
+mod scan;
 mod shapes;
 mod sizes;
 
@@ -17,6 +20,7 @@ use super::node::{Node, Operand};
 use crate::layout::View;
 use crate::limits::unsupported;
 use Function::{Many, One};
+pub(super) use scan::Scan;
 
 /// Brevitas's, FINN's and QONNX's names for one set of ops.
 const QONNX_DOMAINS: [&str; 3] =
@@ -24,10 +28,11 @@ const QONNX_DOMAINS: [&str; 3] =
 
 pub(super) enum Op {
     Plain(Function),
-    /// These three read the file, so the walk does them itself.
+    /// These read the file, so the walk does them itself.
     Constant,
     ConstantOfShape,
     If,
+    Scan,
 }
 
 #[derive(Clone, Copy)]
@@ -44,6 +49,11 @@ pub(super) fn find(node: &NodeProto) -> Result<Op> {
         }
         ("" | "ai.onnx", "ConstantOfShape") => Some((Op::ConstantOfShape, "value")),
         ("" | "ai.onnx", "If") => Some((Op::If, "then_branch else_branch")),
+        ("" | "ai.onnx", "Scan") => Some((
+            Op::Scan,
+            "body num_scan_inputs scan_input_axes scan_input_directions scan_output_axes \
+             scan_output_directions",
+        )),
         ("" | "ai.onnx", name) => standard(name).map(|(op, known)| (Op::Plain(op), known)),
         (_, name) if is_qonnx(node) => qonnx(name).map(|(op, known)| (Op::Plain(op), known)),
         _ => None,
@@ -75,9 +85,8 @@ fn standard(name: &str) -> Option<(Function, &'static str)> {
         "Mod" => (One(each::modulo), "fmod"),
         "Abs" | "Neg" | "Sign" => (One(each::of_numbers), ""),
         "Ceil" | "Cos" | "Erf" | "Exp" | "Floor" | "Log" | "Reciprocal" | "Round" | "Sin"
-        | "Sqrt" | "HardSwish" | "Mish" | "Relu" | "Sigmoid" | "Softplus" | "Softsign" | "Tanh" => {
-            (One(each::of_floats), "")
-        }
+        | "Sqrt" | "Tan" | "HardSwish" | "Mish" | "Relu" | "Sigmoid" | "Softplus" | "Softsign"
+        | "Tanh" => (One(each::of_floats), ""),
         "Celu" | "Elu" | "LeakyRelu" | "Swish" | "ThresholdedRelu" => {
             (One(each::of_floats), "alpha")
         }
@@ -112,6 +121,20 @@ fn standard(name: &str) -> Option<(Function, &'static str)> {
         ),
         "Gemm" => (One(products::gemm), "alpha beta transA transB"),
         "MatMul" => (One(products::matmul), ""),
+        "Einsum" => (One(einsum::einsum), "equation"),
+
+        "RNN" => (
+            Many(recurrent::recurrent),
+            "activations=Tanh|Relu direction=forward|reverse|bidirectional hidden_size layout",
+        ),
+        "GRU" => (
+            Many(recurrent::recurrent),
+            "direction=forward|reverse|bidirectional hidden_size layout linear_before_reset",
+        ),
+        "LSTM" => (
+            Many(recurrent::recurrent),
+            "direction=forward|reverse|bidirectional hidden_size input_forget=0 layout",
+        ),
 
         "BatchNormalization" => {
             (One(norms::batch), "epsilon momentum spatial=1 training_mode=0 is_test=1")
@@ -121,6 +144,7 @@ fn standard(name: &str) -> Option<(Function, &'static str)> {
         "InstanceNormalization" => (One(norms::instance), "epsilon"),
         "GroupNormalization" => (One(norms::group), "epsilon num_groups stash_type"),
         "LpNormalization" => (One(norms::lp), "axis p=1|2"),
+        "LRN" => (One(norms::local_response), "alpha beta bias size"),
         "Softmax" | "LogSoftmax" => (One(norms::softmax), "axis"),
 
         "ReduceL1" | "ReduceL2" | "ReduceLogSum" | "ReduceLogSumExp" | "ReduceMax"
@@ -151,6 +175,9 @@ fn standard(name: &str) -> Option<(Function, &'static str)> {
         "Gather" => (One(index::gather), "axis"),
         "GatherElements" => (One(index::gather_elements), "axis"),
         "GatherND" => (One(index::gather_nd), "batch_dims=0"),
+        "ScatterElements" => (One(index::scatter_elements), "axis reduction=none"),
+        "OneHot" => (One(index::one_hot), "axis"),
+        "ScatterND" => (One(index::scatter_nd), "reduction=none"),
         "Trilu" => (One(index::triangle), "upper"),
 
         "Upsample" => (One(resize::resize), "mode=nearest|linear scales"),
@@ -199,8 +226,7 @@ fn unknown(node: &NodeProto) -> Error {
         "Attention" | "RotaryEmbedding" if domain.is_empty() => {
             "; export the model with `opset_version=21`"
         }
-        "Loop" | "Scan" => "; export a trace, which unrolls the loop",
-        "Einsum" => "; write it with `matmul`",
+        "Loop" => "; export a trace, which unrolls the loop",
         _ if node.domain == "com.microsoft" => {
             "; use the model from before ONNX Runtime optimized it"
         }
@@ -222,6 +248,9 @@ fn refusal(given: &AttributeProto, known: &str) -> Option<String> {
     let values: Vec<String> = match (&given.s, &given.ints[..]) {
         _ if allowed.is_empty() => return None,
         (Some(text), _) => vec![String::from_utf8_lossy(text).into()],
+        (None, []) if !given.strings.is_empty() => {
+            given.strings.iter().map(|text| String::from_utf8_lossy(text).into()).collect()
+        }
         (None, []) => vec![given.i.unwrap_or(0).to_string()],
         (None, list) => list.iter().map(i64::to_string).collect(),
     };

@@ -5,8 +5,11 @@ use bitgrad_autograd::Result;
 use super::elementwise::comparison;
 use crate::graph::{Binary, Math, Reduction, Unary};
 use crate::layout::{Size, View, Writer};
-use crate::limits::damaged;
+use crate::limits::{damaged, unsupported};
 use crate::onnx::node::{Node, Operand};
+
+/// Each is a slice of the input.
+const MAX_NEIGHBOURS: i64 = 64;
 
 pub(super) fn batch(node: &Node) -> Result<View> {
     let (w, x) = (node.writer, with_channels(node)?);
@@ -69,6 +72,21 @@ pub(super) fn lp(node: &Node) -> Result<View> {
     };
     let is_zero = comparison(w, Binary::Equal, &norm, &w.float(0.0))?;
     w.divide(&x, &w.select(&is_zero, &w.float(1.0), &norm)?)
+}
+
+pub(super) fn local_response(node: &Node) -> Result<View> {
+    let (w, x) = (node.writer, with_channels(node)?);
+    let size @ 1..=MAX_NEIGHBOURS = node.int("size", 0) else {
+        return Err(unsupported(format!("`size` must be from 1 to {MAX_NEIGHBOURS}")));
+    };
+    let mut borders = vec![(0, 0); x.rank()];
+    borders[1] = ((size as usize - 1) / 2, size as usize / 2);
+    let squares = w.pad(&w.map(Math::Unary(Unary::Square), &x), &borders, Ok(0.0))?;
+    let shifted = |by: i64| w.crop(&squares, 1, [by, size - 1 - by]);
+    let sums = (1..size).try_fold(shifted(0)?, |sums, by| w.add(&sums, &shifted(by)?))?;
+    let terms = [node.float("alpha", 1e-4) / size as f32, node.float("bias", 1.0)];
+    let base = affine(w, &sums, &terms.map(|term| w.float(term)))?;
+    w.divide(&x, &w.binary(Binary::Pow, &base, &w.float(node.float("beta", 0.75)))?)
 }
 
 pub(super) fn softmax(node: &Node) -> Result<View> {

@@ -105,6 +105,6 @@ pub(super) fn cumulative_sum(node: &Node) -> Result<View> {
     turned(sums)
 }
 
-fn reversed(w: &Writer, x: &View, axis: usize) -> Result<View> {
+pub(super) fn reversed(w: &Writer, x: &View, axis: usize) -> Result<View> {
     w.slice(x, axis, [&(-1i64).into(), &i64::MIN.into()], -1)
 }

@@ -75,7 +75,7 @@ pub(super) fn computed(node: &Node) -> Result<Option<Operand>> {
             Size::product(&first).map(|size| (vec![size], !node.flag("keepdims", true)))
         }
         ("Add" | "Sub" | "Mul" | "Div", [(second, is_also_scalar)]) => {
-            arithmetic(node.op(), &first, second).map(|sizes| (sizes, is_scalar && *is_also_scalar))
+            arithmetic(node, &first, second).map(|sizes| (sizes, is_scalar && *is_also_scalar))
         }
         _ => None,
     };
@@ -83,14 +83,14 @@ pub(super) fn computed(node: &Node) -> Result<Option<Operand>> {
     Ok(result.map(|(sizes, is_scalar)| Operand::Sizes { sizes, is_scalar }))
 }
 
-fn arithmetic(op: &str, first: &[Size], second: &[Size]) -> Option<Vec<Size>> {
+fn arithmetic(node: &Node, first: &[Size], second: &[Size]) -> Option<Vec<Size>> {
     let len = match (first.len(), second.len()) {
         (1, len) | (len, 1) => len,
         (len, other) => (len == other).then_some(len)?,
     };
-    let one = |(a, b): (&Size, &Size)| match (op, a.known().zip(b.known())) {
+    let one = |(a, b): (&Size, &Size)| match (node.op(), a.known().zip(b.known())) {
         ("Mul", _) => a.times(b),
-        ("Div", None) => a.over(b),
+        ("Div", None) => a.over(b).or_else(|| node.writer.quotient(a, b)),
         ("Div", Some((a, b))) => a.checked_div(b).map(Size::from),
         ("Add", Some((a, b))) => a.checked_add(b).map(Size::from),
         ("Sub", Some((a, b))) => a.checked_sub(b).map(Size::from),

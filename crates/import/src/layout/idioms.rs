@@ -1,0 +1,145 @@
+//! Quantizers as people write them without a library: from roundings, clips and masked assignments.
+
+use bitgrad_autograd::Result;
+use bitgrad_layers::layers::Activation;
+
+use super::view::View;
+use super::writer::{Origin, Writer};
+use crate::graph::{Binary, Encoder, FixedQuantizer, Math, Op, Rounding, Scale, Unary, Value};
+
+/// How many ops are looked through.
+const MAX_DEPTH: usize = 6;
+
+const ANY: [f32; 2] = [f32::NEG_INFINITY, f32::INFINITY];
+
+impl Writer {
+    /// The rounding of a value that has been clamped gives codes.
+    pub fn round(&self, x: &View) -> Result<View> {
+        let ends = self.interval(x.value, MAX_DEPTH)?.map(|end| end.round_ties_even().into());
+        Ok(match whole_numbers(ends).filter(|_| self.follows_data(x)) {
+            Some(quantizer) => self.quantize_alike(x, quantizer),
+            None => self.map(Math::Unary(Unary::Round), x),
+        })
+    }
+
+    /// So does the clamping of one that has been rounded.
+    pub(super) fn clamped_rounding(&self, x: &View, bounds: [f64; 2]) -> Option<View> {
+        let (Op::Math(Math::Unary(Unary::Round)), operands) = self.producer(x.value)? else {
+            return None;
+        };
+        let quantizer = whole_numbers(bounds).filter(|_| self.follows_data(x))?;
+        Some(x.with_value(self.quantized(operands[0], quantizer)))
+    }
+
+    /// The `difference` of two values that are 0 or 1, such as `x > t` and `x < -t`, is ternary.
+    pub(super) fn as_ternary(&self, difference: &View, terms: [&View; 2]) -> Option<View> {
+        let is_flag = |x: &View| {
+            self.source(x).is_some_and(|(_, FixedQuantizer { encoder, zero_point, scale })| {
+                matches!((encoder, scale), (Encoder::Sign, Scale::Number(scale)) if zero_point * f64::from(scale) == -0.5 && zero_point.abs() == 1.0)
+            })
+        };
+        let quantizer = whole_numbers([-1.0, 1.0]).filter(|_| terms.into_iter().all(is_flag))?;
+        Some(self.quantize_alike(difference, quantizer))
+    }
+
+    /// `s[s == 0] = 1`, where `s` is `sign(x)`, is a sign without a 0.
+    pub(super) fn filled_sign(
+        &self,
+        condition: &View,
+        yes: &View,
+        no: &View,
+    ) -> Result<Option<View>> {
+        let (Some(latent), Some((Binary::Equal, tested, 0.0))) =
+            (self.under_sign(no.value), self.comparison(condition.value)?)
+        else {
+            return Ok(None);
+        };
+        let is_own =
+            self.under_sign(tested).unwrap_or(tested) == latent && lie_alike(condition, no);
+        let signs = || self.quantized(latent, FixedQuantizer::signs(Scale::Number(1.0)));
+        Ok((is_own && self.uniform(yes)? == Some(1.0)).then(|| no.with_value(signs())))
+    }
+
+    /// After `y[x >= 0] = 1`, the number that `y` holds wherever a condition `x < 0` fails.
+    pub(super) fn assigned_elsewhere(&self, condition: &View, y: &View) -> Result<Option<f32>> {
+        let Some((Op::Math(Math::Select), earlier)) = self.producer(y.value) else {
+            return Ok(None);
+        };
+        let (Some((now, tested, threshold)), Some((before, x, own)), Some(assigned)) = (
+            self.comparison(condition.value)?,
+            self.comparison(earlier[0])?,
+            self.uniform_value(earlier[1])?,
+        ) else {
+            return Ok(None);
+        };
+        let holds_for_assigned = match (now, before) {
+            (Binary::Less, Binary::GreaterEqual) => assigned < threshold,
+            (Binary::LessEqual, Binary::Greater) => assigned <= threshold,
+            (Binary::Greater, Binary::LessEqual) => assigned > threshold,
+            (Binary::GreaterEqual, Binary::Less) => assigned >= threshold,
+            _ => return Ok(None),
+        };
+        // The second test may be of `y` itself, which is `x` where the first has failed.
+        let is_of_x = tested == x || (tested, earlier[2]) == (y.value, x) && !holds_for_assigned;
+        Ok((is_of_x && own == threshold && lie_alike(condition, y)).then_some(assigned))
+    }
+
+    /// A comparison of a value with a number.
+    fn comparison(&self, condition: Value) -> Result<Option<(Binary, Value, f32)>> {
+        let Some((Op::Math(Math::Binary(function)), operands)) = self.producer(condition) else {
+            return Ok(None);
+        };
+        Ok(self.single(operands[1])?.map(|number| (function, operands[0], number)))
+    }
+
+    /// The number that a constant scalar is.
+    fn single(&self, value: Value) -> Result<Option<f32>> {
+        if self.origin(value) != Origin::Constants {
+            return Ok(None);
+        }
+        Ok(Some(self.evaluated(value)?).filter(|x| x.rank() == 0).map(|x| x.to_vec()[0]))
+    }
+
+    /// The least and the greatest that its elements can be.
+    fn interval(&self, value: Value, depth: usize) -> Result<[f32; 2]> {
+        let Some((Op::Math(op), operands)) = self.producer(value).filter(|_| depth > 0) else {
+            return Ok(ANY);
+        };
+        let function = match op {
+            Math::Activation(Activation::Relu) => return Ok([0.0, f32::INFINITY]),
+            Math::Activation(Activation::Sigmoid) => return Ok([0.0, 1.0]),
+            Math::Activation(Activation::Tanh) => return Ok([-1.0, 1.0]),
+            Math::Binary(function) => function,
+            _ => return Ok(ANY),
+        };
+        let commutes = matches!(function, Binary::Add | Binary::Multiply);
+        let (x, number) = match self.single(operands[1])? {
+            None if commutes => (operands[1], self.single(operands[0])?),
+            number => (operands[0], number),
+        };
+        let Some(number) = number.filter(|number| number.is_finite()) else { return Ok(ANY) };
+        let ends = self.interval(x, depth - 1)?;
+        Ok(match function {
+            Binary::Maximum => ends.map(|end| end.max(number)),
+            Binary::Minimum => ends.map(|end| end.min(number)),
+            Binary::Add => ends.map(|end| end + number),
+            Binary::Subtract => ends.map(|end| end - number),
+            Binary::Multiply if number > 0.0 => ends.map(|end| end * number),
+            Binary::Divide if number > 0.0 => ends.map(|end| end / number),
+            _ => ANY,
+        })
+    }
+}
+
+/// The quantizer that rounds to whole numbers between these two, if they fit a byte.
+fn whole_numbers([low, high]: [f64; 2]) -> Option<FixedQuantizer> {
+    let fits = low >= 0.0 && high <= 255.0 || low >= -128.0 && high <= 127.0;
+    let limits = [low as i32, high as i32];
+    (fits && low < high && low.fract() == 0.0 && high.fract() == 0.0)
+        .then(|| FixedQuantizer::linear(Scale::Number(1.0), 0, limits, Rounding::TiesToEven))
+}
+
+/// Whether their values hold the same element of the file at each place.
+fn lie_alike(a: &View, b: &View) -> bool {
+    a.with_value(b.value).with_kind(b.kind) == *b
+}
