@@ -5,7 +5,7 @@ use std::path::Path;
 use bitgrad::data::Npy;
 use bitgrad::runtime::{Limits, Model};
 use bitgrad::{
-    Device, Error, ErrorKind, Exported, Imported, Network, Result, TensorSpec, Vars,
+    Device, Error, ErrorKind, Exported, Imported, Network, Result, Tensor, TensorSpec, Vars,
     export_network, export_streaming,
 };
 use bitgrad_import::Format;
@@ -125,7 +125,14 @@ impl Unpacked {
         };
         let inputs: Vec<_> = network.inputs().iter().enumerate().map(spec).collect();
         let is_open = inputs.iter().any(|spec| spec.shape()[1..].contains(&None));
-        let sized = with_inputs(network.clone(), inputs);
+        let sized = match self.fixed_batch() {
+            Some(1) if !is_open => {
+                Network::new_variadic(inputs, network.outputs().to_vec(), |cx, x| {
+                    network.call_with_softmax(cx, x).into_iter().map(with_batch_of_one).collect()
+                })
+            }
+            _ => with_inputs(network.clone(), inputs),
+        };
         if streams {
             return export_streaming(&sized, &self.vars);
         }
@@ -159,6 +166,11 @@ impl Unpacked {
             other => Ok((other?, false)),
         }
     }
+}
+
+/// A `squeeze()` drops the batch axis of a file for one sample, and a packed model needs it.
+fn with_batch_of_one(output: Tensor) -> Tensor {
+    if output.shape().first() == Some(&1) { output } else { output.unsqueeze(0) }
 }
 
 /// The model with a size for each open axis: those that it has, or else those of its `.npy` inputs.

@@ -43,6 +43,27 @@ fn open_sizes_come_from_the_input() {
 }
 
 #[test]
+fn an_output_that_has_lost_its_batch_axis_gets_it_back() {
+    use bitgrad_onnx::*;
+    let dim = [1, 2].map(|size| Dimension { dim_value: Some(size), dim_param: None }).into();
+    let (elem_type, shape) = (DataType::Float.into(), Some(TensorShapeProto { dim }));
+    let r#type = Some(TypeProto { tensor_type: Some(TensorTypeProto { elem_type, shape }) });
+    let (input, output) = (vec!["x".into()], vec!["y".into()]);
+    let graph = GraphProto {
+        input: vec![ValueInfoProto { name: "x".into(), r#type }],
+        node: vec![NodeProto { input, output, op_type: "Squeeze".into(), ..Default::default() }],
+        output: vec![ValueInfoProto { name: "y".into(), r#type: None }],
+        ..Default::default()
+    };
+    let opset_import = vec![OperatorSetIdProto { domain: String::new(), version: 18 }];
+    let model = ModelProto { graph: Some(graph), opset_import, ..Default::default() };
+    let folder = Folder::new();
+    folder.write("model.onnx", model.encode_to_vec());
+    folder.write("x.csv", "a,b\n1,2\n3,4\n5,6\n");
+    assert_eq!(folder.run("run model.onnx x.csv"), "1.0,2.0\n3.0,4.0\n5.0,6.0\n");
+}
+
+#[test]
 fn an_image_gets_its_channels_first() {
     let (folder, _) = case("brevitas_binary_qonnx");
     let pixel = |x: u32, y: u32, channel: u32| (x * 31 + y * 7 + channel * 90) as u8;
