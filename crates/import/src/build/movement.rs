@@ -6,6 +6,7 @@ use bitgrad_layers::Layer;
 use bitgrad_layers::layers::{Cropping, Flatten, Permute, Reshape, UpSampling, ZeroPadding};
 
 use super::lengths::{joined, length};
+use super::resize::MAX_LENGTH;
 use crate::graph::{Border, Extent, Index, Movement, Piece};
 
 pub(super) fn apply(cx: &Cx, op: &Movement, operands: &[Tensor]) -> Tensor {
@@ -84,6 +85,12 @@ pub(super) fn apply(cx: &Cx, op: &Movement, operands: &[Tensor]) -> Tensor {
         Movement::Gather(axis) => x.gather(*axis, &operands[1].detach().cast(DType::I32)),
         Movement::TakeAlong(axis) => {
             x.take_along_axis(*axis, &operands[1].detach().cast(DType::I32))
+        }
+        Movement::Extend { borders, .. }
+            if borders.iter().any(|&(before, after)| before.max(after) > MAX_LENGTH) =>
+        {
+            let message = format!("a border of its own cells can be {MAX_LENGTH} wide at most");
+            cx.fail(Error::new(ErrorKind::Shape, message))
         }
         Movement::Extend { borders, border } => {
             let padded = borders.iter().enumerate().filter(|(_, border)| **border != (0, 0));

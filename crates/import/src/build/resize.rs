@@ -6,7 +6,7 @@ use super::lengths::length;
 use crate::graph::{Coordinates, Filter, Nearest, Resize, Target};
 
 /// The tables are made on the host, whatever the limits on running a model are.
-const MAX_LENGTH: usize = 1 << 20;
+pub(super) const MAX_LENGTH: usize = 1 << 20;
 
 pub(super) fn apply(cx: &Cx, resize: &Resize, operands: &[Tensor]) -> Tensor {
     resized(resize, operands).unwrap_or_else(|error| cx.fail(error))
@@ -14,7 +14,8 @@ pub(super) fn apply(cx: &Cx, resize: &Resize, operands: &[Tensor]) -> Tensor {
 
 fn resized(resize: &Resize, operands: &[Tensor]) -> Result<Tensor> {
     let (x, axis) = (&operands[0], resize.axis);
-    let old = x.dim(axis);
+    // After an earlier error, it may be a stand-in of any rank.
+    let old = x.shape().get(axis).copied().unwrap_or(0);
     let (new, factor) = match resize.target {
         Target::Factor(factor) => ((old as f32 * factor) as usize, f64::from(factor)),
         Target::Length(new) => {

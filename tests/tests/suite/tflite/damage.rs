@@ -36,6 +36,24 @@ fn limits_stop_what_would_blow_up() {
 }
 
 #[test]
+fn a_huge_mirrored_border_is_refused_before_its_positions_are_listed() {
+    let mut bytes = fs::read(file("shapes-float")).unwrap();
+    let borders = [0i32, 0, 2, 1, 0, 3, 0, 0].map(i32::to_le_bytes).concat();
+    let at = bytes.windows(borders.len()).position(|own| own == borders).unwrap();
+    bytes[at + 8..][..4].copy_from_slice(&(1i32 << 29).to_le_bytes());
+    let used = allocation_counter::measure(|| assert!(is_refused(&bytes)));
+    assert!(used.bytes_max < 32 << 20, "{used:?}");
+}
+
+#[test]
+fn what_fuzzing_has_found_is_refused() {
+    let found = fs::read_dir(cases().with_file_name("damaged")).unwrap();
+    let refused =
+        found.filter(|entry| is_refused(&fs::read(entry.as_ref().unwrap().path()).unwrap()));
+    assert_eq!(refused.count(), 2);
+}
+
+#[test]
 fn changed_bytes_cause_no_panic() {
     let mut folders: Vec<_> = fs::read_dir(cases()).unwrap().map(|at| at.unwrap().path()).collect();
     folders.sort();
