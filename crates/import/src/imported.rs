@@ -38,7 +38,14 @@ impl Imported {
         let mut outputs = self.with_masks.call(cx, inputs);
         let mut masks = outputs.split_off(self.are_masked.len()).into_iter();
         let masks = self.are_masked.iter().map(|&is_masked| is_masked.then(|| masks.next())?);
-        outputs.into_iter().zip(masks).collect()
+        let of_rows = |(output, mask): (Tensor, Option<Tensor>)| {
+            // A softmax's mask is one of elements, and has done its work. But behind a `Concatenate`,
+            // Keras counts only the rows that it leaves whole.
+            let mask = mask.filter(|mask| mask.shape() != output.shape());
+            let mask = mask.map(|it| if it.rank() == output.rank() { it.min(-1) } else { it });
+            (output, mask)
+        };
+        outputs.into_iter().zip(masks).map(of_rows).collect()
     }
 
     /// What to give an optimizer: Keras's `trainable_weights`.
