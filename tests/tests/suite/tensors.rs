@@ -60,6 +60,10 @@ fn special_values_come_through() {
     assert_eq!(values(&Tensor::from([-200.0, 200.0]).softplus()), [0., 200.]);
     assert_eq!(values(&Tensor::from([0.0, -inf]).softmax(0)), [1., 0.]);
     assert_eq!(values(&Tensor::from([0.0, 4.0]).pow(0.5)), [0., 2.]);
+    for (x, exponent) in [(1e10f64, 0.1), (2.0, -1.0 / 3.0), (-1.0, 16_777_217.0)] {
+        let power = Tensor::new(&[x], []).unwrap().pow(exponent).item::<f64>();
+        assert!((power / x.powf(exponent) - 1.0).abs() < 1e-14, "{x} to {exponent} is not {power}");
+    }
     assert_eq!(values(&Tensor::from([1.0, inf, nan]).is_finite()), [1., 0., 0.]);
     assert_eq!(Tensor::from([i32::MIN, 0, i32::MAX]).min(..).item::<i32>(), i32::MIN);
     let with_nan = Tensor::from([1.0, nan, 2.0]);

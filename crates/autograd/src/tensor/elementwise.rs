@@ -143,12 +143,15 @@ impl Tensor {
         match exponent.into_argument().tensor_or_number() {
             Ok(exponents) => self.tensor_power(exponents),
             // In half precision, a step on the way could overflow or lose digits.
-            Err(exponent) => self.narrowed(self.fractional().float_power(exponent as f32)),
+            Err(exponent) => {
+                let base = self.fractional();
+                self.narrowed(base.float_power(promotion::rounded(base.dtype(), exponent)))
+            }
         }
     }
 
     #[track_caller]
-    fn float_power(&self, exponent: f32) -> Self {
+    fn float_power(&self, exponent: f64) -> Self {
         match exponent {
             // The slope at 0 is 0, which the logarithm's infinite one would turn into NaN.
             1.0.. if exponent.fract() != 0.0 => {

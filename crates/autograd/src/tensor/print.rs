@@ -180,7 +180,12 @@ fn shortest(dtype: DType, x: f64) -> f64 {
     let read = |text: String| text.parse().unwrap_or(x);
     match dtype {
         DType::F64 => x,
-        DType::F32 => read((x as f32).to_string()),
+        DType::F32 => {
+            // Of two that are equally near, Rust takes the larger, and NumPy the even one.
+            let short = format!("{:e}", x as f32);
+            let even = read(format!("{x:.*e}", fraction(&short).len()));
+            if rounded(dtype, even) == x { even } else { read(short) }
+        }
         _ => {
             let mut candidates = (0..DECIMALS).map(|decimals| read(format!("{x:.decimals$e}")));
             candidates.find(|&short| rounded(dtype, short) == x).unwrap_or(x)
