@@ -24,8 +24,12 @@ sed -n '/^```c$/,/^```$/{/^```/!p}' "$root/docs/c.md" | gcc -std=c99 "${strict[@
 cd "$root" && use_oldest_rust && CARGO_TARGET_DIR=$root/$CARGO_TARGET_DIR && cd bindings/c
 RUSTC_BOOTSTRAP=1 cargo rustc --quiet --locked --crate-type staticlib --profile firmware --no-default-features \
     --target thumbv7em-none-eabihf -Zbuild-std=core,alloc -- -Dwarnings
-arm-none-eabi-gcc -std=gnu99 -Wall -Werror -Os -mcpu=cortex-m4 -mfloat-abi=hard -ffreestanding -nostdlib -Iinclude -Wa,-I"$models" \
-    -Wl,--gc-sections,-z,noexecstack -T cortex-m/link.ld cortex-m/main.c "$CARGO_TARGET_DIR/thumbv7em-none-eabihf/firmware/libbitgrad.a" -o "$scratch/firmware"
-arm-none-eabi-size "$scratch/firmware"
-timeout 300 qemu-system-arm -machine netduinoplus2 -display none -semihosting -kernel "$scratch/firmware" 2>"$scratch/cortex-m.txt"
-node "$root/embed/compare.mjs" "$scratch/host.txt" "$scratch/cortex-m.txt"
+for program in cortex-m/main.c tests/allocator.c; do
+    arm-none-eabi-gcc -std=gnu99 -Wall -Werror -Os -mcpu=cortex-m4 -mfloat-abi=hard -ffreestanding -nostdlib -Iinclude -Wa,-I"$models" \
+        -Wl,--gc-sections,-z,noexecstack -T cortex-m/link.ld cortex-m/board.c "$program" \
+        "$CARGO_TARGET_DIR/thumbv7em-none-eabihf/firmware/libbitgrad.a" -o "$scratch/firmware"
+    arm-none-eabi-size "$scratch/firmware"
+    timeout 300 qemu-system-arm -machine netduinoplus2 -display none -semihosting -kernel "$scratch/firmware" 2>"$scratch/cortex-m.txt" ||
+        { cat "$scratch/cortex-m.txt" && false; }
+    node "$root/embed/compare.mjs" "$scratch/host.txt" "$scratch/cortex-m.txt"
+done
