@@ -61,7 +61,10 @@ def main() -> None:
             if isinstance(item, ast.FunctionDef):
                 print(*of_function(path, item), sep="\n")
             elif isinstance(item, ast.ClassDef):
-                print(f"class {path}", *of_class(path, item, definitions), sep="\n")
+                # A field that a class has itself takes the place of its base's.
+                lines = of_class(path, item, definitions)
+                members = {line.split(":")[0]: line for line in lines}
+                print(f"class {path}", *members.values(), sep="\n")
             else:
                 print(f"name {path}")
 

@@ -10,15 +10,35 @@ from bitgrad import _arrays
 from bitgrad._arrays import FLOAT32, INT32, Array, Arrays, Port
 
 
+class ClassWeights:
+    def __init__(self, weights: Mapping[int, float], outputs: Sequence[Port]) -> None:
+        if len(outputs) > 1:
+            raise ValueError("class_weight needs a model with one output")
+        self._weights, self._rank = weights, len(outputs[0].shape)
+
+    def of(self, target: Array) -> Array:
+        """The weight of each label. Only the output's rank tells a row of labels from a one-hot one."""
+        is_one_hot = target.ndim == self._rank > 1 and target.shape[-1] > 1
+        labels = target.argmax(-1) if is_one_hot else target
+        classes, places = np.unique(labels, return_inverse=True)
+        try:
+            weights = [self._weights[label] for label in classes.tolist()]
+        except KeyError as missing:
+            raise ValueError(
+                f"class_weight has no weight for the class {missing}"
+            ) from None
+        return _weights("class_weight", weights)[places].reshape(labels.shape)
+
+
 class Batches:
-    """Each has the inputs, a target for each output, and perhaps a weight for each sample."""
+    """Each has the inputs, a target for each output, and perhaps weights."""
 
     def __init__(
         self,
         ports: tuple[Sequence[Port], Sequence[str]],
         data: tuple[Any, Arrays | None, Any],
         batch_size: int | None,
-        class_weight: Mapping[int, float] | None = None,
+        class_weight: ClassWeights | None = None,
         steps: int | None = None,
         order: np.random.Generator | None = None,
     ) -> None:
@@ -107,12 +127,8 @@ class Batches:
         ]
         factors = [] if weights is None else [_weights("sample_weight", weights)]
         if self._class_weight is not None:
-            factors.append(
-                _weights("class_weight", _of_classes(self._class_weight, targets))
-            )
-        arrays = _arrays.inputs(x, self._inputs) + targets
-        _arrays.same_length(arrays + factors)
-        return arrays + ([np.prod(factors, axis=0)] if factors else [])
+            factors.append(self._class_weight.of(targets[0]))
+        return _arrays.same_length(_arrays.inputs(x, self._inputs) + targets + factors)
 
 
 def _length(batches: object) -> int | None:
@@ -128,7 +144,7 @@ def _target(name: str, values: object) -> Array:
     array = _arrays.numbers(name, values)
     if (
         array.dtype.kind == "f"
-        and np.all(np.abs(array) < 2**24)
+        and float(np.abs(array).max(initial=0)) < 2**24
         and np.all(array == np.floor(array))
     ):
         return array.astype(INT32)
@@ -141,26 +157,6 @@ def _as_taken(array: Array) -> Array:
 
 def _weights(name: str, values: object) -> Array:
     weights = _arrays.converted(name, _arrays.numbers(name, values), FLOAT32)
-    if weights.ndim != 1 or not np.all(np.isfinite(weights) & (weights >= 0)):
-        raise ValueError(
-            f"{name} must give each sample one number, which is finite and at least 0"
-        )
+    if not np.all(np.isfinite(weights) & (weights >= 0)):
+        raise ValueError(f"each number in {name} must be finite and at least 0")
     return weights
-
-
-def _of_classes(class_weight: Mapping[int, float], targets: list[Array]) -> list[float]:
-    if len(targets) > 1 or targets[0].ndim > 2:
-        raise ValueError(
-            "class_weight needs one output, with one label for each sample"
-        )
-    labels = (
-        targets[0].argmax(1)
-        if targets[0].ndim == 2 and targets[0].shape[1] > 1
-        else targets[0].ravel()
-    )
-    try:
-        return [class_weight[label] for label in labels.tolist()]
-    except KeyError as missing:
-        raise ValueError(
-            f"class_weight has no weight for the class {missing}"
-        ) from None

@@ -3,14 +3,14 @@
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from bitgrad import _arrays, _native, optimizers
 from bitgrad._arrays import Array, Arrays, Port
-from bitgrad._batches import Batches
+from bitgrad._batches import Batches, ClassWeights
 from bitgrad._progress import Progress
 from bitgrad._stream import Stream
 from bitgrad._training import History, Losses, LossWeights, Trainer
@@ -43,6 +43,14 @@ def load(
     )
 
 
+class _Packing(NamedTuple):
+    packed: _native.Packed
+    changes: int
+    """How often the weights had changed before it was made."""
+    shapes: list[tuple[int, ...]] | None
+    """Those of the inputs, if the model cannot be packed for all sizes."""
+
+
 class Model:
     """A model that `load` has opened. Several threads may predict with it at once."""
 
@@ -53,7 +61,7 @@ class Model:
         self._inputs = _arrays.ports(loaded.inputs())
         self._trainer: Trainer | None = None
         self._order = np.random.default_rng(seed)
-        self._forget_packed()
+        self._last_packed: _Packing | None = None
 
     @property
     def inputs(self) -> list[Port]:
@@ -106,7 +114,8 @@ class Model:
             raise ValueError("there is not one sample to predict for")
         if samples <= size:
             inputs = _arrays.for_ports(inputs, ports)
-            outputs = (self._packed or self._packed_for(inputs)).run(inputs, threads, 0)
+            packed = self._packed_at([array.shape for array in inputs])
+            outputs = packed.run(inputs, threads, 0)
         else:
             outputs = self._in_batches(inputs, size, threads)
         return outputs[0] if len(outputs) == 1 else outputs
@@ -153,14 +162,14 @@ class Model:
             epochs: The number of passes over the data.
             batch_size: The samples in each step. The default is 32.
             loss: Keras's name for a loss, or one for each output. The default is the cross-entropy that goes with a
-                final softmax or sigmoid. A cross-entropy takes any other output as logits.
+                final softmax or sigmoid. A cross-entropy takes an output that may leave 0 to 1 as logits.
             loss_weights: A factor for each output's loss.
             optimizer: A name, or one of `bitgrad.optimizers`. The default is Adam.
             learning_rate: A number, or a function from the count of steps so far to one.
             metrics: Keras's names for them. The default is a classifier's accuracy.
             validation_data: A tuple `(x, y)` or `(x, y, sample_weight)`, or an iterable of batches.
-            sample_weight: A factor for each sample's loss.
-            class_weight: A factor for the loss of each class's samples.
+            sample_weight: A factor for each sample's loss, or for that of each of its steps or pixels.
+            class_weight: A factor for the loss wherever the label is that class.
             shuffle: Whether each epoch takes arrays in a new order.
             steps_per_epoch: The batches in an epoch, if that is not one pass over the data.
             on_epoch_end: Is called with the epoch, counted from 0, and its metrics. If it returns `True`, training stops.
@@ -177,7 +186,7 @@ class Model:
             ports,
             (x, y, sample_weight),
             batch_size,
-            class_weight,
+            None if class_weight is None else ClassWeights(class_weight, self.outputs),
             steps_per_epoch,
             order,
         )
@@ -193,10 +202,7 @@ class Model:
         history = History()
         for epoch in range(epochs):
             progress = Progress(f"epoch {epoch + 1}/{epochs}", batches.total, verbose)
-            try:
-                means = trainer.run(objective, batches, True, threads, progress)
-            finally:
-                self._forget_packed()
+            means = trainer.run(objective, batches, True, threads, progress)
             trainer.objective = objective
             if held_out:
                 validated = trainer.run(objective, held_out, False, threads, None)
@@ -245,7 +251,6 @@ class Model:
             for name, array in pairs
         ]
         self._network("set_weights").set_weights(arrays)
-        self._forget_packed()
 
     def save(
         self,
@@ -323,30 +328,21 @@ class Model:
             )
         return self._loaded, None
 
-    def _forget_packed(self) -> None:
-        self._packed = (
-            self._loaded if isinstance(self._loaded, _native.Packed) else None
-        )
-        # For a model that cannot be packed for all sizes: the last shapes, and the model for them.
-        self._fixed: tuple[list[tuple[int, ...]], _native.Packed] | None = None
-
-    def _packed_for(self, inputs: Sequence[Array]) -> _native.Packed:
-        return self._packed_at([array.shape for array in inputs])
-
     def _packed_at(self, shapes: list[tuple[int, ...]]) -> _native.Packed:
-        fixed = self._fixed
-        if not fixed:
-            try:
-                packed = self._packed = self._packed or self._pack(streaming=False)[0]
-                return packed
-            except NotImplementedError:
-                pass
-        if not fixed or fixed[0] != shapes:
-            fixed = self._fixed = (
-                shapes,
-                self._network("predict").pack(shapes, False, None, ())[0],
-            )
-        return fixed[1]
+        if isinstance(self._loaded, _native.Packed):
+            return self._loaded
+        changes, last = self._loaded.changes(), self._last_packed
+        if last and last.changes == changes and last.shapes in (None, shapes):
+            return last.packed
+        fixed = shapes if last and last.shapes else None
+        try:
+            packed = self._loaded.pack(fixed, False, None, ())[0]
+        except NotImplementedError:
+            if fixed:
+                raise
+            fixed, packed = shapes, self._loaded.pack(shapes, False, None, ())[0]
+        self._last_packed = _Packing(packed, changes, fixed)
+        return packed
 
     def _described(self) -> _native.Packed:
         return self._packed_at(
@@ -367,7 +363,8 @@ class Model:
             batch = _arrays.for_ports(
                 [array[start : start + size] for array in inputs], self._inputs
             )
-            parts = (self._packed or self._packed_for(batch)).run(batch, threads, start)
+            packed = self._packed_at([array.shape for array in batch])
+            parts = packed.run(batch, threads, start)
             if start == 0:
                 outputs = [
                     np.empty((samples, *part.shape[1:]), part.dtype) for part in parts
@@ -380,7 +377,9 @@ class Model:
 def _validation(
     ports: tuple[list[Port], list[str]], data: Any, batch_size: int | None
 ) -> Batches:
-    if isinstance(data, tuple) and len(data) in (2, 3):
+    # A batch is no array, so a list with one behind the inputs is `[x, y]`.
+    is_list = isinstance(data, list) and any(hasattr(y, "__array__") for y in data[1:2])
+    if (is_list or isinstance(data, tuple)) and len(data) in (2, 3):
         return Batches(
             ports, (data[0], data[1], data[2] if len(data) == 3 else None), batch_size
         )

@@ -28,11 +28,11 @@ class Stream:
         """Begins again from the initial state."""
         self._packed, self._restored = self._packed.copy(), None
 
-    def get_state(self) -> bytes | None:
+    def save_state(self) -> bytes | None:
         """A copy of the state, or `None` before the first chunk."""
         return self._restored or self._packed.save_state()
 
-    def set_state(self, state: bytes | None) -> None:
-        """Goes on from what `get_state` gave. The next chunk fails if that is of another model or batch size."""
+    def restore_state(self, state: bytes | None) -> None:
+        """Goes on from what `save_state` gave. The next chunk fails if that is of another model or batch size."""
         self.reset()
         self._restored = state

@@ -75,7 +75,6 @@ class Trainer:
         self.objective = Objective(((None, 1.0),) * len(network.output_names()))
         self.optimizer: optimizers.Optimizer | None = None
         self._schedules: list[optimizers.Schedule] = []
-        self._steps_done = 0
         self._steppers: dict[tuple[Objective, bool], _native.Stepper] = {}
 
     def use_device(self, device: str | None) -> None:
@@ -91,7 +90,7 @@ class Trainer:
         if optimizer == self.optimizer:
             return
         parts = optimizers._parts(optimizer)
-        self.optimizer, self._steps_done = None, 0
+        self.optimizer = None
         self._steppers.clear()
         self._network.set_optimizer([(kind, list(values)) for kind, values in parts])
         self._schedules = [
@@ -112,25 +111,20 @@ class Trainer:
             self._steppers[objective, is_training] = self._network.stepper(
                 objective.losses, objective.metrics, is_training
             )
-        stepper, means, samples = (
-            self._steppers[objective, is_training],
-            {"loss": 0.0},
-            0,
-        )
+        stepper, means = self._steppers[objective, is_training], _native.Means()
         for done, batch in enumerate(batches.epoch(), 1):
             schedules = self._schedules if is_training else []
-            values = [optimizers._at(value, self._steps_done) for value in schedules]
+            step = self._network.steps()
+            values = [optimizers._at(value, step) for value in schedules]
             try:
-                metrics = stepper.run(batch, values, threads)
+                stepper.run(batch, values, threads, means)
             except (ValueError, FloatingPointError) as error:
                 raise type(error)(f"batch {done}: {error}") from None
-            self._steps_done += is_training
-            samples += len(batch[0])
-            for name, value in metrics:
-                means[name] = (
-                    means.get(name, 0.0)
-                    + (value - means.get(name, 0.0)) * len(batch[0]) / samples
-                )
             if progress:
-                progress.advance(done, means)
-        return means
+                progress.advance(done, _by_name(means))
+        return _by_name(means)
+
+
+def _by_name(means: _native.Means) -> dict[str, float]:
+    """With the loss first."""
+    return {"loss": 0.0} | dict(means.items())

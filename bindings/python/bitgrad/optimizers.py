@@ -22,6 +22,13 @@ class _Descent:
     clipnorm: Schedule | None = None
     global_clipnorm: Schedule | None = None
 
+    def __post_init__(self) -> None:
+        # Of several, Keras's legacy optimizers apply all, and the others only one.
+        if (self.clipvalue, self.clipnorm, self.global_clipnorm).count(None) < 2:
+            raise ValueError(
+                "give only one of `clipvalue`, `clipnorm` and `global_clipnorm`"
+            )
+
 
 @dataclass(frozen=True)
 class Adam(_Descent):

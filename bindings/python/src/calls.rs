@@ -19,7 +19,7 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// A pool of so many threads, or of one for each core.
+/// A pool of so many threads, or of one for each core if that is less.
 ///
 /// Rayon's global pool has no threads in the child of a `fork`, and work for it would hang there.
 pub fn pool(threads: Option<usize>) -> Result<&'static ThreadPool> {
@@ -29,8 +29,10 @@ pub fn pool(threads: Option<usize>) -> Result<&'static ThreadPool> {
     if let Some((_, pool)) = pools.iter().find(|(own, _)| *own == key) {
         return Ok(pool);
     }
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let builder = ThreadPoolBuilder::new().num_threads(threads.unwrap_or(0).min(cores));
     // Imports and traces recurse as they do on a program's main thread.
-    let builder = ThreadPoolBuilder::new().num_threads(threads.unwrap_or(0)).stack_size(8 << 20);
+    let builder = builder.stack_size(8 << 20);
     let pool = builder.build().map_err(|error| Error::new(ErrorKind::Device, error))?;
     let pool = &*Box::leak(Box::new(pool));
     pools.push((key, pool));

@@ -19,7 +19,7 @@ use bitgrad_import::Format;
 use pyo3::prelude::*;
 
 use crate::calls::on_threads;
-use crate::network::{Network, Stepper};
+use crate::network::{Means, Network, Stepper};
 use crate::packed::Packed;
 
 /// A model of either kind.
@@ -63,6 +63,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add_function(wrap_pyfunction!(load, module)?)?;
     module.add_function(wrap_pyfunction!(command, module)?)?;
+    module.add_class::<Means>()?;
     module.add_class::<Network>()?;
     module.add_class::<Packed>()?;
     module.add_class::<Stepper>()

@@ -1,11 +1,13 @@
 //! An imported model with its latent weights, and the steps that train it.
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 
 use bitgrad::optimizers::Optimizer;
 use bitgrad::{
-    Device, Error, ErrorKind, Eval, Imported, Int8Options, Step, TensorSpec, Vars, export_network,
-    export_streaming,
+    Device, Error, ErrorKind, Eval, Imported, Int8Options, Metrics, Step, TensorSpec, Vars,
+    export_network, export_streaming,
 };
 use pyo3::prelude::*;
 
@@ -19,6 +21,17 @@ use crate::packed::Packed;
 pub struct Network {
     imported: Arc<Imported>,
     state: Arc<Mutex<State>>,
+    counts: Arc<Counts>,
+}
+
+/// Python reads these. It could not keep them itself, since Ctrl-C or another thread can come between
+/// a call and the line behind it.
+#[derive(Default)]
+struct Counts {
+    /// Of the weights.
+    changes: AtomicU64,
+    /// Of the optimizer.
+    steps: AtomicU64,
 }
 
 struct State {
@@ -31,7 +44,7 @@ struct State {
 impl Network {
     pub fn new(imported: Imported, vars: Vars) -> Self {
         let state = State { without_optimizer: vars.clone(), vars, optimizer: None };
-        Self { imported: imported.into(), state: Arc::new(state.into()) }
+        Self { imported: imported.into(), state: Arc::new(state.into()), counts: Arc::default() }
     }
 
     /// The network for inputs of these shapes alone, the batch's axis included.
@@ -66,6 +79,14 @@ impl Network {
         self.imported.weights().iter().map(|weight| weight.name()).collect()
     }
 
+    fn changes(&self) -> u64 {
+        self.counts.changes.load(SeqCst)
+    }
+
+    fn steps(&self) -> u64 {
+        self.counts.steps.load(SeqCst)
+    }
+
     fn get_weights<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
         let weights = with_locked(py, None, &self.state, |state| {
             let weights = self.imported.weights().iter();
@@ -84,6 +105,7 @@ impl Network {
                 vars.set(weight.var(), &value.cast(state.vars.get(weight.var())?.dtype()))?;
             }
             state.vars = vars;
+            self.counts.changes.fetch_add(1, SeqCst);
             Ok(())
         })
     }
@@ -137,6 +159,7 @@ impl Network {
             }
             let optimizer = optimizers::build(&specs, &mut vars, &self.imported.params())?;
             (state.vars, state.optimizer) = (vars, Some(optimizer));
+            self.counts.steps.store(0, SeqCst);
             Ok(())
         })
     }
@@ -168,7 +191,11 @@ impl Network {
                     Vec::new()
                 })),
             };
-            Ok(Stepper { step: step.into(), state: self.state.clone() })
+            Ok(Stepper {
+                step: step.into(),
+                state: self.state.clone(),
+                counts: self.counts.clone(),
+            })
         })
     }
 }
@@ -183,18 +210,36 @@ enum AnyStep {
 pub struct Stepper {
     step: Mutex<AnyStep>,
     state: Arc<Mutex<State>>,
+    counts: Arc<Counts>,
+}
+
+/// The metrics of an epoch so far.
+#[pyclass(frozen, module = "bitgrad._native")]
+pub struct Means(Mutex<Metrics>);
+
+#[pymethods]
+impl Means {
+    #[new]
+    fn new() -> Self {
+        Self(Mutex::default())
+    }
+
+    fn items(&self) -> Vec<(String, f32)> {
+        lock(&self.0).iter().map(|(name, mean)| (name.into(), mean)).collect()
+    }
 }
 
 #[pymethods]
 impl Stepper {
-    /// Runs one batch with these hyperparameters, and gives its metrics.
+    /// Runs one batch with these hyperparameters, and adds its metrics to `means`.
     fn run(
         &self,
         py: Python,
         batch: Vec<Bound<PyAny>>,
         values: Vec<f32>,
         threads: Option<usize>,
-    ) -> PyResult<Vec<(String, f32)>> {
+        means: &Means,
+    ) -> PyResult<()> {
         let lent = Lent::all(&batch)?;
         let batch = Lent::views(&lent)?;
         with_locked(py, threads, &self.state, |State { vars, .. }| {
@@ -202,11 +247,15 @@ impl Stepper {
             let outcome = match &mut *lock(&self.step) {
                 AnyStep::Train(step, hyperparameters) => {
                     hyperparameters.set(&values);
-                    step.run(vars, &batch)?
+                    let outcome = step.run(vars, &batch)?;
+                    self.counts.changes.fetch_add(1, SeqCst);
+                    self.counts.steps.fetch_add(1, SeqCst);
+                    outcome
                 }
                 AnyStep::Test(step) => step.run(vars, &batch)?,
             };
-            Ok(outcome.metrics().iter().map(|(name, mean)| (name.into(), mean)).collect())
+            lock(&means.0).merge(outcome.metrics());
+            Ok(())
         })
     }
 }

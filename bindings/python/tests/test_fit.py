@@ -86,6 +86,41 @@ def test_ctrl_c_leaves_the_weights_of_the_last_whole_step(dense, x, y):
     agree(dense.predict(x), want.predict(x))
 
 
+def test_ctrl_c_inside_a_step_loses_no_count(dense, x, y):
+    seen = []
+
+    def interrupt(frame, event, function):
+        # Python acts on a signal as soon as the step returns.
+        if event == "c_return" and function.__name__ == "run":
+            raise KeyboardInterrupt
+
+    sys.setprofile(interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        dense.fit(
+            x, y, learning_rate=lambda step: seen.append(step) or 0.01, verbose=False
+        )
+    sys.setprofile(None)
+    dense.fit(x, y, verbose=False)
+    assert seen == [0, 1]
+
+
+def test_predict_follows_every_step(dense, x, y):
+    def checking():
+        for _ in range(3):
+            twin = fresh()
+            twin.set_weights(dense.get_weights())
+            np.testing.assert_array_equal(dense.predict(x), twin.predict(x))
+            yield x, y
+
+    dense.fit(checking(), learning_rate=0.1, verbose=False)
+
+
+def test_validation_data_may_be_a_list(dense, x, y):
+    for given in [[x, y], [(x, y)], [(x[:4], y[:4]), (x[4:], y[4:])]]:
+        history = dense.fit(x, y, validation_data=given, verbose=False).history
+        assert history["val_loss"] == pytest.approx([dense.evaluate(x, y)["loss"]])
+
+
 def test_mistakes_are_refused_and_change_nothing(dense, x, y):
     mistakes = [
         (ValueError, "number of samples", {"x": x, "y": y[1:]}),
@@ -100,6 +135,7 @@ def test_mistakes_are_refused_and_change_nothing(dense, x, y):
             "no weight for the class",
             {"x": x, "y": y, "class_weight": {-1: 2.0}},
         ),
+        (ValueError, "first axes", {"x": x, "y": y, "sample_weight": x * x}),
         (FloatingPointError, "", {"x": x * np.nan, "y": y}),
         (ValueError, "a device is", {"x": x, "y": y, "device": "gpu"}),
         (ValueError, "must be in", {"x": x, "y": y, "learning_rate": -1}),
@@ -108,6 +144,8 @@ def test_mistakes_are_refused_and_change_nothing(dense, x, y):
         with pytest.raises(kind, match=text or None):
             dense.fit(**arguments, verbose=False)
     assert_same(dense, fresh())
+    with pytest.raises(ValueError, match="only one of"):
+        optimizers.SGD(clipvalue=1, clipnorm=1)
     with pytest.raises(ValueError, match="a generator lasts one epoch"):
         dense.fit(iter([(x, y)]), epochs=2, optimizer="adam", verbose=False)
 

@@ -110,7 +110,7 @@ def test_a_stream_goes_on_in_chunks_of_any_length():
     wanted = [np.reshape(run["outputs"]["scan"], (2, 2, 4)) for run in runs]
     stream = model.stream()
     agree(stream.predict(chunks[0])[0], wanted[0])
-    state = stream.get_state()
+    state = stream.save_state()
     agree(
         np.concatenate(
             [stream.predict(chunks[1][:, [frame]])[0] for frame in range(2)], 1
@@ -122,7 +122,7 @@ def test_a_stream_goes_on_in_chunks_of_any_length():
     with pytest.raises(ValueError):
         stream.predict(np.zeros((3, 1, 4)))
     agree(stream.predict(chunks[2])[0], wanted[2])
-    stream.set_state(state)
+    stream.restore_state(state)
     agree(stream.predict(chunks[1])[0], wanted[1])
     stream.reset()
     agree(stream.predict(chunks[0])[0], wanted[0])

@@ -40,7 +40,8 @@ def test_a_model_trained_here_predicts_the_same_in_keras(case):
     x, labels = arrays(case, "input"), np.load(case / "labels.npy")
     y = labels if len(ours.outputs) == 1 else [labels] * len(ours.outputs)
     ours.fit(
-        x,
+        # Without padding, which could leave a masked loss no sample to learn from.
+        [np.where(array == 0, 1, array) for array in x],
         y,
         epochs=3,
         learning_rate=0.01,
@@ -125,6 +126,125 @@ def test_losses_and_optimizers_are_kerass(
         **shared,
     )
     assert got.history["loss"] == pytest.approx(want.history["loss"], rel=1e-4)
+    agree(ours.get_weights(), theirs.get_weights())
+
+
+L = keras.layers
+TOKENS = RANDOM.integers(1, 7, (12, 5)) * (np.arange(5) <= np.arange(12)[:, None] % 5)
+TAGS, STEP_WEIGHTS = RANDOM.integers(0, 3, (12, 5)), RANDOM.random((12, 5), np.float32)
+BY_CLASS = {0: 0.5, 1: 2.0, 2: 3.0}
+
+
+def tagger(units, activation, mask_zero=True):
+    recurrent = L.SimpleRNN(4, return_sequences=True)
+    embedding = L.Embedding(7, 4, mask_zero=mask_zero)
+    return lambda x: L.Dense(units, activation)(recurrent(embedding(x)))
+
+
+def attending(x):
+    embedding = L.Embedding(7, 1, mask_zero=True)
+    scores = L.Flatten()(embedding(x))
+    shares = L.Softmax()(scores, mask=embedding.compute_mask(x))
+    return L.Dense(3, "softmax")(L.Concatenate()([shares, scores]))
+
+
+def ensemble(x):
+    return L.Average()([L.Dense(3, "softmax")(x), L.Dense(3, "softmax")(x)])
+
+
+SPARSE = "sparse_categorical_crossentropy"
+# The model, its inputs and targets, the loss, the metrics, and the weights.
+OBJECTIVES = {
+    "masked": (tagger(3, "softmax"), TOKENS, TAGS, SPARSE, ["accuracy"], {}),
+    "masked, step by step": (
+        lambda x: L.TimeDistributed(L.Dense(3, "softmax"))(tagger(4, None)(x)),
+        TOKENS,
+        TAGS,
+        SPARSE,
+        ["accuracy"],
+        {},
+    ),
+    "behind a masked softmax": (attending, TOKENS[:10], CLASSES[:10], SPARSE, [], {}),
+    "masked with weights": (
+        tagger(1, None),
+        TOKENS,
+        STEP_WEIGHTS[..., None],
+        "mse",
+        ["mae"],
+        {"sample_weight": STEP_WEIGHTS[::-1]},
+    ),
+    "classes of steps": (
+        tagger(3, "softmax", mask_zero=False),
+        TOKENS,
+        np.eye(3)[TAGS],
+        "categorical_crossentropy",
+        ["acc"],
+        {"class_weight": BY_CLASS},
+    ),
+    "a column of weights": (
+        L.Dense(8, "softmax"),
+        X,
+        CLASSES[:, None],
+        SPARSE,
+        ["sparse_top_k_categorical_accuracy"],
+        {"sample_weight": WEIGHTS[:, None]},
+    ),
+    "averaged softmaxes": (ensemble, X, CLASSES, SPARSE, ["accuracy"], {}),
+    "a reshaped sigmoid": (
+        lambda x: L.Flatten()(tagger(1, "sigmoid", mask_zero=False)(x)),
+        TOKENS,
+        TAGS % 2,
+        "binary_crossentropy",
+        ["binary_accuracy"],
+        {},
+    ),
+    "a hard sigmoid": (
+        L.Dense(1, "hard_sigmoid"),
+        X,
+        CLASSES % 2,
+        "binary_crossentropy",
+        ["accuracy"],
+        {},
+    ),
+    "several sigmoids": (
+        L.Dense(3, "sigmoid"),
+        X,
+        np.eye(3)[CLASSES],
+        "binary_crossentropy",
+        ["accuracy", "binary_accuracy", "categorical_accuracy"],
+        {},
+    ),
+    "a regression on classes": (L.Dense(1), X, CLASSES % 2, "mse", ["accuracy"], {}),
+}
+
+
+@pytest.mark.parametrize("name", OBJECTIVES)
+def test_masks_weights_and_metrics_are_kerass(name, tmp_path):
+    body, x, y, loss, metrics, weights = OBJECTIVES[name]
+    keras.utils.set_random_seed(0)
+    source = keras.Input([5])
+    theirs = keras.Model(source, body(source))
+    theirs.save(tmp_path / "model.h5")
+    ours = bitgrad.load(tmp_path / "model.h5")
+    objective = {"optimizer": "sgd", "loss": loss, "metrics": metrics}
+    theirs.compile(**objective, weighted_metrics=[], run_eagerly=True)
+    shared = {"batch_size": 5, "shuffle": False, "verbose": False, **weights}
+    want = theirs.fit(x, y, validation_data=(x, y), **shared).history
+    got = ours.fit(x, y, validation_data=(x, y), **objective, **shared).history
+    assert got == {key: pytest.approx(want[key], rel=1e-4) for key in want}
+    agree(ours.get_weights(), theirs.get_weights())
+
+
+def test_class_weights_tell_a_row_of_labels_from_a_one_hot_one(tmp_path):
+    source = keras.Input([5])
+    theirs = keras.Model(source, tagger(3, "softmax")(source))
+    theirs.save(tmp_path / "model.h5")
+    ours = bitgrad.load(tmp_path / "model.h5")
+    theirs.compile("sgd", SPARSE, run_eagerly=True)
+    shared = {"class_weight": BY_CLASS, "shuffle": False, "verbose": False}
+    # Keras needs the labels in a column for that.
+    theirs.fit(TOKENS, TAGS[..., None], **shared)
+    ours.fit(TOKENS, TAGS, optimizer="sgd", **shared)
     agree(ours.get_weights(), theirs.get_weights())
 
 
