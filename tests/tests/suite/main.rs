@@ -23,6 +23,7 @@ mod good_guest;
 mod half_gradients;
 mod held_out;
 mod hidden_nan;
+mod importing;
 mod int8;
 mod integer_codes;
 mod integer_overflow;

@@ -16,7 +16,8 @@ use bitgrad_runtime::internal::{at_example_sizes, executable};
 use bitgrad_tests::parity::{TABLES, packed_samples};
 use bitgrad_tests::support::assert_error;
 
-use crate::keras::recorded::{agree, arrays};
+use crate::importing::arrays;
+use crate::keras::recorded::agree;
 
 const BOTH: [(OnnxOps, &str); 2] =
     [(OnnxOps::Qonnx, "qonnx.onnx"), (OnnxOps::Standard, "standard.onnx")];

@@ -6,8 +6,9 @@ use bitgrad::keras::{self, Import};
 use bitgrad::prelude::*;
 use bitgrad_tests::support::assert_error;
 
-use super::recorded::{arrays, check_each, check_outputs, forms, forms_with_json};
+use super::recorded::{check_each, check_outputs, forms, forms_with_json};
 use super::{case, fixtures, imported};
+use crate::importing::arrays;
 
 /// The number of files that were checked.
 fn check_all(cases: &Path) -> usize {

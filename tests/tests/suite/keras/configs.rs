@@ -5,8 +5,9 @@ use bitgrad::prelude::*;
 use bitgrad_tests::support::assert_error;
 use serde_json::{Value, json};
 
-use super::recorded::{arrays, check};
+use super::recorded::check;
 use super::{case, each_value, edited, imported, repacked};
+use crate::importing::arrays;
 
 /// The first layer of a class in the outermost model.
 pub fn layer<'a>(model: &'a mut Value, class: &str) -> &'a mut Value {

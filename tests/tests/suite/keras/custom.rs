@@ -11,8 +11,9 @@ use bitgrad_tests::support::assert_error;
 use serde_json::json;
 
 use super::configs::layer;
-use super::recorded::{agree, arrays, check_each, forms};
+use super::recorded::{agree, check_each, forms};
 use super::{case, edited, fixtures, imported};
+use crate::importing::arrays;
 
 fn folder() -> PathBuf {
     fixtures().join("custom/custom_objects")

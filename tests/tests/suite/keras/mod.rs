@@ -15,10 +15,9 @@ use std::fs;
 use std::io::{Cursor, Read, Write};
 use std::path::PathBuf;
 
-use bitgrad::keras::{Import, Imported};
-use bitgrad::prelude::*;
-use bitgrad_tests::support::test_device;
 use serde_json::Value;
+
+use crate::importing::imported;
 
 fn fixtures() -> PathBuf {
     PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("fixtures/larq")
@@ -26,11 +25,6 @@ fn fixtures() -> PathBuf {
 
 fn case(name: &str) -> PathBuf {
     fixtures().join("cases").join(name)
-}
-
-fn imported(import: &Import) -> Result<(Imported, Vars)> {
-    let mut vars = Vars::new(test_device(), 0);
-    Ok((import.read(&mut vars)?, vars))
 }
 
 /// A file that is removed when it is dropped.

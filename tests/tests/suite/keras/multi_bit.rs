@@ -5,8 +5,9 @@ use bitgrad::prelude::*;
 use bitgrad::runtime::Model;
 use bitgrad::{Summary, export_network};
 
-use super::recorded::{agree, arrays};
+use super::recorded::agree;
 use super::{case, imported};
+use crate::importing::arrays;
 
 const CASE: &str = "multi_bit_quantizers";
 

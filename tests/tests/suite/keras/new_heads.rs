@@ -5,8 +5,8 @@ use bitgrad::prelude::*;
 use bitgrad_tests::support::{assert_close, assert_error};
 use serde_json::json;
 
-use super::recorded::arrays;
 use super::{case, each_value, edited, imported};
+use crate::importing::arrays;
 
 fn recorded(name: &str, stem: &str) -> Tensor {
     arrays(&case(name), stem).unwrap().remove(0)

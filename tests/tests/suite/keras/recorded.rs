@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, HashMap};
 use std::fs;
 use std::path::Path;
 
-use bitgrad::data::Npy;
 use bitgrad::keras::{Import, Imported};
 use bitgrad::prelude::*;
 use bitgrad::runtime::Values;
@@ -12,6 +11,7 @@ use bitgrad::{Error, ErrorKind, Var, export_network};
 use safetensors::SafeTensors;
 
 use super::imported;
+use crate::importing::arrays;
 
 const TOLERANCE: f32 = 1e-4;
 
@@ -92,17 +92,6 @@ pub fn check_each(folder: &Path, import: &Import, h5: &Import) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// `stem.npy`, `stem_1.npy` and so on.
-pub fn arrays(folder: &Path, stem: &str) -> Result<Vec<Tensor>> {
-    let names =
-        (0..).map(|at| if at == 0 { format!("{stem}.npy") } else { format!("{stem}_{at}.npy") });
-    names
-        .map(|name| folder.join(name))
-        .take_while(|path| path.exists())
-        .map(|path| Npy::open(path)?.read())
-        .collect()
 }
 
 /// The name that the `.h5` file has for each variable's path.

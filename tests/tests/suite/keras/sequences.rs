@@ -7,8 +7,9 @@ use bitgrad_tests::support::assert_error;
 use serde_json::{Value, json};
 
 use super::configs::layer;
-use super::recorded::{agree, arrays, check_outputs};
+use super::recorded::{agree, check_outputs};
 use super::{case, each_value, edited, imported};
+use crate::importing::arrays;
 
 #[test]
 fn dropout_acts_in_training_unless_the_call_forbids_it() {

@@ -6,7 +6,8 @@ use bitgrad::prelude::*;
 use bitgrad::zoo::{Architecture, Built};
 use bitgrad_tests::support::{assert_error, state};
 
-use super::recorded::{agree, arrays};
+use super::recorded::agree;
+use crate::importing::arrays;
 
 const CLASSES: usize = 10;
 

@@ -5,8 +5,9 @@ use bitgrad::prelude::*;
 use bitgrad::{Import, export_network};
 use bitgrad_tests::support::assert_error;
 
-use super::recorded::{arrays, check};
+use super::recorded::check;
 use super::{cases, file, imported};
+use crate::importing::arrays;
 
 /// The number of cases that were checked.
 fn check_all(cases: &Path) -> usize {

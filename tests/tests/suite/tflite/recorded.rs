@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
-use bitgrad::data::Npy;
 use bitgrad::prelude::*;
 use bitgrad::runtime::Predict;
 use bitgrad::{Error, ErrorKind, Import, export_network};
 
 use super::imported;
+use crate::importing::arrays;
 
 const TOLERANCE: f32 = 1e-4;
 
@@ -40,13 +40,6 @@ pub fn check(folder: &Path) -> Result<Vec<usize>> {
         }
     }
     Ok(misses)
-}
-
-/// `stem.npy`, `stem_1.npy` and so on.
-pub fn arrays(folder: &Path, stem: &str) -> Result<Vec<Tensor>> {
-    let name = |at| if at == 0 { format!("{stem}.npy") } else { format!("{stem}_{at}.npy") };
-    let paths = (0..).map(|at| folder.join(name(at))).take_while(|path| path.exists());
-    paths.map(|path| Npy::open(path)?.read()).collect()
 }
 
 fn compare(got: &Tensor, want: &Tensor, step: f32) -> Result<usize> {

@@ -11,11 +11,13 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use bitgrad::Import;
 use bitgrad::data::{Safetensors, write_safetensors};
 use bitgrad::prelude::*;
-use bitgrad::{Import, Imported};
 use serde_json::Value;
 use tempfile::TempDir;
+
+use crate::importing::imported;
 
 type Tensors = BTreeMap<String, Tensor>;
 
@@ -36,11 +38,6 @@ fn expected(case: &str) -> Tensors {
 
 fn import(case: &str) -> Import {
     Import::new(fixture(case).join("model"))
-}
-
-fn imported(import: &Import) -> Result<(Imported, Vars)> {
-    let mut vars = Vars::new(bitgrad_tests::support::test_device(), 0);
-    Ok((import.read(&mut vars)?, vars))
 }
 
 fn logits(import: &Import, tokens: &Tensor) -> Result<Tensor> {
