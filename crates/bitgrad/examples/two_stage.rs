@@ -14,10 +14,8 @@ mod fashion_mnist;
 use std::path::PathBuf;
 
 use bitgrad::callbacks::each_epoch;
-use bitgrad::layers::{Branches, Merge, RPRelu};
 use bitgrad::losses::{cross_entropy_smoothed, distillation};
 use bitgrad::prelude::*;
-use bitgrad::quantizers::{ApproxSign, MagnitudeAwareSign, RSign};
 use bitgrad::schedules::Linear;
 use bitgrad::{data, recompute_batch_norm};
 use clap::Parser;
@@ -29,13 +27,13 @@ struct Options {
     #[arg(long, default_value = concat!(env!("CARGO_MANIFEST_DIR"), "/data/fashion-mnist"))]
     data: PathBuf,
     /// Epochs of the float teacher.
-    #[arg(long, default_value_t = 12)]
+    #[arg(long, default_value_t = 18)]
     teacher_epochs: usize,
     /// Epochs with binary activations and float weights.
-    #[arg(long, default_value_t = 6)]
+    #[arg(long, default_value_t = 3)]
     activation_epochs: usize,
     /// Epochs with both binary.
-    #[arg(long, default_value_t = 12)]
+    #[arg(long, default_value_t = 24)]
     weight_epochs: usize,
     /// Images in each step.
     #[arg(long, default_value_t = 128, value_parser = clap::value_parser!(u16).range(2..))]
@@ -52,64 +50,59 @@ enum Weights {
     Binary,
 }
 
-fn scaled_pixels() -> Sequential {
-    Sequential::new().then(Lambda::new(|_, pixels| pixels.cast(DType::F32) / 127.5 - 1.0))
-}
-
 fn batch_norm(scope: Scope, channels: usize) -> BatchNorm {
     BatchNorm::builder(scope, channels).momentum(0.9).build()
 }
 
-fn float_conv(mut scope: Scope, inputs: usize, outputs: usize) -> Sequential {
-    let conv = Conv2d::builder(scope.scope("conv"), inputs, outputs, 3);
+fn float_conv(mut scope: Scope, inputs: usize, outputs: usize, size: usize) -> Sequential {
+    let conv = Conv2d::builder(scope.scope("conv"), inputs, outputs, size);
     let conv = conv.padding(Padding::Same).use_bias(false).build();
     Sequential::new().then(conv).then(batch_norm(scope.scope("norm"), outputs))
 }
 
-fn teacher(mut scope: Scope) -> Sequential {
-    let (mut net, mut inputs) = (scaled_pixels(), 1);
-    for (index, outputs) in [32, 32, 64, 64, 128, 128].into_iter().enumerate() {
-        if index > 0 && outputs > inputs {
-            net.push(MaxPool2d::new(2));
-        }
-        net.push(float_conv(scope.scope(index), inputs, outputs).then(Activation::Relu));
-        inputs = outputs;
-    }
-    net.then(GlobalAveragePool2d::new()).then(Dense::new(scope.scope("head"), inputs, 10))
+/// Two float convolutions, each with a ReLU.
+fn float_stage(mut scope: Scope, inputs: usize, outputs: usize) -> Sequential {
+    Sequential::new()
+        .then(float_conv(scope.scope(0), inputs, outputs, 3).then(Activation::Relu))
+        .then(float_conv(scope.scope(1), outputs, outputs, 3).then(Activation::Relu))
 }
 
-/// `RPReLU(x + BatchNorm(convolution(RSign(x))))`. One that doubles the channels halves the size.
-fn block(mut scope: Scope, inputs: usize, outputs: usize, weights: Weights) -> Sequential {
-    let conv = QuantConv2d::builder(scope.scope("conv"), inputs, outputs, 3)
-        .strides(outputs / inputs)
-        .padding(Padding::Same)
-        .use_bias(false)
-        .input_quantizer(RSign::new(ApproxSign));
-    let conv = match weights {
-        // Decay keeps the weights small, so that their signs can still flip in the next stage.
-        Weights::Float => conv.kernel_quantizer(None).kernel_regularizer(Regularizer::l2(5e-6)),
-        Weights::Binary => conv.kernel_quantizer(MagnitudeAwareSign::default()),
-    };
-    let body = Sequential::new().then(conv.build()).then(batch_norm(scope.scope("norm"), outputs));
-    let mut shortcut = Sequential::new();
-    if outputs > inputs {
-        let copy = Activation::Linear;
-        shortcut.push(AveragePool2d::new(2));
-        shortcut.push(Branches::new(Merge::Concatenate(-1)).branch(copy).branch(copy));
+/// A 1x1 float convolution, and four blocks of `x + BatchNorm(ReLU(convolution(sign(x))))`.
+fn binary_stage(mut scope: Scope, inputs: usize, outputs: usize, weights: Weights) -> Sequential {
+    let mut stage = float_conv(scope.scope("widen"), inputs, outputs, 1);
+    for index in 0..4 {
+        let mut block = scope.scope(index);
+        let conv = QuantConv2d::builder(block.scope("conv"), outputs, outputs, 3)
+            .padding(Padding::Same)
+            .pad_values(1.0)
+            .use_bias(false);
+        let conv = match weights {
+            // Decay keeps the weights small, so that their signs can still flip in the next stage.
+            Weights::Float => conv.kernel_quantizer(None).kernel_regularizer(Regularizer::l2(5e-6)),
+            Weights::Binary => conv,
+        };
+        let body = Sequential::new().then(conv.build()).then(Activation::Relu);
+        stage.push(Residual::new(body.then(batch_norm(block.scope("norm"), outputs))));
     }
-    let activation = RPRelu::new(scope.scope("activation"), outputs);
-    Sequential::new().then(Residual::with_shortcut(body, shortcut)).then(activation)
+    stage.then(Activation::Relu)
 }
 
-/// Its variables have the same paths with either kind of weights.
-fn student(mut scope: Scope, weights: Weights) -> Sequential {
-    let mut net = scaled_pixels().then(float_conv(scope.scope("stem"), 1, 64));
-    net.push(MaxPool2d::new(2));
-    let widths = [64, 64, 64, 64, 64, 128, 128, 128, 128];
-    for (index, pair) in widths.windows(2).enumerate() {
-        net.push(block(scope.scope(index), pair[0], pair[1], weights));
-    }
-    net.then(GlobalAveragePool2d::new()).then(Dense::new(scope.scope("head"), 128, 10))
+/// From pixels to 14x14 features. A binary network keeps its stem in float, so the student takes
+/// the teacher's as it is.
+fn stem(scope: Scope) -> Sequential {
+    Sequential::new()
+        .then(Lambda::new(|_, pixels| pixels.cast(DType::F32) / 127.5 - 1.0))
+        .then(float_stage(scope, 1, 32))
+        .then(MaxPool2d::new(2))
+}
+
+/// From the stem's features to logits.
+fn body(mut scope: Scope, stage: impl Fn(Scope, usize, usize) -> Sequential) -> Sequential {
+    stage(scope.scope("stage1"), 32, 64)
+        .then(MaxPool2d::new(2))
+        .then(stage(scope.scope("stage2"), 64, 128))
+        .then(GlobalAveragePool2d::new())
+        .then(Dense::new(scope.scope("head"), 128, 10))
 }
 
 struct Split {
@@ -135,10 +128,10 @@ impl Split {
 
 fn train_teacher(data: &Split, epochs: usize) -> Result<Checkpoint> {
     let mut vars = Vars::new(Device::best(), 42);
-    let teacher = teacher(vars.scope("teacher"));
+    let teacher = stem(vars.scope("teacher/stem")).then(body(vars.scope("teacher"), float_stage));
     let params = vars.params("teacher");
-    let rate = Cosine::new(5e-3, data.steps(epochs));
-    let adam = AdamW::new(&mut vars, &params, rate).weight_decay(0.05);
+    let rate = Linear::new(5e-3, 0.0, data.steps(epochs));
+    let adam = AdamW::new(&mut vars, &params, rate).weight_decay(0.1);
     let loss = |logits: &Tensor, labels: &Tensor| cross_entropy_smoothed(logits, labels, 0.05);
     let trainer = Trainer::new(&teacher, loss, adam).metric("accuracy", accuracy);
     data.fit("teacher", trainer, &mut vars, epochs)?;
@@ -153,8 +146,13 @@ fn distil(
     epochs: usize,
 ) -> Result<(Sequential, Vars)> {
     let mut vars = Vars::new(Device::best(), 42);
-    let (teacher, student) =
-        (teacher(vars.scope("teacher")), student(vars.scope("student"), weights));
+    let stem = stem(vars.scope("teacher/stem"));
+    let stem = Lambda::new(move |cx, images| cx.frozen(|cx| stem.forward(cx, images)));
+    let teacher = body(vars.scope("teacher"), float_stage);
+    // Its variables have the same paths with either kind of weights.
+    let student = body(vars.scope("student"), |scope, inputs, outputs| {
+        binary_stage(scope, inputs, outputs, weights)
+    });
     // The random key brings the count of epochs, so that each stage sees new orders and crops.
     earlier.restore_part(&mut vars, "bitgrad")?;
     earlier.restore_part(&mut vars, "teacher")?;
@@ -162,41 +160,43 @@ fn distil(
         Weights::Float => ("binary activations", 5e-3),
         Weights::Binary => {
             earlier.restore_part(&mut vars, "student")?;
-            ("binary weights", 2e-3)
+            ("binary weights", 5e-3)
         }
     };
     let params = vars.params("student");
     let adam = Adam::new(&mut vars, &params, Linear::new(rate, 0.0, data.steps(epochs)));
 
     let learn = Step::new(|cx, [images, _labels]| {
-        let targets = cx.frozen(|cx| teacher.forward(cx, images));
-        let loss = distillation(&student.forward(cx, images), &targets, 1.0);
+        let features = stem.forward(cx, images);
+        let targets = cx.frozen(|cx| teacher.forward(cx, &features));
+        let loss = distillation(&student.forward(cx, &features), &targets, 2.0);
         adam.update(cx, &cx.gradients(&loss, &params));
         cx.metric("loss", &loss);
         []
     });
     let examine = Step::eval(|cx, [images, labels]| {
-        cx.metric("accuracy", &accuracy(&student.forward(cx, images), labels));
+        cx.metric("accuracy", &accuracy(&student.forward(cx, &stem.forward(cx, images)), labels));
         []
     });
     data.fit(stage, Trainer::from_steps(learn, examine), &mut vars, epochs)?;
-    Ok((student, vars))
+    Ok((Sequential::new().then(stem).then(student), vars))
 }
 
 /// The fully binary student. A twelfth of `images` is held out for validation.
 fn train(images: &Data, options: &Options) -> Result<(Sequential, Vars)> {
     let (validation, train) = images.shuffled(0).split(images.len() / 12);
     println!("{} training and {} validation images", train.len(), validation.len());
-    let (size, augmented) =
-        (options.batch_size.into(), train.random_crop([28, 28], 2, 0).random_flip(0));
+    let size = options.batch_size.into();
+    let augmented =
+        train.random_crop([28, 28], 1, 0).random_flip(0).random_erase(0.25, 0.02..=0.2, 0);
     let data = Split { train: augmented.batches(size), validation: validation.batches(250) };
 
     let taught = train_teacher(&data, options.teacher_epochs)?;
     let (_, vars) = distil(&data, &taught, Weights::Float, options.activation_epochs)?;
     let (net, mut vars) =
         distil(&data, &Checkpoint::new(&vars)?, Weights::Binary, options.weight_epochs)?;
-    // The statistics of whole images, which is what it will be shown.
-    recompute_batch_norm(&net, &mut vars, &train.take(10_000).batches(size))?;
+    // The moving statistics are those of the last few batches alone.
+    recompute_batch_norm(&net, &mut vars, &augmented.take(10_000).batches(size))?;
     Ok((net, vars))
 }
 
