@@ -10,20 +10,10 @@ use bitgrad_autograd::{Result, Tensor};
 
 use super::size::Size;
 use super::view::{Kind, View};
-use super::writer::{Origin, Writer};
+use super::writer::{Origin, Rescaling, Writer};
 use crate::graph::{
     Binary, Encoder, FixedQuantizer, Math, Movement, Op, Rounding, Scale, Unary, Value,
 };
-
-/// Codes times or over a scale that is no constant, as in dynamic quantization. A product takes the
-/// codes, and applies the scale to its sums, if that is the same for all terms of a sum.
-pub(super) struct Rescaling {
-    result: View,
-    pub codes: View,
-    pub function: Binary,
-    /// It has their rank.
-    pub scale: View,
-}
 
 impl Writer {
     /// `make` gets the `parameters` in the layout of `x`. `None` unless they are constants that

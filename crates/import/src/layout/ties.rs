@@ -1,17 +1,14 @@
 //! Finds the weights that are one constant, however it was moved on its way to each layer.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
-use bitgrad_autograd::{Result, Role};
+use bitgrad_autograd::Result;
 
-use super::writer::Writer;
-use crate::graph::{Graph, Tie, TiedWeight, Value};
+use super::writer::{Taken, Writer};
+use crate::graph::{Tie, TiedWeight, Value};
 
 /// What following one movement counts as, in elements, since any number of layers may follow it.
 const COST_OF_A_MOVE: usize = 64;
-
-/// A layer, a place among its weights, and the constant that is there.
-pub(super) type Taken = (usize, usize, Value);
 
 impl Writer {
     /// Among these weights, of which only the parameters count.
@@ -46,14 +43,4 @@ impl Writer {
         }
         Ok(ties)
     }
-}
-
-/// Those of the weights that are parameters of layers which the `needed` values call.
-pub(super) fn parameters(graph: &Graph, needed: &[bool], mut weights: Vec<Taken>) -> Vec<Taken> {
-    let called = graph.calls().filter(|&(value, _)| needed[value]).map(|(_, call)| call.layer);
-    let called: HashSet<_> = called.collect();
-    weights.retain(|&(layer, place, _)| {
-        called.contains(&layer) && graph.layers[layer].op.weights()[place].1 == Role::Param
-    });
-    weights
 }

@@ -1,14 +1,12 @@
 //! The graph in the making, what is known of its values, and the folding of constants.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
-use bitgrad_autograd::{DType, Result, Tensor};
+use bitgrad_autograd::{DType, Result, Role, Tensor};
 
-use super::quantized::Rescaling;
 use super::size::Size;
-use super::ties::{Taken, parameters};
 use super::view::{Kind, View};
 use crate::build::evaluate;
 use crate::graph::{
@@ -64,6 +62,19 @@ pub(super) enum Origin {
     Sizes,
     Data,
 }
+
+/// Codes times or over a scale that is no constant, as in dynamic quantization. A product takes the
+/// codes, and applies the scale to its sums, if that is the same for all terms of a sum.
+pub(super) struct Rescaling {
+    pub result: View,
+    pub codes: View,
+    pub function: Binary,
+    /// It has their rank.
+    pub scale: View,
+}
+
+/// A layer, a place among its weights, and the constant that is there.
+pub(super) type Taken = (usize, usize, Value);
 
 impl Writer {
     /// With `is_per_sample`, the first axis of each input is 1 in the file, and the batch's here.
@@ -342,4 +353,14 @@ impl Writer {
         paths.insert(path.clone(), 0);
         path
     }
+}
+
+/// Those of the weights that are parameters of layers which the `needed` values call.
+fn parameters(graph: &Graph, needed: &[bool], mut weights: Vec<Taken>) -> Vec<Taken> {
+    let called = graph.calls().filter(|&(value, _)| needed[value]).map(|(_, call)| call.layer);
+    let called: HashSet<_> = called.collect();
+    weights.retain(|&(layer, place, _)| {
+        called.contains(&layer) && graph.layers[layer].op.weights()[place].1 == Role::Param
+    });
+    weights
 }
