@@ -8,7 +8,7 @@ use crate::layout::{OpenLoop, View, Writer};
 use crate::limits::{damaged, unsupported};
 use crate::onnx::node::Node;
 
-pub(in crate::onnx) struct Scan {
+pub(crate) struct Scan {
     open: OpenLoop,
     /// The loop has one axis and one direction. A tensor that has others is turned to fit.
     common: Way,
