@@ -175,7 +175,7 @@ fn with_batch_of_one(output: Tensor) -> Tensor {
 
 /// The model with a size for each open axis: those that it has, or else those of its `.npy` inputs.
 pub fn sized(model: Model, sources: &[Source]) -> Result<Model> {
-    if model.open_axes().all(|axis| model.size_of(axis).is_some()) {
+    if model.open_axes().all(|axis| model.axis_size(axis).is_some()) {
         return Ok(model);
     }
     with_shapes(&model, &shapes_of(sources, &[])?)

@@ -38,7 +38,7 @@ pub fn run(options: &Options) -> Result<()> {
 
 fn as_json(model: &Model, summary: &Summary) -> Value {
     let ports = |ports: &[Port]| {
-        let is_open = model.open_axes().any(|axis| model.size_of(axis).is_none());
+        let is_open = model.open_axes().any(|axis| model.axis_size(axis).is_none());
         let size = |&size: &usize| (size > 0 || !is_open).then_some(size);
         let port = |port: &Port| json!({"name": port.name(), "dtype": port.dtype().to_string(), "shape": port.shape().iter().map(size).collect::<Value>()});
         ports.iter().map(port).collect::<Value>()

@@ -55,7 +55,7 @@ pub(crate) fn sized_for(model: &Model, inputs: &[Tensor]) -> Result<Model> {
 pub(crate) fn signature(model: &Model, batch: Option<usize>) -> Vec<TensorSpec> {
     let spec = |port: &Port| {
         let is_open =
-            |position| port.axis_name(position).is_some_and(|it| model.size_of(it).is_none());
+            |position| port.axis_name(position).is_some_and(|it| model.axis_size(it).is_none());
         let size = |(position, &size): (usize, &usize)| (!is_open(position)).then_some(size);
         let sizes = [batch].into_iter().chain(port.shape().iter().enumerate().map(size));
         TensorSpec::new(port.dtype(), sizes.collect::<Vec<_>>()).named(port.name())

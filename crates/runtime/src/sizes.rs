@@ -16,7 +16,7 @@ impl Model {
     }
 
     /// The size that [`with_sizes`](Self::with_sizes) has given an open axis.
-    pub fn size_of(&self, axis: &str) -> Option<usize> {
+    pub fn axis_size(&self, axis: &str) -> Option<usize> {
         self.1.axes.get(self.open_axes().position(|name| name == axis)?).copied()
     }
 
@@ -43,7 +43,7 @@ impl Model {
     /// # Errors
     /// If an axis is unknown or left without a size, or the model does not run at these sizes.
     pub fn with_sizes(&self, sizes: &[(&str, usize)]) -> Result<Self, Error> {
-        let mut axes: Vec<_> = self.open_axes().map(|name| self.size_of(name)).collect();
+        let mut axes: Vec<_> = self.open_axes().map(|name| self.axis_size(name)).collect();
         for &(name, size) in sizes {
             let unknown = || {
                 let names = self.listed(&[]);

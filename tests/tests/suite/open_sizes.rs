@@ -150,7 +150,10 @@ fn ports_have_their_sizes_once_the_axes_do() {
     let sized = model.with_sizes(&[("columns", 9), ("height", 12)]).unwrap();
     assert_eq!(sized.outputs()[0].shape(), [5, 7, 4]);
     let wider = sized.with_sizes(&[("columns", 10)]).unwrap();
-    assert_eq!((wider.size_of("height"), wider.inputs()[0].shape()), (Some(12), &[12, 10, 3][..]));
+    assert_eq!(
+        (wider.axis_size("height"), wider.inputs()[0].shape()),
+        (Some(12), &[12, 10, 3][..])
+    );
     assert_error(wider.with_sizes(&[("height", 2)]), &["\"height\" 2", "conv", "does not fit"]);
 
     let summary = Summary::of(&sized).unwrap();

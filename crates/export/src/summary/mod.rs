@@ -152,7 +152,7 @@ impl Summary {
                 kernels.extend(products.map(|(position, _)| body.kernel_name(position)));
             }
         }
-        let sized = |axis: &str| Some((axis.into(), model.size_of(axis)?));
+        let sized = |axis: &str| Some((axis.into(), model.axis_size(axis)?));
         let sizes = model.open_axes().filter_map(sized).collect();
         Ok(Self { layers, file_bytes: model.as_bytes().len() as u64, sizes })
     }
