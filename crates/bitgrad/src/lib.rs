@@ -42,11 +42,11 @@
 #![forbid(unsafe_code)]
 
 pub use bitgrad_autograd::{
-    AttentionOptions, Axes, Axis, Cache, ConfusionMatrix, Constraint, ConvOptions, Cx, DType,
-    Device, Distribution, Element, Error, ErrorKind, Eval, Fan, Gradients, Initializer,
-    Interpolation, Keep, LossScale, Metrics, Operand, Outcome, Padding, PerAxis, Precision, Ranks,
-    Regularizer, Result, Role, Scope, State, Step, Tensor, TensorSpec, Train, Var, VarBuilder,
-    Vars, custom_vjp, grad, hvp, jvp, scan, scan_reversed, try_ops,
+    AttentionOptions, Axes, Axis, Cache, Constraint, ConvOptions, Cx, DType, Device, Distribution,
+    Element, Error, ErrorKind, Eval, Fan, Gradients, Initializer, Interpolation, Keep, LossScale,
+    Metrics, Operand, Outcome, Padding, PerAxis, Precision, Ranks, Regularizer, Result, Role,
+    Scope, State, Step, Tensor, TensorSpec, Train, Var, VarBuilder, Vars, custom_vjp, grad, hvp,
+    jvp, scan, scan_reversed, try_ops,
 };
 pub use bitgrad_export::{
     Exported, Int8Layer, Int8Options, Int8Report, LayerSummary, Summary, export, export_network,

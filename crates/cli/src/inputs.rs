@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use bitgrad::data::{Csv, Data, Images, Npy};
 use bitgrad::runtime::{Model, Port};
 use bitgrad::{DType, Error, ErrorKind, Result, Tensor};
+use bitgrad_data::internal::is_image;
 
 use crate::files::{ending, first_bytes};
 use crate::options::{misuse, with_flags};
@@ -74,7 +75,7 @@ impl Source {
         }
         Ok(match (&first_bytes(path)?[..], &*ending(path)) {
             ([0x93, b'N', b'U', b'M', ..], _) => Self::Npy(path.into()),
-            _ if Images::is_image(path)? => Self::Images(vec![path.into()]),
+            _ if is_image(path)? => Self::Images(vec![path.into()]),
             (_, "npy" | "npz") => Self::Npy(path.into()),
             _ => Self::Csv(path.into()),
         })

@@ -64,7 +64,7 @@ fn as_json(model: &Model, summary: &Summary) -> Value {
     json!({
         "inputs": ports(model.inputs()),
         "outputs": ports(model.outputs()),
-        "open_sizes": summary.sizes().iter().cloned().collect::<Value>(),
+        "open_sizes": summary.axis_sizes().iter().cloned().collect::<Value>(),
         "has_state": model.has_state(),
         "metadata": model.metadata().collect::<Value>(),
         "layers": summary.layers().iter().map(row).collect::<Value>(),

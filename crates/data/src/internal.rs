@@ -1,8 +1,10 @@
-//! What `fit` and checkpoints build on. The facade exports none of it.
+//! What `fit`, checkpoints and the command build on. The facade exports none of it.
 
 use bitgrad_autograd::{Device, Error};
 
 use crate::Batches;
+#[cfg(feature = "images")]
+pub use crate::images::is_image;
 pub use crate::safetensors::header as safetensors_header;
 
 /// [`Batches::shard`], for one of so many ranks.

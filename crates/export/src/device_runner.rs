@@ -49,10 +49,12 @@ impl DeviceRunner {
         Self { step: self.step.precision(precision), ..self }
     }
 
-    /// [`Predict::predict`], without the trait in scope.
+    /// The model's outputs, on the runner's device, for one tensor per input, on any device. Both
+    /// are in the order of the model's ports, and have a batch axis.
     ///
     /// # Errors
-    /// As that.
+    /// If the inputs do not fit the model, or have a NaN that a binary layer would hide, or the
+    /// device fails or has too little memory.
     #[track_caller]
     pub fn run(&mut self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         let Self { model, step, vars, state } = self;

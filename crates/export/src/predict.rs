@@ -5,25 +5,12 @@ use bitgrad_cpu::Buffer;
 use bitgrad_ir::Type;
 use bitgrad_runtime::{Model, Port, Runner, Values};
 
-/// A packed model that is ready to run: a [`Runner`], or a [`DeviceRunner`](crate::DeviceRunner).
-///
-/// ```
-/// # use {bitgrad_autograd::*, bitgrad_export::*, bitgrad_layers::layers::*};
-/// let model = export(Activation::Relu, &Vars::new(Device::cpu(), 0), [2])?.to_model()?;
-/// let runners: [Box<dyn Predict>; 2] =
-///     [Box::new(model.runner(1)?), Box::new(DeviceRunner::new(&model, Device::best()))];
-/// for mut runner in runners {
-///     assert_eq!(runner.predict(&[Tensor::from([[-1.0, 2.0]])])?[0].to_vec::<f32>(), [0.0, 2.0]);
-/// }
-/// # Ok::<(), Error>(())
-/// ```
+/// Either runner, for the command and the tests. The facade does not export it.
 pub trait Predict {
-    /// The model's outputs, on the runner's device, for one tensor per input, on any device. Both
-    /// are in the order of the model's ports, and have a batch axis.
+    /// As [`DeviceRunner::run`](crate::DeviceRunner::run). A [`Runner`] takes only its own sizes.
     ///
     /// # Errors
-    /// If the inputs do not fit the model or a [`Runner`]'s sizes, or have a NaN that a binary
-    /// layer would hide, or the device fails or has too little memory.
+    /// As that.
     fn predict(&mut self, inputs: &[Tensor]) -> Result<Vec<Tensor>>;
 }
 

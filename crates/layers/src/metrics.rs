@@ -9,6 +9,7 @@
 //! assert_eq!(top_k_accuracy(&logits, &Tensor::from([1, 2]), 2).item::<f32>(), 1.0);
 //! ```
 
+pub use bitgrad_autograd::ConfusionMatrix;
 use bitgrad_autograd::{Result, Tensor};
 
 pub use crate::confusion::Confusion;

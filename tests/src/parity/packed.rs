@@ -1,8 +1,9 @@
 //! A row as a model: exported, loaded from its bytes, and run by the runtime.
 
 use bitgrad::prelude::*;
-use bitgrad::runtime::{Model, Predict};
+use bitgrad::runtime::Model;
 use bitgrad::{Network, TensorSpec, export_network};
+use bitgrad_export::Predict;
 
 use super::case::{Case, Sample};
 

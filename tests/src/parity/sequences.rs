@@ -45,7 +45,7 @@ pub fn sequences() -> Vec<Case> {
             QuantLstm::builder(s, 5, 3).state_quantizer(AbsMax).recurrent_quantizer(AbsMean).build()
         }),
         Case::layer("Masking", |_| Masking::new(0.0)).on([padded()]),
-        Case::model("Bidirectional: Recurrent, Recurrence", |mut s| {
+        Case::model("Bidirectional: Recurrent, RecurrentOutput", |mut s| {
             let [a, b] = ["a", "b"]
                 .map(|name| SimpleRnn::builder(s.scope(name), 5, 2).return_sequences(true).build());
             let both = Bidirectional::new(a, b);

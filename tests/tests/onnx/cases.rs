@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use bitgrad::prelude::*;
-use bitgrad::runtime::Predict;
 use bitgrad::{Import, export_network};
+use bitgrad_export::Predict;
 
 use crate::recorded::{Recorded, case, folders, imported};
 

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use bitgrad::data::{Idx, Npy};
 use bitgrad::prelude::*;
-use bitgrad::runtime::Predict;
 use bitgrad::{Import, export_network};
+use bitgrad_export::Predict;
 
 use crate::recorded::imported;
 

@@ -1,8 +1,8 @@
 //! A weight that several nodes read stays one weight in training.
 
 use bitgrad::prelude::*;
-use bitgrad::runtime::Predict;
 use bitgrad::{export_network, grad};
+use bitgrad_export::Predict;
 use bitgrad_onnx::DataType;
 
 use crate::made::{Made, int};

@@ -2,8 +2,9 @@
 
 use bitgrad::ErrorKind;
 use bitgrad::prelude::*;
-use bitgrad::runtime::{DeviceRunner, Model, Predict};
+use bitgrad::runtime::{DeviceRunner, Model};
 use bitgrad::zoo::Architecture;
+use bitgrad_export::Predict;
 use bitgrad_tests::support::{test_device, values};
 
 fn packed(function: fn(&Cx, &Tensor) -> Tensor, shape: &[usize]) -> Model {

@@ -4,9 +4,10 @@ use std::slice::from_ref;
 
 use bitgrad::layers::Conv2dTranspose;
 use bitgrad::prelude::*;
-use bitgrad::runtime::{DeviceRunner, Predict};
+use bitgrad::runtime::DeviceRunner;
 use bitgrad::zoo::Architecture;
 use bitgrad::{ErrorKind, Exported, Int8Options, Int8Report, export_network};
+use bitgrad_export::Predict;
 use bitgrad_runtime::internal::executable;
 use bitgrad_tests::support::{assert_close, assert_error, values};
 
@@ -57,7 +58,7 @@ fn it_rounds_inputs_and_each_channels_weights_to_their_own_steps() -> Result<()>
 
     let error = relative_error(&run(&packed, &samples)?, &run(&float, &samples)?);
     assert!(error > 0.001 && (report.layers()[0].error().unwrap() / error - 1.0).abs() < 1e-4);
-    assert!((report.outputs().next().unwrap().1 / error - 1.0).abs() < 1e-4, "{report}");
+    assert!((report.output_errors().next().unwrap().1 / error - 1.0).abs() < 1e-4, "{report}");
     assert_eq!(report.samples(), 2);
     Ok(())
 }
@@ -148,7 +149,8 @@ fn a_layer_that_is_called_many_times_has_one_row_and_one_copy_of_its_weights() -
     let (packed, report) = convert(&export(net, &vars, [64])?, &Tensor::random_normal([4, 64], 1))?;
     assert_eq!(report.layers().len(), 1);
     assert!(
-        packed.to_bytes().len() < 2 * 64 * 64 && report.outputs().all(|(_, error)| error < 0.02)
+        packed.to_bytes().len() < 2 * 64 * 64
+            && report.output_errors().all(|(_, error)| error < 0.02)
     );
     Ok(())
 }
@@ -193,7 +195,7 @@ fn large_values_do_not_hide_what_they_cost_the_small_ones() -> Result<()> {
     let samples = Tensor::concat(&[ordinary.clone(), Tensor::full([5, 6], -9999.0)], 0);
     let (_, report) = convert(&two_layers()?, &samples)?;
     assert_eq!(report.layers()[0].error(), Some(1.0), "{report}");
-    assert_eq!(report.outputs().next().unwrap().1, 1.0, "{report}");
+    assert_eq!(report.output_errors().next().unwrap().1, 1.0, "{report}");
 
     let mut vars = vars();
     let shared = Dense::new(vars.scope("shared"), 6, 3);

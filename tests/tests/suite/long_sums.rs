@@ -1,8 +1,8 @@
 //! Pools, scatters and a compact runner's products do not drift, however many terms they add.
 
 use bitgrad::layers::Conv1d;
-use bitgrad::runtime::Predict;
 use bitgrad::{grad, prelude::*};
+use bitgrad_export::Predict;
 use bitgrad_tests::support::{test_devices, values};
 
 /// In `f32`, adding 1 to it changes nothing.

@@ -5,8 +5,9 @@ use bitgrad::layers::{
 };
 use bitgrad::prelude::*;
 use bitgrad::quantizers::DoReFa;
-use bitgrad::runtime::{DeviceRunner, Model, Predict, Values};
+use bitgrad::runtime::{DeviceRunner, Model, Values};
 use bitgrad::{ErrorKind, Interpolation, Summary, export_network};
+use bitgrad_export::Predict;
 use bitgrad_tests::support::{assert_error, test_device, values};
 
 pub fn new_vars() -> Vars {

@@ -3,8 +3,9 @@
 use bitgrad::layers::{Conv1d, QuantConv1d, QuantGru, QuantLstm, UpSampling};
 use bitgrad::prelude::*;
 use bitgrad::quantizers::{DoReFa, SteTern};
-use bitgrad::runtime::{DeviceRunner, Model, Predict, Runner};
+use bitgrad::runtime::{DeviceRunner, Model, Runner};
 use bitgrad::{ErrorKind, export_streaming};
+use bitgrad_export::Predict;
 use bitgrad_tests::support::{assert_close, assert_error, test_device, values};
 
 fn new_vars() -> Vars {

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use bitgrad_autograd::{Error, ErrorKind, Result, Tensor};
 use walkdir::{DirEntry, WalkDir};
 
-use super::Images;
 use super::decode::FORMATS;
+use super::{Images, is_image};
 use crate::file::damaged;
 use crate::{Dataset, rows};
 
@@ -114,7 +114,7 @@ fn subfolders(folder: &Path) -> Result<Vec<(String, PathBuf)>> {
         let entry = entry?;
         if entry.file_type().is_dir() {
             found.push((entry.file_name().display().to_string(), entry.into_path()));
-        } else if Images::is_image(entry.path())? {
+        } else if is_image(entry.path())? {
             let cause = "this image has no class; move it into its class's subfolder";
             return Err(damaged(cause).context(entry.path().display()));
         }
@@ -129,7 +129,7 @@ fn images_below(folder: &Path) -> Result<Vec<PathBuf>> {
     let mut found = Vec::new();
     for entry in walk(folder, usize::MAX) {
         let entry = entry?;
-        if !entry.file_type().is_dir() && Images::is_image(entry.path())? {
+        if !entry.file_type().is_dir() && is_image(entry.path())? {
             found.push(entry.into_path());
         }
     }

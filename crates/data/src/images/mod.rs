@@ -76,15 +76,6 @@ impl Images {
         Tensor::new(&pixels, self.shape)
     }
 
-    /// Whether a file's content or its name says that it is an image. One that is damaged, or of a
-    /// format that [`read`](Self::read) lacks, counts too, so that it is never passed over.
-    ///
-    /// # Errors
-    /// If the name does not say so, and the file cannot be read.
-    pub fn is_image(path: impl AsRef<Path>) -> Result<bool> {
-        file::about(path.as_ref(), || decode::is_image(path.as_ref()))
-    }
-
     /// The width and height.
     fn size(&self) -> Result<(u32, u32)> {
         let channels = if self.imagenet { "3" } else { "1, 3 or 4" };
@@ -105,4 +96,13 @@ impl Images {
 fn grey(rgb: [u8; 3]) -> u8 {
     let [red, green, blue] = rgb.map(u32::from);
     ((299 * red + 587 * green + 114 * blue + 500) / 1000) as u8
+}
+
+/// Whether a file's content or its name says that it is an image. One that is damaged, or of a
+/// format that [`Images::read`] lacks, counts too, so that it is never passed over.
+///
+/// # Errors
+/// If the name does not say so, and the file cannot be read.
+pub fn is_image(path: &Path) -> Result<bool> {
+    file::about(path, || decode::is_image(path))
 }

@@ -41,7 +41,7 @@ impl Int8Report {
     }
 
     /// The name of each `f32` output, and its error from all the layers together.
-    pub fn outputs(&self) -> impl Iterator<Item = (&str, f64)> {
+    pub fn output_errors(&self) -> impl Iterator<Item = (&str, f64)> {
         self.outputs.iter().map(|(name, error)| (&**name, *error))
     }
 
@@ -93,7 +93,7 @@ impl fmt::Display for Int8Report {
         let mut table = Builder::from_iter(rows).build();
         table.with(Style::empty()).with(Padding::new(0, 2, 0, 0));
         table.to_string().lines().try_for_each(|line| writeln!(f, "{}", line.trim_end()))?;
-        for (name, error) in self.outputs() {
+        for (name, error) in self.output_errors() {
             writeln!(f, "Error of the output {name:?}: {}", percent(error))?;
         }
         write!(

@@ -91,7 +91,7 @@ impl Summary {
     /// The summary of a loaded model. For one that is being trained, see
     /// [`Exported::summary`](crate::Exported::summary).
     ///
-    /// Shapes and work are those at the model's [`sizes`](Self::sizes).
+    /// Shapes and work are those at the model's [`axis_sizes`](Self::axis_sizes).
     ///
     /// # Errors
     /// If there is not enough memory to prepare its kernels.
@@ -158,7 +158,7 @@ impl Summary {
     }
 
     /// The size of each open axis: what [`Model::with_sizes`] gave it, or else an example.
-    pub fn sizes(&self) -> &[(String, usize)] {
+    pub fn axis_sizes(&self) -> &[(String, usize)] {
         &self.sizes
     }
 

@@ -49,9 +49,9 @@ impl fmt::Display for Summary {
             grouped(self.file_bytes()),
             size(as_floats)
         )?;
-        if !self.sizes().is_empty() {
+        if !self.axis_sizes().is_empty() {
             let sizes =
-                self.sizes().iter().map(|(axis, size)| format!("{} {size}", printable(axis)));
+                self.axis_sizes().iter().map(|(axis, size)| format!("{} {size}", printable(axis)));
             writeln!(f, "Open sizes: shown at {}", sizes.collect::<Vec<_>>().join(", "))?;
         }
         write!(f, "MACs:       {}", grouped(macs))?;

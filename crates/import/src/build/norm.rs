@@ -35,7 +35,7 @@ pub(super) fn along(
     match (resolve_axis(axis, x.rank()), mask) {
         (Ok(axis), None) if axis + 1 == x.rank() => norm.forward(cx, x),
         (Ok(axis), Some(mask)) if axis + 1 == x.rank() => {
-            norm.forward_masked(cx, x, &mask.not_equal(0.0))
+            norm.forward_with_mask(cx, x, &mask.not_equal(0.0))
         }
         (Ok(_), Some(_)) => cx.fail(Error::new(
             ErrorKind::Unsupported,

@@ -71,7 +71,7 @@ impl BatchNorm {
     /// that padding does not count. The mask has the input's shape without the last axis. In a
     /// data-parallel job, each rank takes its own statistics.
     #[track_caller]
-    pub fn forward_masked(&self, cx: &Cx, x: &Tensor, mask: &Tensor) -> Tensor {
+    pub fn forward_with_mask(&self, cx: &Cx, x: &Tensor, mask: &Tensor) -> Tensor {
         let observer = statistics_observer(cx);
         if !self.settings.trainable || !cx.is_training() && observer.is_none() {
             return self.forward(cx, x);

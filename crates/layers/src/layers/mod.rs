@@ -43,8 +43,8 @@ pub use product::{
 };
 pub use quantize::Quantize;
 pub use recurrent::{
-    Bidirectional, Gru, Lstm, Masking, QuantGru, QuantLstm, QuantSimpleRnn, Recurrence, Recurrent,
-    RecurrentBuilder, SimpleRnn,
+    Bidirectional, Gru, Lstm, Masking, QuantGru, QuantLstm, QuantSimpleRnn, Recurrent,
+    RecurrentBuilder, RecurrentOutput, SimpleRnn,
 };
 pub use reshape::{Flatten, Permute, Reshape};
 pub use resize::{Cropping, Resizing, UpSampling, ZeroPadding};

@@ -65,7 +65,7 @@ fn outputs_states_and_gradients_are_kerass() {
         let step = Step::new_variadic(|cx, _| {
             let (x, initial) =
                 (cx.read(&x), states.iter().map(|it| cx.read(it)).collect::<Vec<_>>());
-            let Recurrence { output, states, .. } = match second.clone() {
+            let RecurrentOutput { output, states, .. } = match second.clone() {
                 Some(second) => {
                     Bidirectional::new(first.clone(), second).call(cx, &x, mask.as_ref(), &initial)
                 }

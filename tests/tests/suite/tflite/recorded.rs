@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use bitgrad::prelude::*;
-use bitgrad::runtime::Predict;
 use bitgrad::{Error, ErrorKind, Import, export_network};
+use bitgrad_export::Predict;
 
 use super::imported;
 use crate::importing::arrays;

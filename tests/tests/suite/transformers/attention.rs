@@ -35,7 +35,7 @@ fn the_layer_attends_to_a_padded_source_as_pytorch_does() -> Result<()> {
     for param in vars.params("layer") {
         vars.set(&param, &want[param.path()])?;
     }
-    let step = Step::eval(|cx, [x, source, mask]| [layer.attend(cx, x, source, Some(mask))]);
+    let step = Step::eval(|cx, [x, source, mask]| [layer.call(cx, x, source, Some(mask))]);
     for mut step in both_modes(&step) {
         let got = step.run(&vars, &["x", "source", "padding"].map(|name| want[name].clone()))?;
         assert_agrees(&got[0], &want["attended"], "the result");
@@ -52,7 +52,7 @@ fn a_training_step_takes_memory_in_proportion_to_the_length() {
         let (layer, params) =
             (layer.causal(true).rotary(Rotary::new(1e4)).build(), vars.params(""));
         let step = Step::new(|cx, [x, mask]| {
-            [cx.gradients(&layer.attend(cx, x, x, Some(mask)).sum(..), &params).global_norm()]
+            [cx.gradients(&layer.call(cx, x, x, Some(mask)).sum(..), &params).global_norm()]
         });
         let batch =
             [Tensor::random_normal([1, length, 4], 0), Tensor::ones([1, length]).cast(DType::Bool)];

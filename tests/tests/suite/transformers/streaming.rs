@@ -147,7 +147,7 @@ fn positions_go_on_from_run_to_run_and_attention_that_cannot_stream_says_so() ->
     let cross = cross.cache_capacity(999).build();
     let frames = TensorSpec::new(DType::F32, [None, None, Some(4)]);
     let network =
-        Network::new([frames], ["y"], |cx, [x]| [cross.attend(cx, x, &x.repeat(1, 2), None)]);
+        Network::new([frames], ["y"], |cx, [x]| [cross.call(cx, x, &x.repeat(1, 2), None)]);
     assert_error(export_streaming(&network, &vars), &["cross", "a key for each query"]);
     Ok(())
 }

@@ -84,7 +84,7 @@ impl MultiHeadAttention {
     /// `[batch, length, source length]`, or `[batch, heads, length, source length]`. Any of those
     /// sizes may be 1.
     #[track_caller]
-    pub fn attend(&self, cx: &Cx, x: &Tensor, source: &Tensor, mask: Option<&Tensor>) -> Tensor {
+    pub fn call(&self, cx: &Cx, x: &Tensor, source: &Tensor, mask: Option<&Tensor>) -> Tensor {
         let Parts { path, inputs: [query, key, value], heads, norm, output } = &*self.0;
         let operands = [query.forward(cx, x), key.forward(cx, source), value.forward(cx, source)];
         let y = cx.named(path, || {
@@ -101,7 +101,7 @@ impl MultiHeadAttention {
 
 impl Layer for MultiHeadAttention {
     fn forward(&self, cx: &Cx, x: &Tensor) -> Tensor {
-        self.attend(cx, x, x, None)
+        self.call(cx, x, x, None)
     }
 }
 
@@ -123,7 +123,7 @@ impl MultiHeadAttentionBuilder<'_> {
         self
     }
 
-    /// The width of what [`attend`](MultiHeadAttention::attend) takes keys and values from, if it is
+    /// The width of what [`call`](MultiHeadAttention::call) takes keys and values from, if it is
     /// not the layer's own.
     pub fn source_width(self, source_width: usize) -> Self {
         Self { source_width, ..self }

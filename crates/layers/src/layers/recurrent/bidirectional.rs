@@ -1,6 +1,6 @@
 use bitgrad_autograd::{Cx, Tensor};
 
-use super::{Course, Recurrence, Recurrent};
+use super::{Course, Recurrent, RecurrentOutput};
 use crate::Layer;
 use crate::layers::Merge;
 
@@ -43,7 +43,7 @@ impl Bidirectional {
         x: &Tensor,
         mask: Option<&Tensor>,
         initial: &[Tensor],
-    ) -> Recurrence {
+    ) -> RecurrentOutput {
         // Each checks its own part, but would take an empty one for zeros.
         let first = self.layers[0].0.settings.cell.state_names().len();
         let initial: [&[Tensor]; 2] =
@@ -56,7 +56,7 @@ impl Bidirectional {
             outputs.push(result.output);
             states.extend(result.states);
         }
-        Recurrence { output: self.merge.apply(cx, &outputs), states }
+        RecurrentOutput { output: self.merge.apply(cx, &outputs), states }
     }
 }
 

@@ -46,7 +46,7 @@ struct Parts {
 /// What a recurrent layer gives.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Recurrence {
+pub struct RecurrentOutput {
     /// `[batch, units]` from the last step, or `[batch, time, units]` with `return_sequences`.
     pub output: Tensor,
     /// The last `h`, and an LSTM's last `c`, each `[batch, units]`.
@@ -72,7 +72,7 @@ impl Recurrent {
         x: &Tensor,
         mask: Option<&Tensor>,
         initial: &[Tensor],
-    ) -> Recurrence {
+    ) -> RecurrentOutput {
         let RecurrentSettings { go_backwards, zero_output_for_mask, return_sequences, .. } =
             self.0.settings;
         let course =
@@ -93,11 +93,11 @@ impl Recurrent {
         mask: Option<&Tensor>,
         initial: &[Tensor],
         course: Course,
-    ) -> Recurrence {
+    ) -> RecurrentOutput {
         cx.named(&self.0.path, || {
             self.0.run(cx, x, mask, initial, course).unwrap_or_else(|error| {
                 let (failed, names) = (cx.fail(error), self.0.settings.cell.state_names());
-                Recurrence { states: vec![failed.clone(); names.len()], output: failed }
+                RecurrentOutput { states: vec![failed.clone(); names.len()], output: failed }
             })
         })
     }
@@ -124,7 +124,7 @@ impl Parts {
         mask: Option<&Tensor>,
         initial: &[Tensor],
         Course { is_backward, zeroes_masked_outputs }: Course,
-    ) -> Result<Recurrence> {
+    ) -> Result<RecurrentOutput> {
         let RecurrentSettings { cell, units, return_sequences, mask_value, .. } = self.settings;
         self.check(x, mask, initial)?;
         let mask = mask.map(|mask| internal::constant(cx, mask).cast(DType::Bool));
@@ -176,7 +176,10 @@ impl Parts {
         if let Some(regularizer) = &self.settings.activity_regularizer {
             cx.add_penalty(&(regularizer.apply(&output) / x.dim(0).max(1) as f64));
         }
-        Ok(Recurrence { output, states: states.iter().map(|it| it.cast(cx.dtype())).collect() })
+        Ok(RecurrentOutput {
+            output,
+            states: states.iter().map(|it| it.cast(cx.dtype())).collect(),
+        })
     }
 
     fn check(&self, x: &Tensor, mask: Option<&Tensor>, initial: &[Tensor]) -> Result<()> {

@@ -4,7 +4,7 @@ use bitgrad_autograd::{Cx, Scope, Tensor, Var};
 
 use super::builder::can;
 use super::cell::Cell;
-use super::{Recurrence, Recurrent, RecurrentBuilder};
+use super::{Recurrent, RecurrentBuilder, RecurrentOutput};
 use crate::Layer;
 
 macro_rules! layer {
@@ -27,7 +27,7 @@ macro_rules! layer {
 
             /// [`Layer::forward`], with a mask and states: see [`Recurrent::call`].
             #[track_caller]
-            pub fn call(&self, cx: &Cx, x: &Tensor, mask: Option<&Tensor>, initial: &[Tensor]) -> Recurrence {
+            pub fn call(&self, cx: &Cx, x: &Tensor, mask: Option<&Tensor>, initial: &[Tensor]) -> RecurrentOutput {
                 self.0.call(cx, x, mask, initial)
             }
 
