@@ -22,7 +22,7 @@ impl Model {
 
     /// The sizes of an open axis that the model was exported for. It ends at `usize::MAX` if there is
     /// no limit. The model may refuse sizes within it too, such as those that it cannot halve.
-    pub fn range_of(&self, axis: &str) -> Option<RangeInclusive<usize>> {
+    pub fn axis_range(&self, axis: &str) -> Option<RangeInclusive<usize>> {
         let axis = if_open(&self.0.description.axes).iter().find(|own| own.name == axis)?;
         Some(axis.least..=axis.most.wrapping_sub(1).saturating_add(1))
     }

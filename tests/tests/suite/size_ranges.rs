@@ -30,7 +30,7 @@ fn a_threshold_ends_the_range() {
     for (most, body) in bodies {
         let network = of(sequences(1), body);
         let model = assert_equals_eval(&network, &new_vars(), &[&[1, 1, 1], &[1, most, 1]]);
-        assert_eq!(model.range_of("length"), Some(1..=most));
+        assert_eq!(model.axis_range("length"), Some(1..=most));
         let beyond = model.with_sizes(&[("length", most + 1)]);
         assert_error(beyond, &[&format!("\"length\" must be at most {most}")]);
     }
@@ -40,10 +40,10 @@ fn a_threshold_ends_the_range() {
 fn a_range_ends_where_the_traces_do() {
     let network = branching(sequences(1), |shape| shape[1] > 100_000_000);
     let model = export_streaming(&network, &new_vars()).unwrap().into_model().unwrap();
-    assert_eq!(model.range_of("length"), Some(1..=1 << 24));
+    assert_eq!(model.axis_range("length"), Some(1..=1 << 24));
     // Each trace holds this one's positions, so they stop sooner.
     let network = of(sequences(1), |_, x| x + Tensor::arange(x.dim(1)).unsqueeze(1));
-    assert_eq!(packed(&network, &new_vars()).range_of("length"), Some(1..=1 << 20));
+    assert_eq!(packed(&network, &new_vars()).axis_range("length"), Some(1..=1 << 20));
 }
 
 #[test]
@@ -55,7 +55,7 @@ fn no_pair_of_sizes_in_range_takes_a_branch_on_area_or_aspect() {
     ];
     for is_other in conditions {
         let model = packed(&branching(images(1), is_other), &new_vars());
-        let [heights, widths] = ["height", "width"].map(|axis| model.range_of(axis).unwrap());
+        let [heights, widths] = ["height", "width"].map(|axis| model.axis_range(axis).unwrap());
         assert!(heights.contains(&224) && widths.contains(&224), "{heights:?} by {widths:?}");
         for height in [*heights.start(), *heights.end()] {
             for width in [*widths.start(), *widths.end()] {
@@ -85,7 +85,7 @@ fn a_stated_range_is_traced_at_every_size_and_is_the_file_s() {
     for (least, most) in [(1, 300), (301, 330), (5, 8), (1000, 1 << 30)] {
         let network = network.clone().with_axis_range("length", least..=most);
         let model = assert_equals_eval(&network, &vars, &[&[2, least, 1], &[1, least + 3, 1]]);
-        assert_eq!(model.range_of("length"), Some(least..=most));
+        assert_eq!(model.axis_range("length"), Some(least..=most));
         assert_error(model.with_sizes(&[("length", least - 1)]), &["must be at least"]);
         assert_error(model.with_sizes(&[("length", most + 1)]), &["must be at most"]);
     }

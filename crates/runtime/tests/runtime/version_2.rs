@@ -63,7 +63,7 @@ fn impossible_sizes_are_refused() {
 #[test]
 fn a_size_outside_the_range_of_its_axis_is_refused() {
     let model = Model::from_bytes(&fixture("open_sizes.bnn")).unwrap();
-    let ranges = ["height", "width", "depth"].map(|axis| model.range_of(axis));
+    let ranges = ["height", "width", "depth"].map(|axis| model.axis_range(axis));
     assert_eq!(ranges, [Some(2..=usize::MAX), Some(2..=1000), None]);
     let at = |height, width| model.with_sizes(&[("height", height), ("width", width)]);
     assert!(at(5000, 1000).is_ok());

@@ -111,7 +111,7 @@ fn neither_export_nor_a_runner_copies_the_weights() -> Result<()> {
     let heap = measure(|| exported = export_streaming(imported.network(), &vars).ok());
     assert!(heap.bytes_current < weights as i64 / 8, "{heap:?}");
     let model = exported.unwrap().into_model()?;
-    assert_eq!(model.range_of("length"), Some(1..=usize::MAX));
+    assert_eq!(model.axis_range("length"), Some(1..=usize::MAX));
     let heap = measure(|| runners.extend([8, 1].map(|length| runner(&model, 1, length))));
     assert!(heap.bytes_current < weights as i64, "{heap:?}");
 
