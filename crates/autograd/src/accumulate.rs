@@ -71,19 +71,19 @@ impl Sparse {
     fn is_of_rows(&self) -> bool {
         matches!(self.positions, Positions::Listed { .. })
             && self.axis == 0
-            && self.values.size() > 0
+            && self.values.elements() > 0
     }
 
     /// How many leading axes have positions of their own, and the positions as one list behind them.
     fn flat_indices(&self) -> (usize, Tensor) {
         match self.positions {
             Positions::Strided { start, step } => {
-                let len = self.values.shape()[self.axis];
+                let len = self.values.dims()[self.axis];
                 let indices: Vec<i32> = (0..len).map(|at| (start + at * step) as i32).collect();
                 (0, Tensor::new(&indices, [len]).expect("the lengths agree"))
             }
             Positions::Listed { ref indices, batch } => {
-                let (shared, own) = indices.shape().split_at(batch);
+                let (shared, own) = indices.dims().split_at(batch);
                 (batch, indices.reshape([shared, &[own.iter().product()]].concat()))
             }
         }
@@ -111,10 +111,10 @@ impl Accumulator {
         match share {
             Share::Sparse(sparse)
                 if (self.sparse_shares > FEW || sparse.is_of_rows())
-                    && FEW * sparse.values.size() < elements
+                    && FEW * sparse.values.elements() < elements
                     && i32::try_from(sparse.size).is_ok() =>
             {
-                self.waiting_elements += sparse.values.size();
+                self.waiting_elements += sparse.values.elements();
                 self.waiting.push(*sparse);
                 if self.waiting_elements >= elements {
                     self.expand_waiting();
@@ -164,7 +164,7 @@ impl Accumulator {
         for sparse in std::mem::take(&mut self.waiting) {
             let (axis, (batch, list)) = (sparse.axis, sparse.flat_indices());
             let [values, indices] = alike.entry((axis, batch)).or_default();
-            let flat = [&shape[..axis], &list.shape()[batch..], &shape[axis + 1..]].concat();
+            let flat = [&shape[..axis], &list.dims()[batch..], &shape[axis + 1..]].concat();
             values.push(sparse.values.reshape(flat));
             indices.push(list);
         }

@@ -84,7 +84,7 @@ impl Tensor {
         let Some(session) = self.live_session().filter(|session| session.audited) else {
             return self.clone();
         };
-        let surrogate = surrogate().broadcast_to(self.shape());
+        let surrogate = surrogate().broadcast_to(self.dims());
         let value = self.standing_in(Some(&surrogate));
         if let Some(slot) = value.slot {
             session.state().tape.audit(slot, &value);

@@ -73,7 +73,7 @@ pub fn hvp<const N: usize>(
 }
 
 fn check_tangents(inputs: &[&Tensor], tangents: &[&Tensor]) -> Result<()> {
-    let misfit = inputs.iter().zip(tangents).find(|(x, tangent)| x.shape() != tangent.shape());
+    let misfit = inputs.iter().zip(tangents).find(|(x, tangent)| x.dims() != tangent.dims());
     misfit.map_or(Ok(()), |(x, tangent)| {
         let message = format!("the tangent {} does not fit its input, {}", tangent.ty, x.ty);
         Err(Error::new(ErrorKind::Shape, message))

@@ -47,7 +47,7 @@ fn backward(dy: impl Fn() -> Tensor, [x, mean, deviation]: [&Tensor; 3]) -> Tens
     let terms = dy();
     let sums = [terms.sum(Keep(-1)), ((x - mean) * &inverse * &terms).sum(Keep(-1))];
     drop(terms);
-    let [offset, slope] = sums.map(|sum| sum / x.dim(-1) as f64);
+    let [offset, slope] = sums.map(|sum| sum / x.extent(-1) as f64);
     let slope = slope * &inverse;
     let fitted = (x - mean) * slope + offset;
     (dy() - fitted) * inverse

@@ -24,6 +24,7 @@ mod rows;
 mod rules;
 mod scan;
 mod session;
+mod size_reads;
 mod step;
 mod storage;
 mod tape;

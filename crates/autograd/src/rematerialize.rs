@@ -59,7 +59,8 @@ impl Rematerialization {
         };
         // A value for each channel, or one for each row, such as a token's scale.
         let is_small = |tensor: &Tensor| {
-            tensor.rank() <= 1 || (tensor.dim(-1) == 1 && tensor.size() < results[0].size())
+            tensor.rank() <= 1
+                || (tensor.extent(-1) == 1 && tensor.elements() < results[0].elements())
         };
         let operand = |tensor: &&Tensor| match &tensor.rematerialization {
             Some(source) if Arc::ptr_eq(&source.chain, &chain) => {

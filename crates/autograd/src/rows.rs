@@ -17,7 +17,7 @@ impl Rows {
     /// Adds up the rows of equal positions, in the order in which a scatter would.
     #[track_caller]
     pub fn merged(positions: &Tensor, values: &Tensor, size: usize) -> Self {
-        let (count, order) = (positions.size(), positions.argsort(0));
+        let (count, order) = (positions.elements(), positions.argsort(0));
         let positions = positions.gather(0, &order);
         let is_first = positions.not_equal(positions.pad(0, 1, 0, -1).slice(0, ..count));
         let run = is_first.cumsum(0) - 1;

@@ -135,7 +135,7 @@ fn rule(op: &Op, position: usize, operands: &[&Tensor], results: &[Tensor]) -> O
             if position == 1 {
                 return (d_deviation / deviation).sum(..) * 0.5;
             }
-            let count = x.dim(-1) as f64;
+            let count = x.extent(-1) as f64;
             let (offset, slope) = (d_mean / count, d_deviation / count);
             (x - mean) / deviation * slope + offset
         }),
@@ -214,7 +214,7 @@ fn rule(op: &Op, position: usize, operands: &[&Tensor], results: &[Tensor]) -> O
             adjoint(Op::Pool(Pooling::Average, window), [])
         }
         Op::PoolGrad { window, .. } => saving([operands[1]], move |dx, [taps]| {
-            dx.reshape([dx.size()]).gather(0, &flat_positions(taps, window, dx.ty.shape))
+            dx.reshape([dx.elements()]).gather(0, &flat_positions(taps, window, dx.ty.shape))
         }),
         Op::Conv { epilogue: Some(_), .. } | Op::Pool(Pooling::Max, _) => missing(op.name()),
         // Its rule needs the tape of its body, so whoever traced that records it.
@@ -226,7 +226,7 @@ fn rule(op: &Op, position: usize, operands: &[&Tensor], results: &[Tensor]) -> O
 fn flat_positions(taps: &Tensor, window: Window, input: Shape) -> Tensor {
     let last = input.rank() - 1;
     let along = |axis: usize| {
-        let shape = [&[taps.shape()[axis]], &vec![1; last - axis][..]].concat();
+        let shape = [&[taps.dims()[axis]], &vec![1; last - axis][..]].concat();
         Tensor::arange(shape[0]).reshape(shape)
     };
     let number = |size: usize| i32::try_from(size).unwrap_or(i32::MAX);

@@ -1,7 +1,7 @@
 //! The state that the tensors of one pass through a step, or one call of `grad`, share.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use bitgrad_ir::{Graph, Op, Origin, Type, Value};
 
@@ -9,6 +9,7 @@ use crate::audit::Mark;
 use crate::cx::StatePort;
 use crate::quantization::Quantization;
 use crate::scan::{Body, escaped};
+use crate::size_reads::SizeReads;
 use crate::storage::Storage;
 use crate::tape::Tape;
 use crate::tensor::Content;
@@ -63,7 +64,9 @@ pub(crate) enum Identity {
 impl Identity {
     pub fn of(tensor: &Tensor) -> Result<Self> {
         Ok(match &tensor.content {
-            Content::Stored(storage) if tensor.size() == 1 => Self::Bytes(storage.host()?.to_vec()),
+            Content::Stored(storage) if tensor.elements() == 1 => {
+                Self::Bytes(storage.host()?.to_vec())
+            }
             Content::Stored(storage) => Self::Address(Arc::as_ptr(storage).addr()),
             Content::Symbol(value) => Self::Symbol(*value),
             Content::PerStep(..) => return Err(escaped()),
@@ -113,6 +116,8 @@ pub(crate) struct Session {
     pub in_step: bool,
     pub observer: Option<Observer>,
     pub audited: bool,
+    /// Set while a model is captured for export, if its sizes stand for others.
+    pub size_reads: OnceLock<SizeReads>,
     state: Mutex<State>,
 }
 
@@ -131,9 +136,8 @@ pub(crate) struct State {
     pub mean_weights: Vec<Tensor>,
     /// The state that layers have taken up, while a model is captured for streaming.
     pub ports: Option<Vec<StatePort>>,
-    /// Whether a model is being captured for export, and whether its sizes then stand for others.
+    /// Whether a model is being captured for export.
     pub is_export: bool,
-    pub has_open_sizes: bool,
     frames: Vec<Origin>,
 }
 
@@ -157,7 +161,12 @@ impl Session {
             Execution::Captured | Execution::Audited => (Some(Trace::default()), None),
         };
         let state = Mutex::new(State { open: true, trace, ..State::default() });
-        OpenSession(Arc::new(Self { device, in_step, observer, audited, state }))
+        let size_reads = OnceLock::new();
+        OpenSession(Arc::new(Self { device, in_step, observer, audited, size_reads, state }))
+    }
+
+    pub fn has_open_sizes(&self) -> bool {
+        self.size_reads.get().is_some()
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
@@ -180,6 +189,14 @@ impl Session {
     #[track_caller]
     pub fn origin(&self) -> Origin {
         Origin::here().within(&self.state().frames)
+    }
+
+    /// [`origin`](Self::origin), for a call that only the user makes: it keeps its line in a layer too.
+    #[track_caller]
+    pub fn own_origin(&self) -> Origin {
+        let mut calls = self.state().frames.clone();
+        calls.retain(|frame| frame.layer.is_none());
+        Origin { location: Origin::here().within(&calls).location, ..self.origin() }
     }
 
     /// Runs `body` with its ops attributed to `frame`.

@@ -7,12 +7,14 @@
 //! network of it. None of those three knows a format.
 
 #![forbid(unsafe_code)]
+#![allow(clippy::disallowed_methods, reason = "only `build` runs in a network")]
 // Only readers make graphs, and each is behind a feature.
 #![cfg_attr(
     not(all(feature = "keras", feature = "onnx", feature = "tflite", feature = "transformers")),
     allow(dead_code)
 )]
 
+#[warn(clippy::disallowed_methods)]
 mod build;
 mod format;
 mod graph;

@@ -1,6 +1,6 @@
 //! The metrics that follow from counts of labels against predictions.
 
-use bitgrad_autograd::internal::{Requirement, refuse, report_confusion_matrix};
+use bitgrad_autograd::internal::{Extents, Requirement, refuse, report_confusion_matrix};
 use bitgrad_autograd::{Cx, DType, Error, ErrorKind, Result, Tensor};
 
 use crate::floats::wide;
@@ -73,7 +73,7 @@ impl Confusion {
             return Ok(tally(2, &labels, &predictions, &scores.not_equal(scores), kept));
         }
         let (labels, kept) = unless_ignored(&class_column(scores, labels)?, self.ignored);
-        let classes = scores.dim(-1);
+        let classes = scores.extent(-1);
         if classes > MAX_CLASSES {
             let message =
                 format!("a confusion matrix has at most {MAX_CLASSES} classes, not {classes}");
@@ -95,7 +95,7 @@ fn tally(
     let predictions = has_nan.select(labels.equal(0).cast(DType::I32), predictions);
     // Unlike a product, the lookup names a label that is out of range.
     let row_starts = (Tensor::arange(classes) * classes as i32).gather(0, labels);
-    let flat = |tensor: Tensor| tensor.reshape([labels.size()]);
+    let flat = |tensor: Tensor| tensor.reshape([labels.elements()]);
     let ones = kept.map_or_else(|| labels.full_like(1), |kept| kept.cast(DType::I32));
     let counts = flat(ones).scatter_add(0, &flat(row_starts + predictions), classes * classes);
     counts.reshape([classes, classes])

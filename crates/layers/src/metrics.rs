@@ -10,6 +10,7 @@
 //! ```
 
 pub use bitgrad_autograd::ConfusionMatrix;
+use bitgrad_autograd::internal::Extents;
 use bitgrad_autograd::{Result, Tensor};
 
 pub use crate::confusion::Confusion;
@@ -45,7 +46,7 @@ fn classes_ahead(scores: &Tensor, labels: &Tensor) -> Result<Tensor> {
     let scores = scores.detach();
     let own = scores.take_along_axis(-1, &labels);
     let comes_later =
-        labels.broadcast_to(scores.shape()).less_equal(Tensor::arange(scores.dim(-1)));
+        labels.broadcast_to(scores.dims()).less_equal(Tensor::arange(scores.extent(-1)));
     let is_behind = scores.less(&own) | (scores.equal(&own) & comes_later);
     Ok((!is_behind).sum(-1))
 }

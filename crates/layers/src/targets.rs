@@ -1,5 +1,6 @@
 //! The checks that losses and metrics make on a prediction and its target.
 
+use bitgrad_autograd::internal::Extents;
 use bitgrad_autograd::{DType, Error, ErrorKind, Result, Tensor, internal};
 
 use crate::final_activation::final_activation;
@@ -48,26 +49,26 @@ pub(crate) fn check_logits(logits: &Tensor) -> Result<()> {
 
 /// Refuses logits without an axis of at least two classes.
 pub(crate) fn check_classes(logits: &Tensor) -> Result<()> {
-    if logits.shape().last().is_some_and(|&classes| classes > 1) {
+    if logits.dims().last().is_some_and(|&classes| classes > 1) {
         return Ok(());
     }
     let message = format!(
         "expected one logit for each of at least two classes, but got {:?}; for a single logit use \
          `binary_cross_entropy` and `binary_accuracy`",
-        logits.shape()
+        logits.dims()
     );
     Err(Error::new(ErrorKind::Shape, message))
 }
 
 /// The target as floats, if it has the prediction's shape.
 pub(crate) fn same_shape(prediction: &Tensor, target: &Tensor) -> Result<Tensor> {
-    if prediction.shape() == target.shape() {
+    if prediction.dims() == target.dims() {
         return Ok(wide(target));
     }
     let message = format!(
         "the predictions are {:?}, but the targets are {:?}; give them one shape",
-        prediction.shape(),
-        target.shape()
+        prediction.dims(),
+        target.dims()
     );
     Err(Error::new(ErrorKind::Shape, message))
 }
@@ -75,7 +76,7 @@ pub(crate) fn same_shape(prediction: &Tensor, target: &Tensor) -> Result<Tensor>
 /// [`label_column`], which also takes floats of the scores' shape, such as one-hot labels.
 pub(crate) fn class_column(scores: &Tensor, labels: &Tensor) -> Result<Tensor> {
     check_classes(scores)?;
-    let is_soft = labels.dtype().is_float() && labels.shape() == scores.shape();
+    let is_soft = labels.dtype().is_float() && labels.dims() == scores.dims();
     label_column(scores, &if is_soft { labels.argmax(-1) } else { labels.clone() })
 }
 
@@ -89,13 +90,13 @@ pub(crate) fn label_column(logits: &Tensor, labels: &Tensor) -> Result<Tensor> {
         );
         return Err(Error::new(ErrorKind::DType, message));
     }
-    let rows = &logits.shape()[..logits.rank() - 1];
+    let rows = &logits.dims()[..logits.rank() - 1];
     let column = [rows, &[1]].concat();
-    if labels.shape() != rows && labels.shape() != column {
+    if labels.dims() != rows && labels.dims() != column {
         let message = format!(
             "the logits are {:?}, so the labels must be {rows:?}, not {:?}",
-            logits.shape(),
-            labels.shape()
+            logits.dims(),
+            labels.dims()
         );
         return Err(Error::new(ErrorKind::Shape, message));
     }

@@ -35,7 +35,7 @@ impl Gradient {
 
     /// The shape of all of it.
     pub fn shape(&self) -> &[usize] {
-        if self.rows.is_some() { self.param.shape() } else { self.whole().shape() }
+        if self.rows.is_some() { self.param.shape() } else { self.whole().dims() }
     }
 
     /// Each of its elements that may be other than 0, once.

@@ -252,7 +252,7 @@ impl Cx {
 }
 
 pub(crate) fn rows_of(batch: &[Tensor]) -> usize {
-    batch.iter().find_map(|input| input.shape().first().copied()).unwrap_or(1)
+    batch.iter().find_map(|input| input.dims().first().copied()).unwrap_or(1)
 }
 
 impl fmt::Debug for Cx {

@@ -70,7 +70,7 @@ impl Tensor {
         let own = |operand: &Self| operand.mean_weight.filter(|_| operand.live_session().is_some());
         let Some(weight) = operands.iter().find_map(|operand| own(operand)) else { return };
         let agrees = |operand: &&Self| own(operand).map_or(!operand.per_rank, |own| own == weight);
-        if self.size() == 1 && operands.iter().all(agrees) {
+        if self.elements() == 1 && operands.iter().all(agrees) {
             self.mean_weight = Some(weight);
         }
     }

@@ -27,6 +27,7 @@ pub use crate::quantization::{Codes, Quantization};
 pub use crate::rules::passes_gradient;
 pub use crate::scan::{run_step_by_step, scan_many};
 pub use crate::session::{Execution, Observer, Source, Trace};
+pub use crate::size_reads::{Extents, SizeRead};
 pub use crate::step::{Compiled, Executable, Memory};
 pub use crate::storage::Bytes;
 pub use crate::tensor::Bounds;

@@ -7,6 +7,7 @@ use bitgrad_ir::{Graph, Origin};
 
 use crate::cx::{Finished, StatePort, StatisticsObserver};
 use crate::session::Execution;
+use crate::size_reads::{SizeRead, SizeReads};
 use crate::step::Compiled;
 use crate::{Cx, Outcome, Result, Step, Tensor, TensorSpec, Var, Vars};
 
@@ -48,8 +49,15 @@ pub fn with_passes<'a, Mode>(mut step: Step<'a, Mode>, passes: fn(&mut Graph)) -
 
 /// Says that this capture is for export. With open sizes, what is made of them must be in its graph.
 pub fn begin_export(cx: &Cx, has_open_sizes: bool) {
-    let mut state = cx.session().state();
-    (state.is_export, state.has_open_sizes) = (true, has_open_sizes);
+    cx.session().state().is_export = true;
+    if has_open_sizes {
+        cx.session().size_reads.get_or_init(SizeReads::default);
+    }
+}
+
+/// The sizes that the user's code has read since [`begin_export`], if they are open.
+pub fn size_reads(cx: &Cx) -> Vec<SizeRead> {
+    cx.session().size_reads.get().map(SizeReads::take).unwrap_or_default()
 }
 
 /// Whether the pass is a capture for export, in which ops on variables alone will run only once.

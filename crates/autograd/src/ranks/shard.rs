@@ -54,18 +54,18 @@ impl Shard {
         first_bucket: usize,
     ) -> Vec<Tensor> {
         let mut sums = parts.to_vec();
-        for bucket in buckets(parts.iter().map(Tensor::size), first_bucket).into_iter().rev() {
+        for bucket in buckets(parts.iter().map(Tensor::elements), first_bucket).into_iter().rev() {
             let mut flat = Vec::new();
             for part in &parts[bucket.clone()] {
                 let part = part.clone().in_session(Some(session.clone()));
-                flat.push(part.cast(DType::F32).reshape([part.size()]));
+                flat.push(part.cast(DType::F32).reshape([part.elements()]));
             }
             let own = Tensor::concat(&flat, 0);
             let own = if self.rows == 0 { own.full_like(0.0) } else { own };
             let (total, mut start) = (apply(Op::AllReduce(self.peers.clone()), &[&own]), 0);
             for sum in &mut sums[bucket] {
-                *sum = total.slice(0, start..start + sum.size()).reshape(sum.shape());
-                start += sum.size();
+                *sum = total.slice(0, start..start + sum.elements()).reshape(sum.dims());
+                start += sum.elements();
             }
         }
         sums

@@ -79,7 +79,7 @@ fn differentiate(
         _ => DType::F32,
     };
     let zeros = |like: &Tensor, dtype: DType| {
-        Tensor::scalar(0.0, dtype).in_session(Some(session.clone())).broadcast_to(like.shape())
+        Tensor::scalar(0.0, dtype).in_session(Some(session.clone())).broadcast_to(like.dims())
     };
     let target = |port: &Port| port.outside.live_slot().filter(|&slot| is_needed(slot));
 
@@ -156,7 +156,9 @@ fn differentiate(
             Destination::Slot(slot) => shares.extend(slot.zip(Some(result()))),
             Destination::Factors(slot, op) => {
                 let [x, dy] = [result(), result()].map(|stack| {
-                    stack.reshape([&[stack.dim(0) * stack.dim(1)], &stack.shape()[2..]].concat())
+                    stack.reshape(
+                        [&[stack.extent(0) * stack.extent(1)], &stack.dims()[2..]].concat(),
+                    )
                 });
                 shares.push((slot, apply(op, &[&x, &dy])));
             }
@@ -194,7 +196,7 @@ fn terms(session: &Arc<Session>, gradient: &Tensor, budget: &mut usize) -> Vec<T
         };
         (node.op.clone(), node.operands.iter().map(tensor).collect::<Vec<_>>())
     };
-    let is_alike = |it: &Tensor| it.shape() == gradient.shape() && it.dtype().is_float();
+    let is_alike = |it: &Tensor| it.dims() == gradient.dims() && it.dtype().is_float();
     match (&op, &operands[..]) {
         (Op::ConvWeightGrad(_), [x, dy]) => vec![Term::OfWeights(op, [x.clone(), dy.clone()])],
         // The sums and casts by which the tape gathers the uses of one tensor.

@@ -142,7 +142,7 @@ impl Port {
 
     #[track_caller]
     pub fn sliced(session: &Arc<Session>, whole: &Tensor, axis: usize) -> Self {
-        let shape = Shape::join(&[&whole.shape()[..axis], &whole.shape()[axis + 1..]]);
+        let shape = Shape::join(&[&whole.dims()[..axis], &whole.dims()[axis + 1..]]);
         let ty = Type { shape: shape.expect("it is smaller"), ..whole.ty };
         let mut inside = stand_in(session, ty, whole.live_slot().is_some());
         (inside.bounds, inside.quantization) = (whole.bounds.clone(), whole.quantization.clone());

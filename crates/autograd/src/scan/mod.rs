@@ -141,11 +141,11 @@ pub fn scan_many(
 }
 
 fn common_length(axis: usize, sequences: &[Tensor]) -> Result<usize> {
-    let mut lengths = sequences.iter().map(|sequence| sequence.shape().get(axis).copied());
+    let mut lengths = sequences.iter().map(|sequence| sequence.dims().get(axis).copied());
     match lengths.next().flatten() {
         Some(length) if length > 0 && lengths.all(|other| other == Some(length)) => Ok(length),
         _ => {
-            let shapes: Vec<_> = sequences.iter().map(Tensor::shape).collect();
+            let shapes: Vec<_> = sequences.iter().map(Tensor::dims).collect();
             let message = format!(
                 "needs sequences with one length of at least 1 along axis {axis}, but got {shapes:?}"
             );
@@ -180,8 +180,7 @@ fn unrolled(
         let at =
             |whole: &Tensor| whole.clone().in_session(Some(session.clone())).at(axis, position);
         let (next, outputs) = step(&states, &sequences.iter().map(at).collect::<Vec<_>>());
-        if let Some((state, next)) = states.iter().zip(&next).find(|(a, b)| a.shape() != b.shape())
-        {
+        if let Some((state, next)) = states.iter().zip(&next).find(|(a, b)| a.dims() != b.dims()) {
             let message = format!("a state is {}, but a step makes it {}", state.ty, next.ty);
             return Err(Error::new(ErrorKind::Shape, message));
         }

@@ -80,7 +80,7 @@ impl TensorSpec {
         let sizes_fit = self
             .shape
             .iter()
-            .zip(input.shape())
+            .zip(input.dims())
             .all(|(wanted, &size)| wanted.is_none_or(|wanted| wanted == size));
         let kind = match sizes_fit && self.shape.len() == input.rank() {
             true if self.dtype == input.dtype() => return Ok(()),

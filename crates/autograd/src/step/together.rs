@@ -72,7 +72,7 @@ impl<Mode> Step<'_, Mode> {
     fn compare(&self, group: &Group, vars: &Vars, batch: &[Tensor]) -> Result<()> {
         let mut stand_ins = Vec::new();
         for input in batch {
-            let shape = first_ranks(group, input.shape().iter().map(|&size| size as u64))?;
+            let shape = first_ranks(group, input.dims().iter().map(|&size| size as u64))?;
             let shape: Vec<_> = shape.into_iter().map(|size| size as usize).collect();
             let ty = Type::new(input.dtype(), &shape)?;
             stand_ins.push(Tensor::from_buffer(ty, Buffer::zeroed(ty.bytes())?));

@@ -46,14 +46,14 @@ impl AttentionOptions {
         let is_double = tensors.iter().any(|tensor| tensor.dtype() == DType::F64);
         let [q, k, v] = tensors.map(|it| it.cast(if is_double { DType::F64 } else { DType::F32 }));
         let scale = self.scale.unwrap_or(1.0 / (q.ty.shape.columns().max(1) as f64).sqrt());
-        let keys = k.shape().get(1).copied().unwrap_or(1);
+        let keys = k.dims().get(1).copied().unwrap_or(1);
         let mut operands = vec![if scale == 1.0 { q } else { q * scale }, k, v];
         match (&self.mask, &self.past) {
             (None, None) => {}
             (None, Some(past)) => operands.extend_from_slice(past),
             (Some(mask), None) => {
                 let mut shape =
-                    [&vec![1; 4usize.saturating_sub(mask.rank())], mask.shape()].concat();
+                    [&vec![1; 4usize.saturating_sub(mask.rank())], mask.dims()].concat();
                 let mask = mask.reshape(&shape);
                 if shape[3] == 1 {
                     shape[3] = keys;
@@ -114,7 +114,7 @@ impl Tensor {
 #[track_caller]
 pub fn weigh_values(weights: &Tensor, values: &Tensor) -> Tensor {
     let (&[batch, heads, queries, keys], &[_, _, groups @ (1..), width]) =
-        (weights.shape(), values.shape())
+        (weights.dims(), values.dims())
     else {
         let message = format!("{} are no weights for the values {}", weights.ty, values.ty);
         return fail(&[weights, values], Error::new(ErrorKind::Shape, message));
@@ -127,25 +127,30 @@ pub fn weigh_values(weights: &Tensor, values: &Tensor) -> Tensor {
 /// `[batch, heads, T, S]`: the product of each query and each key of its group.
 #[track_caller]
 fn scores(q: &Tensor, k: &Tensor) -> Tensor {
-    let products = by_group(q, k.dim(2)).matmul(&k.permute([0, 2, 3, 1]));
-    products.reshape([q.dim(0), q.dim(2), q.dim(1), k.dim(1)])
+    let products = by_group(q, k.extent(2)).matmul(&k.permute([0, 2, 3, 1]));
+    products.reshape([q.extent(0), q.extent(2), q.extent(1), k.extent(1)])
 }
 
 /// `[batch, groups, heads / groups * T, width]`.
 #[track_caller]
 fn by_group(x: &Tensor, groups: usize) -> Tensor {
-    x.transpose(1, 2).reshape([x.dim(0), groups, x.dim(2) / groups * x.dim(1), x.dim(3)])
+    x.transpose(1, 2).reshape([
+        x.extent(0),
+        groups,
+        x.extent(2) / groups * x.extent(1),
+        x.extent(3),
+    ])
 }
 
 #[track_caller]
 fn weights(q: &Tensor, k: &Tensor, causal: bool, mask: Option<&Tensor>) -> Tensor {
     let scores = scores(q, k);
-    let positions = |x: &Tensor| Tensor::arange(x.dim(1)).in_session(q.live_session().cloned());
+    let positions = |x: &Tensor| Tensor::arange(x.extent(1)).in_session(q.live_session().cloned());
     let order = causal.then(|| {
-        positions(k).broadcast_to([q.dim(1), k.dim(1)]).less_equal(positions(q).unsqueeze(1))
+        positions(k).broadcast_to([q.extent(1), k.extent(1)]).less_equal(positions(q).unsqueeze(1))
     });
     let seen = match (order, mask) {
-        _ if scores.size() == 0 => return scores,
+        _ if scores.elements() == 0 => return scores,
         (Some(order), Some(mask)) => mask.broadcast_with(&order).select(&order, mask),
         (Some(order), None) => order,
         (None, Some(mask)) => mask.clone(),
@@ -188,8 +193,9 @@ pub(crate) fn pullback(causal: bool, operands: &[&Tensor], results: &[Tensor]) -
 fn composed_gradients(weights: &Tensor, [q, k, v, dy, expected]: [&Tensor; 5]) -> [Tensor; 3] {
     let d_scores = weights * (scores(dy, v) - expected.transpose(1, 2));
     let to_keys = |factors: &Tensor, rows: &Tensor| {
-        let rows = by_group(rows, k.dim(2));
-        let factors = factors.reshape([rows.dim(0), rows.dim(1), rows.dim(2), k.dim(1)]);
+        let rows = by_group(rows, k.extent(2));
+        let factors =
+            factors.reshape([rows.extent(0), rows.extent(1), rows.extent(2), k.extent(1)]);
         factors.transpose(2, 3).matmul(&rows).transpose(1, 2)
     };
     [weigh_values(&d_scores, k), to_keys(&d_scores, q), to_keys(weights, dy)]

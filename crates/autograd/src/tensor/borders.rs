@@ -9,7 +9,7 @@ impl Tensor {
     #[track_caller]
     pub fn roll(&self, axis: impl Axis, shift: isize) -> Self {
         let axis = or_fail!(self, "roll", axis.resolve(self.rank()));
-        let size = self.shape()[axis];
+        let size = self.dims()[axis];
         let cut = match shift.checked_rem_euclid(size.cast_signed()) {
             None | Some(0) => return self.clone(),
             Some(shift) => size - shift.cast_unsigned(),
@@ -48,7 +48,7 @@ impl Tensor {
         if before == 0 && after == 0 {
             return self.clone();
         }
-        let Some(last) = self.shape()[axis].checked_sub(1) else {
+        let Some(last) = self.dims()[axis].checked_sub(1) else {
             let message = format!("{name}: axis {axis} of {} is empty", self.ty.shape);
             return fail(&[self], Error::new(ErrorKind::Shape, message));
         };
@@ -61,7 +61,7 @@ impl Tensor {
     /// `len` positions along an axis, each from `source(position)`.
     #[track_caller]
     pub(super) fn picked(&self, axis: usize, len: usize, source: impl Fn(usize) -> usize) -> Self {
-        if self.shape().get(axis).is_some_and(|&size| i32::try_from(size).is_err()) {
+        if self.dims().get(axis).is_some_and(|&size| i32::try_from(size).is_err()) {
             let message = format!("{} is too long for i32 positions", self.ty.shape);
             return fail(&[self], Error::new(ErrorKind::Shape, message));
         }

@@ -58,7 +58,7 @@ impl Bounds {
     /// Those of an op's first result. For integers, they hold the true value and not a wrapped one.
     pub(crate) fn of_result(op: &Op, operands: &[&Tensor], result: &Tensor) -> Self {
         let operand = |position: usize| Self::of(operands[position]);
-        let terms = || (operands[0].size() / result.size().max(1)) as f64;
+        let terms = || (operands[0].elements() / result.elements().max(1)) as f64;
         let bounds = match op {
             Op::Map { program, .. } => match (&program.instructions[..], &program.outputs[..]) {
                 ([], [Output::Store(0)]) => operand(0),
@@ -70,7 +70,7 @@ impl Bounds {
             Op::Reduce { kind: Reduction::ArgMax, .. } => Self::between(0.0, terms()),
             Op::ArgSort { .. } => Self::between(0.0, operands[0].ty.shape.columns() as f64),
             Op::ScatterAdd { .. } => {
-                operand(0).union(Self::between(0.0, 0.0)).times(operands[1].size() as f64)
+                operand(0).union(Self::between(0.0, 0.0)).times(operands[1].elements() as f64)
             }
             Op::Reduce { kind: Reduction::Max, .. }
             | Op::Gather { .. }

@@ -14,13 +14,13 @@ impl Tensor {
     #[track_caller]
     pub fn cumsum(&self, axis: impl Axis) -> Self {
         let axis = or_fail!(self, "cumsum", axis.resolve(self.rank()));
-        let (lanes, terms) = (Lanes::of(self.shape(), axis), self.widened());
+        let (lanes, terms) = (Lanes::of(self.dims(), axis), self.widened());
         let terms = terms.reshape(lanes.shape());
         let mut sums = lanes.running_sums(&terms);
         let each = Bounds::of(&terms);
         sums.bounds = each.union(each.times(lanes.len as f64)).into();
         sums.check_sum(&terms, |terms| lanes.running_sums(terms));
-        self.narrowed(sums.reshape(self.shape()))
+        self.narrowed(sums.reshape(self.dims()))
     }
 
     /// The product along `axes`; 1 along an empty one. Half precision multiplies in `f32`. Integers
@@ -38,7 +38,7 @@ impl Tensor {
             true => A::KEEP.then_some(1),
             false => Some(size),
         };
-        let shape: Vec<usize> = self.shape().iter().enumerate().filter_map(size_after).collect();
+        let shape: Vec<usize> = self.dims().iter().enumerate().filter_map(size_after).collect();
         self.narrowed(product.reshape(shape))
     }
 
@@ -47,7 +47,7 @@ impl Tensor {
     fn product_along(&self, axes: &[usize]) -> Self {
         let mut product = self.clone();
         for &axis in axes {
-            let mut len = self.shape().get(axis).copied().unwrap_or(1);
+            let mut len = self.dims().get(axis).copied().unwrap_or(1);
             while len != 1 {
                 let pairs = len.div_ceil(2).max(1);
                 let whole = product.pad(axis, 0, 2 * pairs - len, 1);

@@ -39,7 +39,7 @@ impl Tensor {
     #[must_use]
     #[track_caller]
     pub fn broadcast_with(&self, other: &Self) -> Self {
-        let size = |x: &Self, from_end| x.shape().iter().rev().nth(from_end).copied().unwrap_or(1);
+        let size = |x: &Self, from_end| x.dims().iter().rev().nth(from_end).copied().unwrap_or(1);
         let common = |from_end| match (size(self, from_end), size(other, from_end)) {
             (1, size) | (size, 1) => Some(size),
             (own, others) => (own == others).then_some(own),
@@ -71,7 +71,7 @@ impl Tensor {
 
     #[track_caller]
     fn is_on_or_below(&self, name: &str, diagonal: i64) -> Self {
-        let &[.., rows, columns] = self.shape() else {
+        let &[.., rows, columns] = self.dims() else {
             let message = format!("{name}: {} has fewer than two axes", self.ty.shape);
             return fail(&[self], Error::new(ErrorKind::Shape, message));
         };

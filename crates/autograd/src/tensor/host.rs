@@ -77,7 +77,7 @@ impl Tensor {
             Err(_) => Err(Error::new(ErrorKind::Shape, format!("0..{len} does not fit i32"))),
         };
         // Ops on a constant run at once, which would hide from export how they follow `len`.
-        let export = crate::ambient::innermost().filter(|session| session.state().has_open_sizes);
+        let export = crate::ambient::innermost().filter(|session| session.has_open_sizes());
         let most = if export.is_some() { i32::MAX.into() } else { len as f64 };
         Self { bounds: Bounds::between(0.0, most).into(), ..Self::made("arange", range) }
             .in_session(export)
@@ -88,7 +88,7 @@ impl Tensor {
     #[track_caller]
     pub fn full_like(&self, value: impl Operand) -> Self {
         let value = self.element(value.into_argument());
-        value.in_session(self.live_session().cloned()).broadcast_to(self.shape())
+        value.in_session(self.live_session().cloned()).broadcast_to(self.dims())
     }
 
     /// The elements in row-major order, with no copy. Those on a GPU are downloaded once.
@@ -118,13 +118,13 @@ impl Tensor {
             Ok(values) => return values,
             Err(error) => fail(&[self], error),
         };
-        vec![T::zeroed(); self.size()]
+        vec![T::zeroed(); self.elements()]
     }
 
     /// The only element, cast to `T`. See [`to_vec`](Self::to_vec).
     #[track_caller]
     pub fn item<T: Element>(&self) -> T {
-        if self.size() != 1 {
+        if self.elements() != 1 {
             let message = format!("item: {} does not have exactly one element", self.ty.shape);
             fail(&[self], Error::new(ErrorKind::Shape, message));
             return T::zeroed();

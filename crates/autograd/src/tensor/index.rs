@@ -20,7 +20,7 @@ impl Tensor {
     #[track_caller]
     pub fn slice_by(&self, axis: impl Axis, range: impl RangeBounds<usize>, step: usize) -> Self {
         let axis = or_fail!(self, "slice", axis.resolve(self.rank()));
-        let size = self.shape()[axis];
+        let size = self.dims()[axis];
         let start = match range.start_bound() {
             Bound::Included(&start) => start,
             Bound::Excluded(&before) => before.saturating_add(1),
@@ -53,7 +53,7 @@ impl Tensor {
     #[must_use]
     #[track_caller]
     pub fn flip(&self, axis: impl Axis) -> Self {
-        let len = self.dim(axis);
+        let len = self.extent(axis);
         let positions = Self::arange(len);
         self.gather(axis, &(len as i32 - 1 - positions))
     }

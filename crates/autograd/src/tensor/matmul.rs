@@ -18,7 +18,7 @@ impl Tensor {
     /// [`matmul_in`](Self::matmul_in) of one matrix and the transpose of another.
     #[track_caller]
     pub(crate) fn matmul_transposed_in(&self, other: &Self, dtype: Option<DType>) -> Self {
-        let input = or_fail!(self, "matmul", Shape::new(&[self.dim(0), other.dim(0)]));
+        let input = or_fail!(self, "matmul", Shape::new(&[self.extent(0), other.extent(0)]));
         sums(Op::ConvInputGrad { conv: Conv::DENSE, input }, [self, other], dtype)
             .rounded_like([self, other], dtype)
     }

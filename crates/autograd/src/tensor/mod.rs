@@ -95,7 +95,7 @@ pub struct Tensor {
     pub(crate) lacks_history: bool,
     /// If it is a weighted mean, which of its session's `mean_weights` it has, counted from 1.
     pub(crate) mean_weight: Option<std::num::NonZeroU32>,
-    session: Option<Arc<Session>>,
+    pub(crate) session: Option<Arc<Session>>,
 }
 
 #[derive(Clone)]
@@ -113,8 +113,10 @@ pub(crate) enum Content {
 
 impl Tensor {
     /// The size of each axis.
+    #[track_caller]
     pub fn shape(&self) -> &[usize] {
-        &self.ty.shape
+        self.reveal("shape", self.dims());
+        self.dims()
     }
 
     /// The number of axes.
@@ -125,15 +127,16 @@ impl Tensor {
     /// The size of one axis. Unlike indexing [`shape`](Self::shape), it cannot panic in a step.
     #[track_caller]
     pub fn dim(&self, axis: impl Axis) -> usize {
-        match axis.resolve(self.rank()) {
-            Ok(axis) => self.ty.shape[axis],
-            Err(error) => crate::apply::fail(&[self], error.context("dim")).ty.shape.columns(),
-        }
+        let size = self.extent(axis);
+        self.reveal("dim", &[size]);
+        size
     }
 
     /// The number of elements.
+    #[track_caller]
     pub fn size(&self) -> usize {
-        self.ty.shape.elements()
+        self.reveal("size", &[self.elements()]);
+        self.elements()
     }
 
     /// The type of the elements.

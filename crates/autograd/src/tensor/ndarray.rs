@@ -10,7 +10,7 @@ impl Tensor {
     /// # Errors
     /// As for `as_slice`.
     pub fn as_array<T: Element>(&self) -> Result<ArrayViewD<'_, T>> {
-        Ok(ArrayView::from_shape(self.shape(), self.as_slice()?).expect("it fills its shape"))
+        Ok(ArrayView::from_shape(self.dims(), self.as_slice()?).expect("it fills its shape"))
     }
 }
 

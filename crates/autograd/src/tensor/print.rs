@@ -41,13 +41,13 @@ impl Tensor {
             Content::Poisoned => return "(its step has failed)".into(),
             Content::PerStep(..) => return "(inside a scan; make it an output to see it)".into(),
             Content::Discarded => return "(discarded until the backward pass)".into(),
-            Content::Stored(_) if self.size() == 0 => return "[]".into(),
+            Content::Stored(_) if self.elements() == 0 => return "[]".into(),
             Content::Stored(_) => {}
         }
-        let is_cut = |&size: &usize| self.size() > MOST_ELEMENTS && size > 2 * EDGE;
-        let cut: Vec<bool> = self.shape().iter().map(is_cut).collect();
+        let is_cut = |&size: &usize| self.elements() > MOST_ELEMENTS && size > 2 * EDGE;
+        let cut: Vec<bool> = self.dims().iter().map(is_cut).collect();
         let mut shown = self.bare();
-        for (axis, &size) in self.shape().iter().enumerate().filter(|(axis, _)| cut[*axis]) {
+        for (axis, &size) in self.dims().iter().enumerate().filter(|(axis, _)| cut[*axis]) {
             shown =
                 Self::concat(&[shown.slice(axis, ..EDGE), shown.slice(axis, size - EDGE..)], axis);
         }
@@ -64,7 +64,7 @@ impl Tensor {
         };
         let width = words.iter().map(String::len).max().unwrap_or(0);
         let words: Vec<String> = words.iter().map(|word| format!("{word:>width$}")).collect();
-        Layout { shape: shown.shape(), cut: &cut, comma, indent }.block(&words, 0)
+        Layout { shape: shown.dims(), cut: &cut, comma, indent }.block(&words, 0)
     }
 }
 

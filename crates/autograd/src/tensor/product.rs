@@ -45,8 +45,9 @@ impl Split {
             Op::ConvInputGrad { conv, .. } => (conv, (rows + 1, conv.groups)),
             _ => (Conv::DENSE, (rows, 1)),
         };
-        let (channels, part) = (a.dim(last).checked_div(groups)?, most.checked_div(window.taps())?);
-        let fits = a.dim(last) == channels * groups && b.dim(right.0) == channels * right.1;
+        let (channels, part) =
+            (a.extent(last).checked_div(groups)?, most.checked_div(window.taps())?);
+        let fits = a.extent(last) == channels * groups && b.extent(right.0) == channels * right.1;
         // Parts of whole words are quicker to cut, and fill the kernels' blocks.
         let is_needed = fits && (1..channels).contains(&part);
         let part = if part > 64 { part / 64 * 64 } else { part };
@@ -56,9 +57,8 @@ impl Split {
     #[track_caller]
     fn cut(&self, factor: &Tensor, side: usize, start: usize) -> Tensor {
         let ((axis, groups), end) = (self.axes[side], self.channels.min(start + self.part));
-        let with = |sizes: &[usize]| {
-            [&factor.shape()[..axis], sizes, &factor.shape()[axis + 1..]].concat()
-        };
+        let with =
+            |sizes: &[usize]| [&factor.dims()[..axis], sizes, &factor.dims()[axis + 1..]].concat();
         if groups == 1 {
             return factor.slice(axis, start..end);
         }

@@ -26,7 +26,7 @@ impl Tensor {
     #[track_caller]
     pub fn mean(&self, axes: impl Axes) -> Self {
         let sum = self.fractional().reduce(Reduction::Sum, axes);
-        let count = self.size() / sum.size().max(1);
+        let count = self.elements() / sum.elements().max(1);
         self.narrowed(sum / count as f64)
     }
 
@@ -38,7 +38,7 @@ impl Tensor {
         let x = self.fractional();
         let _pass = fused();
         let sum = (&x - x.mean(Keep(listed))).square().reduce(Reduction::Sum, axes);
-        let count = self.size() / sum.size().max(1);
+        let count = self.elements() / sum.elements().max(1);
         self.narrowed(sum / count as f64)
     }
 
@@ -225,9 +225,12 @@ impl Tensor {
         let mut result = self.reduce_runs(kind, &axes);
         if kind == Reduction::Sum {
             // Those of the last run would take for granted that no earlier one has wrapped.
-            let is_open = self.live_session().is_some_and(|it| it.state().has_open_sizes);
-            let terms =
-                if is_open { i32::MAX as usize } else { self.size() / result.size().max(1) };
+            let is_open = self.has_open_sizes();
+            let terms = if is_open {
+                i32::MAX as usize
+            } else {
+                self.elements() / result.elements().max(1)
+            };
             result.bounds = Bounds::of(self).times(terms as f64).into();
             result.check_sum(self, |terms| terms.reduce_runs(kind, &axes));
         }
@@ -248,6 +251,6 @@ impl Tensor {
         let size_after = |(axis, &size): (usize, &usize)| {
             if axes.contains(&axis) { keep.then_some(1) } else { Some(size) }
         };
-        self.shape().iter().enumerate().filter_map(size_after).collect()
+        self.dims().iter().enumerate().filter_map(size_after).collect()
     }
 }

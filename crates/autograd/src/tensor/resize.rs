@@ -73,7 +73,7 @@ impl Tensor {
     #[must_use]
     #[track_caller]
     pub fn resize(&self, sizes: impl PerAxis, interpolation: Interpolation) -> Self {
-        let old = self.shape().get(1..self.rank().saturating_sub(1)).unwrap_or_default();
+        let old = self.dims().get(1..self.rank().saturating_sub(1)).unwrap_or_default();
         let new = match sizes.spread(old.len()) {
             Ok(new) if !new.is_empty() && !new.contains(&0) && !old.contains(&0) => new,
             _ => {
@@ -83,7 +83,7 @@ impl Tensor {
             }
         };
         let blends = !matches!(interpolation, Interpolation::Nearest | Interpolation::NearestFloor);
-        let is_open = self.live_session().is_some_and(|session| session.state().has_open_sizes);
+        let is_open = self.has_open_sizes();
         let mut axes: Vec<usize> =
             (0..old.len()).filter(|&it| is_open || old[it] != new[it]).collect();
         // Cells are picked first along the axes that shrink, so that nothing on the way is much larger
@@ -116,7 +116,7 @@ impl Tensor {
     #[track_caller]
     fn blended(&self, axis: usize, [first, second]: &[Self; 2], way: &Self) -> Self {
         let (first, second) = (self.gather(axis, first), self.gather(axis, second));
-        let shape = [vec![way.size()], vec![1; self.rank().saturating_sub(axis + 1)]].concat();
+        let shape = [vec![way.elements()], vec![1; self.rank().saturating_sub(axis + 1)]].concat();
         let shares = way.greater(0.0).select(way, 0.5).reshape(shape);
         first * (1.0 - &shares).cast(self.dtype()) + second * shares.cast(self.dtype())
     }

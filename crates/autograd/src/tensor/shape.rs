@@ -25,7 +25,7 @@ impl Tensor {
     #[track_caller]
     pub fn flatten(&self, from: impl Axis) -> Self {
         let (kept, merged) =
-            self.shape().split_at(or_fail!(self, "flatten", from.resolve(self.rank())));
+            self.dims().split_at(or_fail!(self, "flatten", from.resolve(self.rank())));
         self.reshape([kept, &[merged.iter().product()]].concat())
     }
 
@@ -34,7 +34,7 @@ impl Tensor {
     #[track_caller]
     pub fn unsqueeze(&self, axis: impl Axis) -> Self {
         let (front, back) =
-            self.shape().split_at(or_fail!(self, "unsqueeze", axis.resolve(self.rank() + 1)));
+            self.dims().split_at(or_fail!(self, "unsqueeze", axis.resolve(self.rank() + 1)));
         self.reshape([front, &[1], back].concat())
     }
 
@@ -43,11 +43,11 @@ impl Tensor {
     #[track_caller]
     pub fn squeeze(&self, axis: impl Axis) -> Self {
         let axis = or_fail!(self, "squeeze", axis.resolve(self.rank()));
-        if self.shape()[axis] != 1 {
+        if self.dims()[axis] != 1 {
             let message = format!("squeeze: axis {axis} of {} does not have size 1", self.ty.shape);
             return fail(&[self], Error::new(ErrorKind::Shape, message));
         }
-        self.reshape([&self.shape()[..axis], &self.shape()[axis + 1..]].concat())
+        self.reshape([&self.dims()[..axis], &self.dims()[axis + 1..]].concat())
     }
 
     /// Reorders the axes: axis `i` of the result is axis `order[i]` of this tensor.
@@ -92,9 +92,9 @@ impl Tensor {
         let result = or_fail!(
             self,
             "repeat",
-            self.ty.shape.with(axis, self.shape()[axis].saturating_mul(times))
+            self.ty.shape.with(axis, self.dims()[axis].saturating_mul(times))
         );
-        let (front, back) = self.shape().split_at(axis + 1);
+        let (front, back) = self.dims().split_at(axis + 1);
         self.unsqueeze(axis + 1).broadcast_to([front, &[times], back].concat()).reshape(&*result)
     }
 
@@ -106,7 +106,7 @@ impl Tensor {
         if before == 0 && after == 0 {
             return self.clone();
         }
-        let size = self.shape()[axis].saturating_add(before).saturating_add(after);
+        let size = self.dims()[axis].saturating_add(before).saturating_add(after);
         let value = self.element(value.into_argument());
         apply(Op::Pad { axis, start: before, step: 1, size }, &[self, &value])
     }

@@ -53,7 +53,7 @@ impl Tensor {
     #[track_caller]
     fn sorted_positions(&self, axis: impl Axis, descending: bool, count: Option<usize>) -> Self {
         let axis = or_fail!(self, "sort", axis.resolve(self.rank()));
-        let (last, count) = (self.rank() - 1, count.unwrap_or(self.shape()[axis]));
+        let (last, count) = (self.rank() - 1, count.unwrap_or(self.dims()[axis]));
         let rows = self.untaped().transpose(axis, last).widened();
         apply(Op::ArgSort { descending, count }, &[&rows]).transpose(axis, last)
     }

@@ -12,7 +12,7 @@ impl Tensor {
     #[must_use]
     #[track_caller]
     pub fn split(&self, axis: impl Axis, sizes: impl AsRef<[usize]>) -> Vec<Self> {
-        let (sizes, whole) = (sizes.as_ref(), self.dim(axis));
+        let (sizes, whole) = (sizes.as_ref(), self.extent(axis));
         if sizes.iter().try_fold(0, |sum: usize, &size| sum.checked_add(size)) != Some(whole) {
             let message = format!("split: {sizes:?} do not add up to an axis of size {whole}");
             return vec![fail(&[self], Error::new(ErrorKind::Shape, message)); sizes.len()];
@@ -33,7 +33,9 @@ impl Tensor {
         if count == 0 {
             return vec![fail(&[self], Error::new(ErrorKind::Shape, "chunk: the count is 0"))];
         }
-        let whole = self.dim(axis);
+        let whole = self.extent(axis);
+        // By the number of parts.
+        self.reveal("chunk", &[whole]);
         let each = whole.div_ceil(count).max(1);
         let sizes = (0..whole.max(1)).step_by(each).map(|start| each.min(whole - start));
         let mut parts = self.split(axis, sizes.collect::<Vec<_>>());
@@ -48,9 +50,10 @@ impl Tensor {
     #[track_caller]
     pub fn unbind(&self, axis: impl Axis) -> Vec<Self> {
         let mut parts = Vec::new();
-        for position in 0..self.dim(axis) {
+        for position in 0..self.extent(axis) {
             parts.push(self.at(axis, position));
         }
+        self.reveal("unbind", &[parts.len()]);
         parts
     }
 }

@@ -33,7 +33,7 @@ impl Tensor {
         if !is_causal || (time.before == 0 && time.stride <= 1) {
             return self.plain_sums(weights, conv, how);
         }
-        let (length, stride) = (self.dim(1), time.stride.max(1));
+        let (length, stride) = (self.extent(1), time.stride.max(1));
         if !length.is_multiple_of(stride) {
             let message = format!("a stride of {stride} cannot stream chunks of {length} frames");
             return fail(&[self, weights], Error::new(ErrorKind::Shape, message));

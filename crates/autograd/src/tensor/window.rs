@@ -133,7 +133,7 @@ impl Tensor {
     #[must_use]
     #[track_caller]
     pub fn conv(&self, weights: &Self, options: &ConvOptions) -> Self {
-        let conv = or_fail!(self, "conv", options.geometry(self.shape(), weights.shape()));
+        let conv = or_fail!(self, "conv", options.geometry(self.dims(), weights.dims()));
         let is_padded = conv.window.axes().iter().any(|axis| axis.before + axis.after > 0);
         let value = if is_padded { options.pad_value } else { 0.0 };
         let sums = match self.dtype().codes() {
@@ -167,10 +167,13 @@ impl Tensor {
     ) -> Self {
         let spatial =
             or_fail!(self, "conv_transpose", output.spread(weights.rank().saturating_sub(2)));
-        let channels = weights.dim(-2).saturating_mul(options.groups);
-        let input =
-            or_fail!(self, "conv_transpose", Shape::join(&[&[self.dim(0)], &spatial, &[channels]]));
-        let conv = or_fail!(self, "conv_transpose", options.geometry(&input, weights.shape()));
+        let channels = weights.extent(-2).saturating_mul(options.groups);
+        let input = or_fail!(
+            self,
+            "conv_transpose",
+            Shape::join(&[&[self.extent(0)], &spatial, &[channels]])
+        );
+        let conv = or_fail!(self, "conv_transpose", options.geometry(&input, weights.dims()));
         sums(Op::ConvInputGrad { conv, input }, [self, weights], options.sums)
             .rounded_like([self, weights], options.sums)
     }
@@ -210,7 +213,7 @@ impl Tensor {
         stride: impl PerAxis,
         padding: Padding,
     ) -> Result<Window> {
-        padding.window(&size.spread(self.rank().saturating_sub(2))?, &stride, &1, self.shape())
+        padding.window(&size.spread(self.rank().saturating_sub(2))?, &stride, &1, self.dims())
     }
 
     #[track_caller]

@@ -44,7 +44,7 @@ impl VarBuilder<'_> {
             Some(source) => source,
             None => VarBuilder {
                 path,
-                shape: value.shape().into(),
+                shape: value.dims().into(),
                 start: Start::Given(value),
                 constraint: self.constraint.filter(|_| is_constrained),
                 quantized: self.quantized.map(of_whole),

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use bitgrad_autograd::internal::Extents;
 use bitgrad_autograd::{Cx, Role, Scope, Tensor};
 
 use super::program::Function;
@@ -10,7 +11,7 @@ use crate::graph::{Custom, Layer, LayerCall};
 /// Its function, and that of a call which is fixed to inference.
 pub(super) fn build(mut scope: Scope<'_>, custom: &Custom, layer: &Layer) -> [Function; 2] {
     let var = |((name, role), (_, value)): (&(String, Role), &(String, Tensor))| {
-        let var = scope.var(name, value.shape());
+        let var = scope.var(name, value.dims());
         (
             name.clone(),
             if *role == Role::Param && layer.trainable { var.param() } else { var.state() },

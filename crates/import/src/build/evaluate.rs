@@ -1,6 +1,6 @@
 //! Computes a layer without weights from constants.
 
-use bitgrad_autograd::internal::{self, Execution};
+use bitgrad_autograd::internal::{self, Execution, Extents};
 use bitgrad_autograd::{Device, Result, Step, Tensor, Vars};
 
 use super::layer;
@@ -15,6 +15,6 @@ pub(crate) fn evaluate(layer: &Layer, operands: &[Tensor], budget: &Budget) -> R
         Step::eval_variadic(|cx, operands| vec![cx.named(&layer.path, || function(cx, operands))]);
     let run = |execution| Ok(internal::pass(&step, &vars, operands, execution)?.results.remove(0));
     let traced: Result<Tensor> = run(Execution::Captured);
-    budget.spend((traced?.size() as u64).saturating_mul(4), "a computed constant")?;
+    budget.spend((traced?.elements() as u64).saturating_mul(4), "a computed constant")?;
     run(Execution::Eager)
 }

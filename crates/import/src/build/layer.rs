@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use bitgrad_autograd::internal::Extents;
 use bitgrad_autograd::{Cx, DType, Scope, Tensor};
 use bitgrad_layers::Layer as _;
 use bitgrad_layers::internal::{LayerKind, ProductSettings};
@@ -40,7 +41,7 @@ pub(super) fn build(mut scope: Scope<'_>, layer: &Layer, input_shape: &[usize]) 
             unary(move |cx, x| product.forward(cx, x))
         }
         Op::BatchNorm { affine, axis, momentum } => {
-            let trained = norm::batch_norm(scope, first().size(), affine, momentum, trainable);
+            let trained = norm::batch_norm(scope, first().elements(), affine, momentum, trainable);
             let along_axis = |norm| -> Function {
                 Arc::new(move |cx, operands| {
                     norm::along(cx, &norm, &operands[0], operands.get(1), axis)
@@ -50,21 +51,21 @@ pub(super) fn build(mut scope: Scope<'_>, layer: &Layer, input_shape: &[usize]) 
             along_axis(trained)
         }
         Op::LayerNorm { affine, axes } => {
-            let shape = layer.weights.first().map_or(input_shape, |(_, value)| value.shape());
+            let shape = layer.weights.first().map_or(input_shape, |(_, value)| value.dims());
             unary(norm::layer_norm(scope, shape, affine, axes, trainable))
         }
         Op::Standardize { axes, invert, statistics: Some(statistics) } => {
             unary(move |cx, x| norm::standardize(cx, x, &statistics, &axes, invert))
         }
         Op::Standardize { axes, invert, statistics: None } => {
-            let state = |((name, _), value): (_, &Tensor)| scope.var(name, value.shape()).state();
+            let state = |((name, _), value): (_, &Tensor)| scope.var(name, value.dims()).state();
             let vars: Vec<_> = layer.op.weights().into_iter().zip(values).map(state).collect();
             unary(move |cx, x| {
                 norm::standardize(cx, x, &[cx.read(&vars[0]), cx.read(&vars[1])], &axes, invert)
             })
         }
         Op::PRelu(Rules { regularizer, constraint }) => {
-            let builder = PRelu::builder(scope, first().shape()).trainable(trainable);
+            let builder = PRelu::builder(scope, first().dims()).trainable(trainable);
             let prelu = builder.alpha_regularizer(regularizer).alpha_constraint(constraint).build();
             unary(move |cx, x| prelu.forward(cx, x))
         }
@@ -107,7 +108,7 @@ pub(super) fn build(mut scope: Scope<'_>, layer: &Layer, input_shape: &[usize]) 
             unary(move |cx, x| noisy(cx, x, noise))
         }
         Op::Penalty(regularizer) => unary(move |cx, x| {
-            cx.add_penalty(&(regularizer.apply(x) / x.dim(0).max(1) as f64));
+            cx.add_penalty(&(regularizer.apply(x) / x.extent(0).max(1) as f64));
             x.clone()
         }),
         Op::Transformer(op) => super::transformer::build(scope, op, layer),
@@ -147,7 +148,7 @@ fn completed<'a>(
 }
 
 fn noisy(cx: &Cx, x: &Tensor, noise: Noise) -> Tensor {
-    let normal = |stddev: f32| (cx.random_normal(x.shape()) * stddev).cast(x.dtype());
+    let normal = |stddev: f32| (cx.random_normal(x.dims()) * stddev).cast(x.dtype());
     match noise {
         Noise::Dropout { rate, whole_channels: false } => Dropout::new(rate).forward(cx, x),
         Noise::Dropout { rate, whole_channels: true } => Dropout::spatial(rate).forward(cx, x),

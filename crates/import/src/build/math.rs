@@ -1,5 +1,6 @@
 //! Runs arithmetic without weights.
 
+use bitgrad_autograd::internal::Extents;
 use bitgrad_autograd::{Cx, DType, Error, ErrorKind, Keep, Tensor, internal};
 use bitgrad_ir::MAX_RANK;
 use bitgrad_layers::Layer;
@@ -52,7 +53,7 @@ pub(super) fn apply(cx: &Cx, op: &Math, operands: &[Tensor]) -> Tensor {
             operand(0).matmul(&operand(1))
         }
         Math::Pool { pooling, rank, ref size, ref stride, padding } => {
-            match (check_spatial_rank(&format!("{pooling:?}Pool{rank}d"), x.shape(), rank), pooling)
+            match (check_spatial_rank(&format!("{pooling:?}Pool{rank}d"), x.dims(), rank), pooling)
             {
                 (Err(error), _) => cx.fail(error),
                 (_, Pooling::Max) => floats(cx, x).max_pool(&size[..], &stride[..], padding),
@@ -82,11 +83,11 @@ pub(super) fn apply(cx: &Cx, op: &Math, operands: &[Tensor]) -> Tensor {
         Math::ArgSort { axis, descending: false } => x.argsort(axis),
         Math::ArgSort { axis, descending: true } => x.argsort_descending(axis),
         Math::CumSum(axis) => x.cumsum(axis),
-        Math::Size(axis) => Tensor::from(i32::try_from(x.dim(axis)).unwrap_or(i32::MAX)),
+        Math::Size(axis) => Tensor::from(i32::try_from(x.extent(axis)).unwrap_or(i32::MAX)),
         Math::Shape => lengths::vector(
-            x.shape().iter().map(|&size| size.try_into().unwrap_or(i32::MAX)).collect(),
+            x.dims().iter().map(|&size| size.try_into().unwrap_or(i32::MAX)).collect(),
         ),
-        Math::JoinSizes if operands.iter().map(Tensor::size).sum::<usize>() > MAX_RANK => {
+        Math::JoinSizes if operands.iter().map(Tensor::elements).sum::<usize>() > MAX_RANK => {
             cx.fail(Error::new(ErrorKind::Shape, format!("a shape has at most {MAX_RANK} sizes")))
         }
         Math::JoinSizes => lengths::vector(lengths::joined(operands)),
@@ -174,12 +175,12 @@ fn merged(cx: &Cx, merge: Merge, operands: &[Tensor]) -> Tensor {
 /// do by themselves.
 fn broadcast(cx: &Cx, x: &Tensor, other: &Tensor) -> Tensor {
     let size = |tensor: &Tensor, from_end: usize| {
-        tensor.shape().iter().rev().nth(from_end).copied().unwrap_or(1)
+        tensor.dims().iter().rev().nth(from_end).copied().unwrap_or(1)
     };
     let sizes = (0..x.rank().max(other.rank())).rev();
     let shape: Vec<_> =
         sizes.map(|at| if size(x, at) == 1 { size(other, at) } else { size(x, at) }).collect();
-    if shape == x.shape() || shape == other.shape() {
+    if shape == x.dims() || shape == other.dims() {
         return x.clone();
     }
     // A constant that is repeated for each sample must not be stored so.
@@ -188,8 +189,7 @@ fn broadcast(cx: &Cx, x: &Tensor, other: &Tensor) -> Tensor {
 }
 
 fn global_pool(cx: &Cx, x: &Tensor, pooling: Pooling, rank: usize, keepdims: bool) -> Tensor {
-    if let Err(error) =
-        check_spatial_rank(&format!("Global{pooling:?}Pool{rank}d"), x.shape(), rank)
+    if let Err(error) = check_spatial_rank(&format!("Global{pooling:?}Pool{rank}d"), x.dims(), rank)
     {
         return cx.fail(error);
     }

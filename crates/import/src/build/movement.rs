@@ -1,5 +1,6 @@
 //! Runs the ops that rearrange.
 
+use bitgrad_autograd::internal::Extents;
 use bitgrad_autograd::{Cx, DType, Error, ErrorKind, Tensor, internal};
 use bitgrad_ir::resolve_axis;
 use bitgrad_layers::Layer;
@@ -11,21 +12,21 @@ use crate::graph::{Border, Extent, Index, Movement, Piece};
 
 pub(super) fn apply(cx: &Cx, op: &Movement, operands: &[Tensor]) -> Tensor {
     let x = &operands[0];
-    let behind = |axes: usize| x.shape().get(axes..).unwrap_or_default();
+    let behind = |axes: usize| x.dims().get(axes..).unwrap_or_default();
     match op {
         Movement::Identity => x.clone(),
         Movement::StopGradient => x.detach(),
         Movement::Flatten => Flatten::new().forward(cx, x),
         Movement::ReshapeSamples(sizes) => Reshape::new(sizes.iter().copied()).forward(cx, x),
         Movement::Reshape(sizes) => {
-            let rest = sizes.iter().flatten().fold(x.size(), |rest, &size| rest / size.max(1));
+            let rest = sizes.iter().flatten().fold(x.elements(), |rest, &size| rest / size.max(1));
             x.reshape(sizes.iter().map(|size| size.unwrap_or(rest)).collect::<Vec<_>>())
         }
         Movement::PermuteSamples(order) => Permute::new(order.clone()).forward(cx, x),
         Movement::Permute(order) => x.permute(&order[..]),
         Movement::Unsqueeze(axis) => x.unsqueeze(*axis),
         Movement::Squeeze(axes) => {
-            let ones = || (1..x.rank() as i32).filter(|&axis| x.dim(axis) == 1).collect();
+            let ones = || (1..x.rank() as i32).filter(|&axis| x.extent(axis) == 1).collect();
             without_axes(x, &axes.clone().unwrap_or_else(ones))
         }
         Movement::Reverse(axes) => axes.iter().fold(x.clone(), |x, &axis| x.flip(axis)),
@@ -45,9 +46,9 @@ pub(super) fn apply(cx: &Cx, op: &Movement, operands: &[Tensor]) -> Tensor {
         Movement::Crop(borders) => Cropping::new(borders.clone()).forward(cx, x),
         Movement::Index(indices) => indexed(x, indices),
         Movement::Split(piece) => split(cx, x, *piece),
-        Movement::FoldTime => x.reshape([&[x.dim(0) * x.dim(1)], behind(2)].concat()),
+        Movement::FoldTime => x.reshape([&[x.extent(0) * x.extent(1)], behind(2)].concat()),
         Movement::UnfoldTime => {
-            x.reshape([&[operands[1].dim(0), operands[1].dim(1)], behind(1)].concat())
+            x.reshape([&[operands[1].extent(0), operands[1].extent(1)], behind(1)].concat())
         }
         Movement::Arrange(axes) => arranged(x, axes),
         Movement::ReshapeTo(lengths) => {
@@ -58,7 +59,7 @@ pub(super) fn apply(cx: &Cx, op: &Movement, operands: &[Tensor]) -> Tensor {
             let sizes = joined(&operands[1..]).into_iter().map(|size| size.try_into().ok());
             apply(cx, &Movement::Reshape(sizes.collect()), operands)
         }
-        &Movement::FitRank { rank, may_add } => match x.shape() {
+        &Movement::FitRank { rank, may_add } => match x.dims() {
             [others @ .., 1] if others.len() == rank => x.squeeze(-1),
             shape if may_add && shape.len() + 1 == rank => x.unsqueeze(-1),
             _ => x.clone(),
@@ -68,14 +69,14 @@ pub(super) fn apply(cx: &Cx, op: &Movement, operands: &[Tensor]) -> Tensor {
                 1 => own,
                 wanted => usize::try_from(wanted).unwrap_or(usize::MAX),
             };
-            let shape: Vec<_> = x.shape().iter().zip(lengths).map(size).collect();
+            let shape: Vec<_> = x.dims().iter().zip(lengths).map(size).collect();
             internal::constant(cx, x).broadcast_to(shape)
         }
         &Movement::Slice { axis, start, stop, step } => {
             let is_open = operands.len() > 1 && internal::symbol(x).is_some();
             let [start, stop] = [start, stop].map(|bound| Some(length(bound, operands)));
             // An export takes any slice along the batch to mix its samples.
-            if is_open && (start, stop, step) == (Some(0), Some(x.dim(axis) as i64), 1) {
+            if is_open && (start, stop, step) == (Some(0), Some(x.extent(axis) as i64), 1) {
                 return x.clone();
             }
             let mut indices = vec![Index::Range { start: None, stop: None, step: 1 }; axis];
@@ -106,7 +107,7 @@ fn tied_if_open(cx: &Cx, operands: &[Tensor]) -> Tensor {
 }
 
 fn arranged(x: &Tensor, axes: &[Option<usize>]) -> Tensor {
-    let shape: Vec<_> = axes.iter().map(|axis| axis.map_or(1, |axis| x.dim(axis))).collect();
+    let shape: Vec<_> = axes.iter().map(|axis| axis.map_or(1, |axis| x.extent(axis))).collect();
     let kept: Vec<_> = axes.iter().flatten().copied().collect();
     if kept.is_sorted() {
         return x.reshape(shape);
@@ -122,7 +123,7 @@ fn extended(x: &Tensor, axis: usize, (before, after): (usize, usize), border: Bo
         Border::Symmetric => Tensor::concat(&[x.clone(), x.flip(axis)], axis),
         Border::Wrap => x.clone(),
     };
-    let (len, cycle) = (x.dim(axis), period.dim(axis).max(1));
+    let (len, cycle) = (x.extent(axis), period.extent(axis).max(1));
     let start = (cycle - before % cycle) % cycle;
     let stop = start.saturating_add(before).saturating_add(len).saturating_add(after);
     tiled(&period, axis, stop.div_ceil(cycle)).slice(axis, start..stop)
@@ -144,13 +145,13 @@ fn tiled(x: &Tensor, axis: usize, times: usize) -> Tensor {
         |(at, &size): (usize, &usize)| if at == axis { size.saturating_mul(times) } else { size };
     x.unsqueeze(axis)
         .repeat(axis, times)
-        .reshape(x.shape().iter().enumerate().map(grown).collect::<Vec<_>>())
+        .reshape(x.dims().iter().enumerate().map(grown).collect::<Vec<_>>())
 }
 
 /// Moves square blocks of pixels out of the channels, or into them.
 fn blocks(cx: &Cx, x: &Tensor, side: usize, to_space: bool) -> Tensor {
-    let (&[n, h, w, c], 1..) = (x.shape(), side) else {
-        let message = format!("cannot move blocks of {side} pixels in {:?}", x.shape());
+    let (&[n, h, w, c], 1..) = (x.dims(), side) else {
+        let message = format!("cannot move blocks of {side} pixels in {:?}", x.dims());
         return cx.fail(Error::new(ErrorKind::Shape, message));
     };
     let area = side * side;
@@ -174,7 +175,7 @@ fn indexed(x: &Tensor, indices: &[Index]) -> Tensor {
             Index::Ellipsis => (x, axis + spanned),
             Index::NewAxis => (x.unsqueeze(axis), axis + 1),
             Index::At(at) => {
-                let len = x.dim(axis);
+                let len = x.extent(axis);
                 let at = usize::try_from(if at < 0 { at + len as i64 } else { at });
                 (x.at(axis, at.unwrap_or(len)), axis)
             }
@@ -182,7 +183,7 @@ fn indexed(x: &Tensor, indices: &[Index]) -> Tensor {
             Index::Range { start, stop, step } => {
                 // Going backwards is going forwards through the reversed axis, where `at` is `-1 - at`.
                 let (x, len) =
-                    (if step < 0 { x.flip(axis) } else { x.clone() }, x.dim(axis) as i64);
+                    (if step < 0 { x.flip(axis) } else { x.clone() }, x.extent(axis) as i64);
                 let position = |bound: Option<i64>, default| {
                     let bound = bound.map_or(default, |at| if step < 0 { -1 - at } else { at });
                     (if bound < 0 { bound + len } else { bound }).clamp(0, len) as usize
@@ -196,11 +197,11 @@ fn indexed(x: &Tensor, indices: &[Index]) -> Tensor {
 }
 
 fn split(cx: &Cx, x: &Tensor, Piece { axis, start, len, total }: Piece) -> Tensor {
-    let share = x.dim(axis).saturating_sub(total.cells) / total.shares.max(1);
+    let share = x.extent(axis).saturating_sub(total.cells) / total.shares.max(1);
     let cells = |extent: Extent| extent.cells + extent.shares * share;
-    if cells(total) != x.dim(axis) {
+    if cells(total) != x.extent(axis) {
         let message =
-            format!("the sizes of the split do not add up to axis {axis} of {:?}", x.shape());
+            format!("the sizes of the split do not add up to axis {axis} of {:?}", x.dims());
         return cx.fail(Error::new(ErrorKind::Shape, message));
     }
     x.slice(axis, cells(start)..cells(start) + cells(len))

@@ -1,6 +1,6 @@
 //! Layers that shift and scale.
 
-use bitgrad_autograd::internal::{self};
+use bitgrad_autograd::internal::{self, Extents};
 use bitgrad_autograd::{Cx, Error, ErrorKind, Scope, Tensor};
 use bitgrad_ir::resolve_axis;
 use bitgrad_layers::Layer;
@@ -47,9 +47,9 @@ pub(super) fn along(
             let rows = if axis == 1 {
                 moved.clone()
             } else {
-                moved.reshape([moved.size() / moved.dim(-1).max(1), moved.dim(-1)])
+                moved.reshape([moved.elements() / moved.extent(-1).max(1), moved.extent(-1)])
             };
-            norm.forward(cx, &rows).reshape(moved.shape()).transpose(axis, -1)
+            norm.forward(cx, &rows).reshape(moved.dims()).transpose(axis, -1)
         }
         (Err(error), _) => cx.fail(error),
     }
@@ -92,8 +92,8 @@ pub(super) fn standardize(
     };
     let aligned = |statistic: &Tensor| {
         let shape: Vec<_> =
-            (0..x.rank()).map(|at| if is_kept(at) { x.dim(at) } else { 1 }).collect();
-        let kept: Vec<_> = (0..x.rank()).filter(|&at| is_kept(at)).map(|at| x.dim(at)).collect();
+            (0..x.rank()).map(|at| if is_kept(at) { x.extent(at) } else { 1 }).collect();
+        let kept: Vec<_> = (0..x.rank()).filter(|&at| is_kept(at)).map(|at| x.extent(at)).collect();
         internal::constant(cx, statistic).broadcast_to(kept).reshape(shape)
     };
     let (mean, deviation) = (aligned(mean), aligned(variance).sqrt().maximum(1e-7));

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use bitgrad_autograd::internal::{self, Execution};
+use bitgrad_autograd::internal::{self, Execution, Extents};
 use bitgrad_autograd::{Cx, Result, Step, Tensor, Vars};
 
 use crate::graph::Value;
@@ -80,7 +80,7 @@ pub(super) fn shapes(
     let step = Step::eval_variadic(|cx, inputs| {
         let values = run(cx, program, inputs, wanted);
         *shapes.lock().unwrap_or_else(PoisonError::into_inner) =
-            values.iter().map(|value| value.shape().to_vec()).collect();
+            values.iter().map(|value| value.dims().to_vec()).collect();
         Vec::new()
     });
     internal::pass(&step, vars, inputs, Execution::Captured)?;

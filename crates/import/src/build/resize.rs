@@ -1,5 +1,6 @@
 //! Resamples an axis as a weighted sum of a few gathers.
 
+use bitgrad_autograd::internal::Extents;
 use bitgrad_autograd::{Cx, Error, ErrorKind, Interpolation, Result, Tensor};
 
 use super::lengths::length;
@@ -15,7 +16,7 @@ pub(super) fn apply(cx: &Cx, resize: &Resize, operands: &[Tensor]) -> Tensor {
 fn resized(resize: &Resize, operands: &[Tensor]) -> Result<Tensor> {
     let (x, axis) = (&operands[0], resize.axis);
     // After an earlier error, it may be a stand-in of any rank.
-    let old = x.shape().get(axis).copied().unwrap_or(0);
+    let old = x.dims().get(axis).copied().unwrap_or(0);
     let (new, factor) = match resize.target {
         Target::Factor(factor) => ((old as f32 * factor) as usize, f64::from(factor)),
         Target::Length(new) => {
@@ -30,7 +31,7 @@ fn resized(resize: &Resize, operands: &[Tensor]) -> Result<Tensor> {
     if let Some(interpolation) =
         as_interpolation(resize, new).filter(|_| (1..x.rank() - 1).contains(&axis))
     {
-        let mut sizes = x.shape()[1..x.rank() - 1].to_vec();
+        let mut sizes = x.dims()[1..x.rank() - 1].to_vec();
         sizes[axis - 1] = new;
         return Ok(x.resize(&sizes[..], interpolation));
     }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use bitgrad_autograd::internal::Extents;
 use bitgrad_autograd::{Cx, Error, ErrorKind, Scope, Tensor, Var};
 use bitgrad_layers::internal::{RecurrentSettings, without_dropout};
 use bitgrad_layers::layers::Recurrent;
@@ -20,7 +21,7 @@ pub(super) fn build(
     let mut values = layer.weights.iter().map(|(_, value)| value);
     match op {
         Sequence::Recurrent { settings, with_states } => {
-            let inputs = layer.weights[0].1.shape().first().copied().unwrap_or(0);
+            let inputs = layer.weights[0].1.dims().first().copied().unwrap_or(0);
             let mut settings =
                 RecurrentSettings { inputs, trainable: layer.trainable, ..*settings };
             for ((_, weight), value) in settings.weights().zip(values) {
@@ -35,7 +36,7 @@ pub(super) fn build(
             let mut var = |name, Rules { regularizer, constraint }| {
                 let value = values.next().expect("a layer has the weights that its op lists");
                 let var =
-                    scope.var(name, value.shape()).regularizer(regularizer).constraint(constraint);
+                    scope.var(name, value.dims()).regularizer(regularizer).constraint(constraint);
                 if layer.trainable { var.param() } else { var.state() }
             };
             let (kernel, bias) = (var("kernel", kernel), bias.map(|rules| var("bias", rules)));
@@ -68,10 +69,10 @@ fn recurrence(layer: Recurrent, with_states: bool) -> Function {
 
 fn projected(cx: &Cx, x: &Tensor, axes: usize, kernel: &Var, bias: Option<&Var>) -> Tensor {
     let (inputs, outputs) = kernel.shape().split_at_checked(axes).unwrap_or_default();
-    let leading = x.shape().strip_suffix(inputs).filter(|_| !outputs.is_empty());
+    let leading = x.dims().strip_suffix(inputs).filter(|_| !outputs.is_empty());
     let Some(leading) = leading.filter(|_| bias.is_none_or(|bias| bias.shape() == outputs)) else {
         let message =
-            format!("the kernel {:?} does not fit its bias or {:?}", kernel.shape(), x.shape());
+            format!("the kernel {:?} does not fit its bias or {:?}", kernel.shape(), x.dims());
         return cx.fail(Error::new(ErrorKind::Shape, message));
     };
     let [rows, inputs, width] = [leading, inputs, outputs].map(|sizes| sizes.iter().product());

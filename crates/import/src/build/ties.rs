@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use bitgrad_autograd::internal::{self, Shared};
+use bitgrad_autograd::internal::{self, Extents, Shared};
 use bitgrad_autograd::{Cx, Tensor, Vars};
 
 use super::movement;
@@ -29,7 +29,7 @@ impl<'a> Ties<'a> {
     pub fn share(&mut self, vars: &mut Vars, (layer, place): (usize, usize), path: &str) -> bool {
         let Some(&(at, own)) = self.uses.get(&(layer, place)) else { return false };
         let (tie, moves) = (&self.graph.ties[at], own.moves.clone());
-        let shape = self.graph.layers[layer].weights[place].1.shape().to_vec();
+        let shape = self.graph.layers[layer].weights[place].1.dims().to_vec();
         let arrangement = Arc::new(move |cx: &Cx, stored: &Tensor| {
             let moved = moves.iter().fold(stored.clone(), |x, (op, further)| {
                 movement::apply(cx, op, &[&[x], &further[..]].concat())

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use bitgrad_autograd::internal::Extents;
 use bitgrad_autograd::{Cx, DType, Scope, Tensor, Var, internal};
 use bitgrad_layers::Layer as _;
 use bitgrad_layers::internal::{look_up, products_with_rows, quantized_products_with_rows};
@@ -16,7 +17,7 @@ pub(super) fn build(mut scope: Scope<'_>, op: Transformer, layer: &Layer) -> Fun
     let mut next = || values.next().expect("a layer has the weights that its op lists");
     match op {
         Transformer::Table => {
-            let table = scope.var("weight", next().shape()).value(&layer.weights[0].1).param();
+            let table = scope.var("weight", next().dims()).value(&layer.weights[0].1).param();
             Arc::new(move |cx, _| cx.read(&table))
         }
         Transformer::LookUp { padding } => Arc::new(move |cx, operands| {
@@ -29,14 +30,14 @@ pub(super) fn build(mut scope: Scope<'_>, op: Transformer, layer: &Layer) -> Fun
         }),
         Transformer::Logits => Arc::new(|cx, operands| in_floats(cx, &operands[0], &operands[1])),
         Transformer::RmsNorm { epsilon } => {
-            let norm = RmsNorm::builder(scope, next().size()).epsilon(epsilon).build();
+            let norm = RmsNorm::builder(scope, next().elements()).epsilon(epsilon).build();
             Arc::new(move |cx, operands| norm.forward(cx, &operands[0]))
         }
         Transformer::Linear(linear) => {
             let Linear { kernel, has_bias } = *linear;
             let weight = (!matches!(kernel, Kernel::Packed { .. })).then(|| {
                 let value = next();
-                let weight = scope.var("weight", value.shape()).value(value);
+                let weight = scope.var("weight", value.dims()).value(value);
                 match kernel {
                     Kernel::Latent => weight
                         .quantized(2, |cx, latent| ternary(cx, latent).codes().clone())
@@ -44,7 +45,7 @@ pub(super) fn build(mut scope: Scope<'_>, op: Transformer, layer: &Layer) -> Fun
                     _ => weight.param(),
                 }
             });
-            let bias = has_bias.then(|| scope.var("bias", next().shape()).param());
+            let bias = has_bias.then(|| scope.var("bias", next().dims()).param());
             Arc::new(move |cx, operands| {
                 let y = product(cx, &operands[0], &kernel, weight.as_ref());
                 bias.iter().fold(y, |y, bias| y + cx.read(bias)).cast(cx.dtype())
@@ -67,10 +68,10 @@ fn product(cx: &Cx, x: &Tensor, kernel: &Kernel, weight: Option<&Var>) -> Tensor
         }
     };
     // As one matrix, so that no reshape stands between the sums and their scales.
-    let (leading, inputs) = x.shape().split_at(x.rank() - 1);
+    let (leading, inputs) = x.dims().split_at(x.rank() - 1);
     let rows = x.reshape([leading.iter().product(), inputs[0]]);
     let y = quantized_products_with_rows(&AbsMax.quantize(cx, &rows, &[]), &kernel);
-    y.reshape([leading, &[y.dim(1)]].concat())
+    y.reshape([leading, &[y.extent(1)]].concat())
 }
 
 fn ternary(cx: &Cx, latent: &Tensor) -> Quantized {

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use bitgrad_autograd::internal::{RankSum, rank_sum, statistics_observer};
+use bitgrad_autograd::internal::{Extents, RankSum, rank_sum, statistics_observer};
 use bitgrad_autograd::{Cx, Error, ErrorKind, Initializer, Scope, Tensor, Var, custom_vjp};
 
 use super::affine::{Affine, AffineSettings, affine_options};
@@ -77,11 +77,11 @@ impl BatchNorm {
             return self.forward(cx, x);
         }
         cx.named(&self.path, || {
-            if let Err(error) = check_last_axes(x.shape(), self.moving_mean.shape()) {
+            if let Err(error) = check_last_axes(x.dims(), self.moving_mean.shape()) {
                 return cx.fail(error);
             }
             let x = wide(x);
-            let weights = mask.broadcast_to(&x.shape()[..x.rank() - 1]).cast(x.dtype());
+            let weights = mask.broadcast_to(&x.dims()[..x.rank() - 1]).cast(x.dtype());
             let shares = (&weights / weights.sum(..).maximum(1.0)).unsqueeze(-1);
             let mean = column_sums(&(&x * &shares));
             let centered = &x - &mean;
@@ -107,7 +107,7 @@ impl BatchNorm {
 impl Layer for BatchNorm {
     fn forward(&self, cx: &Cx, x: &Tensor) -> Tensor {
         cx.named(&self.path, || {
-            if let Err(error) = check_last_axes(x.shape(), self.moving_mean.shape()) {
+            if let Err(error) = check_last_axes(x.dims(), self.moving_mean.shape()) {
                 return cx.fail(error);
             }
             let read = |var: &Option<Var>, absent: f32| {
@@ -156,7 +156,7 @@ impl Layer for BatchNorm {
 }
 
 fn rows(x: &Tensor) -> usize {
-    x.size() / x.dim(-1).max(1)
+    x.elements() / x.extent(-1).max(1)
 }
 
 fn column_sums(x: &Tensor) -> Tensor {
@@ -181,7 +181,7 @@ fn statistics(x: &Tensor, over_ranks: Option<&RankSum>) -> [Tensor; 3] {
 /// so that a large mean does not cancel the variance away.
 fn moments(x: &Tensor) -> (Tensor, Tensor) {
     let rows = rows(x);
-    let sample = x.reshape([rows, x.dim(-1)]).slice_by(0, .., (rows / GUESS_ROWS) | 1);
+    let sample = x.reshape([rows, x.extent(-1)]).slice_by(0, .., (rows / GUESS_ROWS) | 1);
     let guess = wide(&sample).mean(0);
     let x = wide(x);
     let (sums, squares) = (column_sums(&x), column_sums(&(&x - &guess).square()));

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use bitgrad_autograd::internal::Extents;
 use bitgrad_autograd::{Cx, Error, ErrorKind, Tensor};
 
 use crate::Layer;
@@ -96,11 +97,11 @@ impl<B: Layer, S: Layer> Layer for Residual<B, S> {
         // The shortcut goes first, so that the sum can fuse with the end of the body.
         let shortcut = self.shortcut.forward(cx, x);
         let y = self.body.forward(cx, x);
-        if y.shape() != shortcut.shape() {
+        if y.dims() != shortcut.dims() {
             let message = format!(
                 "Residual: the body gives {:?}, but the shortcut {:?}; give it a shortcut that fits",
-                y.shape(),
-                shortcut.shape()
+                y.dims(),
+                shortcut.dims()
             );
             return cx.fail(Error::new(ErrorKind::Shape, message));
         }

@@ -1,4 +1,4 @@
-use bitgrad_autograd::internal::Quantization;
+use bitgrad_autograd::internal::{Extents, Quantization};
 use bitgrad_autograd::{Cx, Error, ErrorKind, Tensor};
 
 use crate::Layer;
@@ -36,7 +36,7 @@ impl Layer for Dropout {
             // What training accepts, eval mode must too.
             return Quantization::unmark(x);
         }
-        let mut shape = x.shape().to_vec();
+        let mut shape = x.dims().to_vec();
         if let (true, [_, spatial @ .., _]) = (self.whole_channels, &mut shape[..]) {
             spatial.fill(1);
         }

@@ -1,5 +1,6 @@
 use std::sync::Arc;
 
+use bitgrad_autograd::internal::Extents;
 use bitgrad_autograd::{Cx, DType, Error, ErrorKind, Initializer, Scope, Tensor, Var, internal};
 use bitgrad_ir::{Conv, Op, Shape};
 
@@ -66,13 +67,13 @@ impl Embedding {
 /// `x` times the transpose of `table`, which is read as it lies. Beside `f32` it may be a half type.
 #[track_caller]
 pub fn products_with_rows(x: &Tensor, table: &Tensor) -> Tensor {
-    let (tokens, width) = (table.dim(0), table.dim(1));
-    if let Err(error) = super::check_last_axes(x.shape(), &[width]) {
+    let (tokens, width) = (table.extent(0), table.extent(1));
+    if let Err(error) = super::check_last_axes(x.dims(), &[width]) {
         return internal::fail(&[x], error);
     }
-    let leading = &x.shape()[..x.rank() - 1];
+    let leading = &x.dims()[..x.rank() - 1];
     let rows = x.reshape([leading.iter().product(), width]);
-    let op = match Shape::new(&[rows.dim(0), tokens]) {
+    let op = match Shape::new(&[rows.extent(0), tokens]) {
         Ok(input) => Op::ConvInputGrad { conv: Conv::DENSE, input },
         Err(error) => return internal::fail(&[x], error.into()),
     };
@@ -98,11 +99,11 @@ impl Layer for Embedding {
                 // Export folds what follows from the table alone, and so keeps only its codes.
                 Some(quantizer) if self.quantizes_rows && !internal::is_exporting(cx) => {
                     let rows = look_up(&table, tokens);
-                    let matrix = rows.reshape([tokens.size(), table.dim(1)]);
-                    quantizer.quantize(cx, &matrix).values().reshape(rows.shape())
+                    let matrix = rows.reshape([tokens.elements(), table.extent(1)]);
+                    quantizer.quantize(cx, &matrix).values().reshape(rows.dims())
                 }
                 Some(quantizer) => {
-                    let of_tokens = |x: &Tensor| match x.dim(0) == table.dim(0) {
+                    let of_tokens = |x: &Tensor| match x.extent(0) == table.extent(0) {
                         true => look_up(x, tokens),
                         false => x.squeeze(0),
                     };

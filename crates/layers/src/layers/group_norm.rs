@@ -1,5 +1,6 @@
 use std::sync::Arc;
 
+use bitgrad_autograd::internal::Extents;
 use bitgrad_autograd::{Cx, Error, ErrorKind, Keep, Scope, Tensor};
 
 use super::affine::{Affine, AffineSettings, affine_options};
@@ -43,18 +44,18 @@ impl GroupNorm {
 impl Layer for GroupNorm {
     fn forward(&self, cx: &Cx, x: &Tensor) -> Tensor {
         cx.named(&self.path, || {
-            if let Err(error) = check_last_axes(x.shape(), &[self.channels]) {
+            if let Err(error) = check_last_axes(x.dims(), &[self.channels]) {
                 return cx.fail(error);
             }
             let (positions, width) =
-                (x.shape()[1..x.rank() - 1].iter().product(), self.channels / self.groups);
-            let grouped = wide(x).reshape([x.dim(0), positions, self.groups, width]);
+                (x.dims()[1..x.rank() - 1].iter().product(), self.channels / self.groups);
+            let grouped = wide(x).reshape([x.extent(0), positions, self.groups, width]);
             let centred = &grouped - grouped.mean(Keep([1, 3]));
             // The result does not depend on this unit, in which no square overflows.
             let unit = centred.detach().abs().max(Keep([1, 3])).maximum(1.0);
             let centred = centred / &unit;
             let variance = centred.square().mean(Keep([1, 3])) + self.epsilon / &unit / &unit;
-            self.affine.apply(cx, (centred / variance.sqrt()).reshape(x.shape()))
+            self.affine.apply(cx, (centred / variance.sqrt()).reshape(x.dims()))
         })
     }
 }

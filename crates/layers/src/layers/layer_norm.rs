@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use bitgrad_autograd::internal::{fused, layer_norm};
+use bitgrad_autograd::internal::{Extents, fused, layer_norm};
 use bitgrad_autograd::{Cx, Error, ErrorKind, PerAxis, Scope, Tensor, Var};
 
 use super::affine::{Affine, AffineSettings, affine_options};
@@ -39,19 +39,19 @@ impl LayerNorm {
 impl Layer for LayerNorm {
     fn forward(&self, cx: &Cx, x: &Tensor) -> Tensor {
         cx.named(&self.path, || {
-            if let Err(error) = check_last_axes(x.shape(), &self.shape) {
+            if let Err(error) = check_last_axes(x.dims(), &self.shape) {
                 return cx.fail(error);
             }
             let _pass = fused();
             let length = self.shape.iter().product();
-            let rows = [&x.shape()[..x.rank() - self.shape.len()], &[length]].concat();
+            let rows = [&x.dims()[..x.rank() - self.shape.len()], &[length]].concat();
             let read = |var: &Option<Var>| var.as_ref().map(|var| cx.read(var).reshape([length]));
             let mut y =
                 layer_norm(&wide(x).reshape(rows), self.epsilon, read(&self.affine.gamma).as_ref());
             if let Some(beta) = read(&self.affine.beta) {
                 y = y + beta;
             }
-            y.cast(cx.dtype()).reshape(x.shape())
+            y.cast(cx.dtype()).reshape(x.dims())
         })
     }
 }

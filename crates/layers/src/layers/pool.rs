@@ -1,5 +1,6 @@
 //! Pooling over one, two or three spatial axes.
 
+use bitgrad_autograd::internal::Extents;
 use bitgrad_autograd::{Cx, Keep, Padding, PerAxis, Tensor};
 
 use super::check_spatial_rank;
@@ -36,7 +37,7 @@ macro_rules! pools {
 
         impl Layer for $name {
             fn forward(&self, cx: &Cx, x: &Tensor) -> Tensor {
-                match check_spatial_rank(stringify!($name), x.shape(), $rank) {
+                match check_spatial_rank(stringify!($name), x.dims(), $rank) {
                     Ok(()) => floats(cx, x).$method(&self.size[..], &self.stride[..], self.padding),
                     Err(error) => cx.fail(error),
                 }
@@ -71,7 +72,7 @@ macro_rules! global_pools {
         impl Layer for $name {
             fn forward(&self, cx: &Cx, x: &Tensor) -> Tensor {
                 let spatial: Vec<usize> = (1..=$rank).collect();
-                match check_spatial_rank(stringify!($name), x.shape(), $rank) {
+                match check_spatial_rank(stringify!($name), x.dims(), $rank) {
                     Ok(()) if self.keep_dims => floats(cx, x).$method(Keep(spatial)),
                     Ok(()) => floats(cx, x).$method(spatial),
                     Err(error) => cx.fail(error),

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use bitgrad_autograd::internal::Extents;
 use bitgrad_autograd::{Cx, Error, ErrorKind, Initializer, PerAxis, Scope, Tensor, Var};
 
 use super::check_last_axes;
@@ -34,7 +35,7 @@ impl PRelu {
 impl Layer for PRelu {
     fn forward(&self, cx: &Cx, x: &Tensor) -> Tensor {
         cx.named(&self.path, || {
-            let (shape, alpha) = (x.shape(), self.alpha.shape());
+            let (shape, alpha) = (x.dims(), self.alpha.shape());
             let mut sizes = alpha.iter().rev().zip(shape.iter().rev());
             if shape.len() <= alpha.len() || sizes.any(|(&own, &given)| own != 1 && own != given) {
                 let message =
@@ -102,7 +103,7 @@ impl RPRelu {
 impl Layer for RPRelu {
     fn forward(&self, cx: &Cx, x: &Tensor) -> Tensor {
         cx.named(&self.path, || {
-            if let Err(error) = check_last_axes(x.shape(), self.alpha.shape()) {
+            if let Err(error) = check_last_axes(x.dims(), self.alpha.shape()) {
                 return cx.fail(error);
             }
             let x = floats(cx, x);

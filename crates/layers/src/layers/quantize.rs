@@ -1,5 +1,6 @@
 use std::sync::Arc;
 
+use bitgrad_autograd::internal::Extents;
 use bitgrad_autograd::{Cx, Scope, Tensor};
 
 use super::check_last_axes;
@@ -30,7 +31,7 @@ impl Quantize {
     /// The codes behind its result, for [`Quantized::matmul`].
     pub fn quantized(&self, cx: &Cx, x: &Tensor) -> Quantized {
         cx.named(&self.path, || {
-            match (check_last_axes(x.shape(), &[self.channels]), &self.quantizer) {
+            match (check_last_axes(x.dims(), &[self.channels]), &self.quantizer) {
                 (Err(error), _) => Quantized::unquantized(&cx.fail(error)),
                 (Ok(()), Some(quantizer)) => quantizer.quantize(cx, x),
                 (Ok(()), None) => Quantized::unquantized(x),

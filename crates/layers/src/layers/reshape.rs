@@ -1,5 +1,6 @@
 //! Layers that rearrange each example's elements.
 
+use bitgrad_autograd::internal::Extents;
 use bitgrad_autograd::{Cx, Error, ErrorKind, Tensor};
 
 use crate::Layer;
@@ -18,7 +19,7 @@ impl Flatten {
 
 impl Layer for Flatten {
     fn forward(&self, _: &Cx, x: &Tensor) -> Tensor {
-        x.reshape([x.dim(0), x.shape().iter().skip(1).product()])
+        x.reshape([x.extent(0), x.dims().iter().skip(1).product()])
     }
 }
 
@@ -41,10 +42,10 @@ impl Layer for Reshape {
             let message = format!("Reshape: only one size of {:?} may be `None`", self.shape);
             return cx.fail(Error::new(ErrorKind::Shape, message));
         }
-        let example: usize = x.shape().iter().skip(1).product();
+        let example: usize = x.dims().iter().skip(1).product();
         let rest = self.shape.iter().flatten().fold(example, |rest, &size| rest / size.max(1));
         let sizes = self.shape.iter().map(|size| size.unwrap_or(rest));
-        x.reshape([x.dim(0)].into_iter().chain(sizes).collect::<Vec<_>>())
+        x.reshape([x.extent(0)].into_iter().chain(sizes).collect::<Vec<_>>())
     }
 }
 

@@ -1,6 +1,6 @@
 //! Layers that change the spatial sizes of `[batch, spatial.., channels]`, in any rank.
 
-use bitgrad_autograd::internal::{constant, with_explicit_padding};
+use bitgrad_autograd::internal::{Extents, constant, with_explicit_padding};
 use bitgrad_autograd::{ConvOptions, Cx, Error, ErrorKind, Interpolation, PerAxis, Tensor};
 
 use super::check_spatial_rank;
@@ -22,7 +22,7 @@ impl ZeroPadding {
 
 impl Layer for ZeroPadding {
     fn forward(&self, cx: &Cx, x: &Tensor) -> Tensor {
-        if let Err(error) = check_spatial_rank("ZeroPadding", x.shape(), self.margins.len()) {
+        if let Err(error) = check_spatial_rank("ZeroPadding", x.dims(), self.margins.len()) {
             return cx.fail(error);
         }
         let mut x = floats(cx, x);
@@ -48,15 +48,15 @@ impl Cropping {
 
 impl Layer for Cropping {
     fn forward(&self, cx: &Cx, x: &Tensor) -> Tensor {
-        if let Err(error) = check_spatial_rank("Cropping", x.shape(), self.margins.len()) {
+        if let Err(error) = check_spatial_rank("Cropping", x.dims(), self.margins.len()) {
             return cx.fail(error);
         }
         let mut cropped = x.clone();
         for (axis, &(before, after)) in (1_usize..).zip(&self.margins) {
-            let end = x.dim(axis).saturating_sub(after);
+            let end = x.extent(axis).saturating_sub(after);
             if before >= end {
                 let message =
-                    format!("Cropping: {:?} leaves nothing of {:?}", self.margins, x.shape());
+                    format!("Cropping: {:?} leaves nothing of {:?}", self.margins, x.dims());
                 return cx.fail(Error::new(ErrorKind::Shape, message));
             }
             cropped = cropped.slice(axis, before..end);
@@ -110,7 +110,7 @@ impl Layer for UpSampling {
             Ok(factors) if !factors.is_empty() && !factors.contains(&0) => factors,
             _ => {
                 let message =
-                    format!("UpSampling: cannot enlarge {:?} by {:?}", x.shape(), self.factors);
+                    format!("UpSampling: cannot enlarge {:?} by {:?}", x.dims(), self.factors);
                 return cx.fail(Error::new(ErrorKind::Shape, message));
             }
         };
@@ -124,7 +124,7 @@ impl Layer for UpSampling {
         let x = floats(cx, x);
         let mut cells = wide(&x);
         for (first, factors) in (1..).step_by(WINDOW_AXES).zip(factors.chunks(WINDOW_AXES)) {
-            let (mut shape, end) = (cells.shape().to_vec(), first + factors.len());
+            let (mut shape, end) = (cells.dims().to_vec(), first + factors.len());
             let [batch, channels] = [&shape[..first], &shape[end..]].map(|it| it.iter().product());
             let images = cells.reshape([&[batch], &shape[first..end], &[channels]].concat());
             for (size, &factor) in shape[first..].iter_mut().zip(factors) {
@@ -143,7 +143,7 @@ const WINDOW_AXES: usize = 3;
 /// own neighbour.
 fn interpolated(cx: &Cx, mut x: Tensor, factors: &[usize], sizes: &[usize]) -> Tensor {
     let taps: Vec<usize> = factors.iter().map(|it| it.saturating_mul(2) - it % 2).collect();
-    let (channels, mut margins) = (x.dim(-1), Vec::new());
+    let (channels, mut margins) = (x.extent(-1), Vec::new());
     // Made inside the step, so that an exported model need hold only each axis's shares.
     let one = constant(cx, &Tensor::from(1.0).cast(x.dtype()));
     let mut tent = one.broadcast_to([&taps[..], &[1, channels]].concat());
@@ -152,7 +152,7 @@ fn interpolated(cx: &Cx, mut x: Tensor, factors: &[usize], sizes: &[usize]) -> T
             margins.push((0, 0));
             continue;
         }
-        let last = x.dim(axis).saturating_sub(1);
+        let last = x.extent(axis).saturating_sub(1);
         x = Tensor::concat(&[&x.slice(axis, ..1), &x, &x.slice(axis, last..)], axis);
         let share = |tap| 1.0 - (tap as f64 + 0.5 - count as f64 / 2.0).abs() / factor as f64;
         let shares: Vec<f64> = (0..count).map(share).collect();

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use bitgrad_autograd::internal::fused;
+use bitgrad_autograd::internal::{Extents, fused};
 use bitgrad_autograd::{Cx, Error, ErrorKind, Keep, Scope, Tensor};
 
 use super::affine::{Affine, AffineSettings, affine_options};
@@ -35,7 +35,7 @@ impl RmsNorm {
 impl Layer for RmsNorm {
     fn forward(&self, cx: &Cx, x: &Tensor) -> Tensor {
         cx.named(&self.path, || {
-            if let Err(error) = check_last_axes(x.shape(), &[self.channels]) {
+            if let Err(error) = check_last_axes(x.dims(), &[self.channels]) {
                 return cx.fail(error);
             }
             let (_pass, x) = (fused(), wide(x));

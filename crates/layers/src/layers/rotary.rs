@@ -1,5 +1,6 @@
 use std::sync::Arc;
 
+use bitgrad_autograd::internal::Extents;
 use bitgrad_autograd::{Cx, Error, ErrorKind, Operand, Tensor, internal};
 
 use crate::Layer;
@@ -59,13 +60,13 @@ impl Rotary {
         start: impl Operand,
     ) -> [Tensor; N] {
         let first = wide(tensors[0]);
-        let frequencies = self.frequencies(first.shape().last().copied().unwrap_or(0));
+        let frequencies = self.frequencies(first.dims().last().copied().unwrap_or(0));
         let (half, are_finite) = (frequencies.len(), frequencies.iter().all(|it| it.is_finite()));
-        let (&[_, length, _, width], true) = (first.shape(), are_finite) else {
+        let (&[_, length, _, width], true) = (first.dims(), are_finite) else {
             let message = format!(
                 "rotary positions need finite frequencies and [batch, length, heads, width], \
                  but got {self:?} and {:?}",
-                first.shape()
+                first.dims()
             );
             return tensors.map(|_| cx.fail(Error::new(ErrorKind::Shape, &message)));
         };
@@ -83,7 +84,8 @@ impl Rotary {
         };
         let shared = turns(length);
         tensors.map(|x| {
-            let [cos, sin] = if x.dim(1) == length { shared.clone() } else { turns(x.dim(1)) };
+            let [cos, sin] =
+                if x.extent(1) == length { shared.clone() } else { turns(x.extent(1)) };
             let [a, b] = [x.slice(-1, ..half), x.slice(-1, half..)].map(|part| wide(&part));
             let turned = Tensor::concat(&[&a * &cos - &b * &sin, b * &cos + a * &sin], -1);
             if x.dtype().is_float() { turned.cast(x.dtype()) } else { turned }
@@ -99,7 +101,7 @@ impl Layer for Rotary {
             }
             let position = cx.state("position", &Tensor::from(0));
             let y = self.rotate(cx, x, position.value());
-            let next = position.value() + x.shape().get(1).map_or(0, |&length| length as i32);
+            let next = position.value() + x.dims().get(1).map_or(0, |&length| length as i32);
             cx.carry(position, &next);
             y
         })

@@ -2,7 +2,7 @@
 
 mod terms;
 
-use bitgrad_autograd::internal::{Requirement, refuse, sum_over_weights};
+use bitgrad_autograd::internal::{Extents, Requirement, refuse, sum_over_weights};
 use bitgrad_autograd::{Error, ErrorKind, Result, Tensor};
 
 use crate::floats::wide;
@@ -122,7 +122,7 @@ impl Loss {
         weights: &Tensor,
     ) -> Tensor {
         self.reduced(predictions, targets, |terms| {
-            let given = spread(&wide(&weights.detach()), terms.values.shape())?;
+            let given = spread(&wide(&weights.detach()), terms.values.dims())?;
             refuse(predictions, !given.greater_equal(0.0), Requirement::Weight);
             let weights = terms.weights.map_or_else(|| given.clone(), |own| own * &given);
             Ok(sum_over_weights(&weighted(&terms.values, &given), &weights))
@@ -205,14 +205,14 @@ impl Formula {
 
 /// Sample weights in the shape of the terms, whose first axes they must have.
 fn spread(weights: &Tensor, terms: &[usize]) -> Result<Tensor> {
-    if weights.rank() == 0 || !terms.starts_with(weights.shape()) {
+    if weights.rank() == 0 || !terms.starts_with(weights.dims()) {
         let message = format!(
             "the loss has terms of {terms:?}, so the weights must have that shape or its first axes, \
              not {:?}",
-            weights.shape()
+            weights.dims()
         );
         return Err(Error::new(ErrorKind::Shape, message));
     }
-    let aligned = [weights.shape(), &vec![1; terms.len() - weights.rank()]].concat();
+    let aligned = [weights.dims(), &vec![1; terms.len() - weights.rank()]].concat();
     Ok(weights.reshape(aligned).broadcast_to(terms))
 }

@@ -1,6 +1,6 @@
 //! The formulas.
 
-use bitgrad_autograd::internal::{Requirement, log_softmax_at, refuse};
+use bitgrad_autograd::internal::{Extents, Requirement, log_softmax_at, refuse};
 use bitgrad_autograd::{Error, ErrorKind, Keep, Result, Tensor};
 
 use super::{Formula, Loss};
@@ -113,7 +113,7 @@ impl Loss {
     }
 
     fn weight_vector(&self, logits: &Tensor) -> Result<Option<Tensor>> {
-        let weights = self.weights_of(logits.dim(-1))?;
+        let weights = self.weights_of(logits.extent(-1))?;
         weights.map(|weights| Tensor::new(weights, [weights.len()])).transpose()
     }
 }

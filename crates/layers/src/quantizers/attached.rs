@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use bitgrad_autograd::internal::is_trainable;
+use bitgrad_autograd::internal::{Extents, is_trainable};
 use bitgrad_autograd::{Cx, Error, ErrorKind, Scope, Tensor, Var};
 
 use super::{Quantized, Quantizer};
@@ -94,12 +94,12 @@ impl Attached {
         let variables: Vec<Tensor> = self.variables.iter().map(|var| cx.read(var)).collect();
         let quantized = self.quantizer.quantize(cx, &x, &variables);
         let (declared, bits, shape) =
-            (self.quantizer.bits(), quantized.bits(), quantized.codes.shape());
-        if bits != declared || shape != x.shape() {
+            (self.quantizer.bits(), quantized.bits(), quantized.codes.dims());
+        if bits != declared || shape != x.dims() {
             let message = format!(
                 "{:?} must return {declared}-bit codes of shape {:?}, not {bits}-bit codes of shape {shape:?}",
                 self.quantizer,
-                x.shape()
+                x.dims()
             );
             cx.fail(Error::new(ErrorKind::Usage, message));
             return quantized;
@@ -107,10 +107,10 @@ impl Attached {
         match self.channels {
             Channels::Last => quantized,
             Channels::LastTwo => {
-                let channels = &given.shape()[given.rank() - 2..];
+                let channels = &given.dims()[given.rank() - 2..];
                 quantized.moved(|x| {
-                    let last = if x.dim(-1) == 1 { &[1, 1] } else { channels };
-                    x.reshape([&x.shape()[..x.rank() - 1], last].concat())
+                    let last = if x.extent(-1) == 1 { &[1, 1] } else { channels };
+                    x.reshape([&x.dims()[..x.rank() - 1], last].concat())
                 })
             }
             Channels::SecondLast => quantized.transpose(-2, -1),

@@ -1,6 +1,6 @@
 //! Learned step size quantization (Esser et al., 2020).
 
-use bitgrad_autograd::internal::{Requirement, refuse};
+use bitgrad_autograd::internal::{Extents, Requirement, refuse};
 use bitgrad_autograd::{Constraint, Cx, Error, ErrorKind, Initializer, Scope, Tensor, Var};
 
 use super::{Quantized, Quantizer};
@@ -141,8 +141,8 @@ impl Quantizer for Lsq {
 
         // With the scale held, the step's gradient is no small difference of two large sums.
         let is_inside = levels.greater_equal(low) & levels.less_equal(high);
-        let samples = if self.for_weights { 1 } else { x.shape().first().copied().unwrap_or(1) };
-        let sharers = x.size() / (samples * step.size()).max(1);
+        let samples = if self.for_weights { 1 } else { x.dims().first().copied().unwrap_or(1) };
+        let sharers = x.elements() / (samples * step.elements()).max(1);
         let slope =
             (&codes - is_inside.select(&levels, 0.0)) / (sharers.max(1) as f64 * high).sqrt();
         let surrogate = (is_inside.select(&x, 0.0) + learned * slope) * (1.0 / &step);

@@ -1,6 +1,6 @@
 //! The product of two quantized tensors, neither of which is a layer's kernel.
 
-use bitgrad_autograd::internal::{Codes, matmul_in, matmul_transposed_in};
+use bitgrad_autograd::internal::{Codes, Extents, matmul_in, matmul_transposed_in};
 use bitgrad_autograd::{DType, Error, ErrorKind, Keep, Tensor, internal};
 
 use super::Quantized;
@@ -24,7 +24,7 @@ impl Quantized {
     #[track_caller]
     pub fn matmul(&self, other: &Self) -> Tensor {
         if self.codes.rank() < 2 || other.codes.rank() < 2 {
-            let (a, b) = (self.codes.shape(), other.codes.shape());
+            let (a, b) = (self.codes.dims(), other.codes.dims());
             let message =
                 format!("matmul: quantized factors need two axes, but are {a:?} and {b:?}");
             return internal::fail(
@@ -40,12 +40,12 @@ impl Quantized {
     fn product(&self, other: &Self, has_rows: bool) -> Tensor {
         let (a, b) = (self.as_factor(1), other.as_factor(if has_rows { 1 } else { 2 }));
         let as_columns =
-            |x: Tensor| if has_rows && x.rank() > 0 { x.reshape([x.size()]) } else { x };
+            |x: Tensor| if has_rows && x.rank() > 0 { x.reshape([x.elements()]) } else { x };
         let is_wide =
             [&a, &b].iter().any(|side| [side.float, side.codes.dtype()].contains(&DType::F64));
         let float = if is_wide { DType::F64 } else { DType::F32 };
         let factors = [&a, &b].map(|side| Factor::new(&side.codes, side.offset()));
-        let depth = a.codes.dim(-1);
+        let depth = a.codes.extent(-1);
         let accumulator = Accumulator::new(factors, depth, float);
         let totals = |side: &Self, axis: i32| accumulator.widened(&side.codes).sum(Keep(axis));
         // The sums of `a + offset` times something, from those of `a` and that thing's totals.
@@ -74,7 +74,7 @@ impl Quantized {
     /// Itself, or its values if its scale varies along the axis that is this far from the end.
     fn as_factor(&self, summed: usize) -> Self {
         let size =
-            |scale: &Tensor| scale.rank().checked_sub(summed).map_or(1, |axis| scale.dim(axis));
+            |scale: &Tensor| scale.rank().checked_sub(summed).map_or(1, |axis| scale.extent(axis));
         match &self.tensor_scale {
             Some(scale) if size(scale) != 1 => Self::floats(self.bits(), &wide(&self.values())),
             _ if self.quantization.codes == Codes::Floats => {

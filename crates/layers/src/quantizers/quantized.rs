@@ -1,4 +1,4 @@
-use bitgrad_autograd::internal::{Bounds, Codes, Quantization};
+use bitgrad_autograd::internal::{Bounds, Codes, Extents, Quantization};
 use bitgrad_autograd::{Axis, DType, Error, ErrorKind, Operand, Tensor, custom_vjp, internal};
 
 use crate::floats::wide;
@@ -122,7 +122,7 @@ impl Quantized {
     pub(crate) fn moved(&self, function: impl Fn(&Tensor) -> Tensor) -> Self {
         let tensor_scale = self.tensor_scale.as_ref().map(|scale| {
             let missing = vec![1; self.codes.rank().saturating_sub(scale.rank())];
-            function(&scale.reshape([&missing, scale.shape()].concat()))
+            function(&scale.reshape([&missing, scale.dims()].concat()))
         });
         Self { codes: function(&self.codes), tensor_scale, ..*self }
     }
@@ -166,8 +166,8 @@ impl Quantized {
 
     #[track_caller]
     fn straight_through(bits: u32, kind: Codes, codes: Tensor, surrogate: &Tensor) -> Self {
-        if surrogate.shape() != codes.shape() {
-            let (surrogate_shape, shape) = (surrogate.shape(), codes.shape());
+        if surrogate.dims() != codes.dims() {
+            let (surrogate_shape, shape) = (surrogate.dims(), codes.dims());
             let message =
                 format!("the surrogate is {surrogate_shape:?}, but the codes are {shape:?}");
             let error = Error::new(ErrorKind::Shape, message);

@@ -1,5 +1,7 @@
 //! Layers, quantizers and losses, against Larq and arithmetic.
 
+#![allow(clippy::disallowed_methods, reason = "the tests are users")]
+
 mod builders;
 mod known_faults;
 mod larq;

@@ -35,7 +35,7 @@ impl Tensor {
         };
         let (dtype, mut terms) = (common_float(&operands), Vec::new());
         for (operand, labels) in operands.iter().zip(labels) {
-            let axes = labels.into_iter().zip(operand.shape().iter().copied()).collect();
+            let axes = labels.into_iter().zip(operand.dims().iter().copied()).collect();
             let term = Term { values: operand.cast(dtype), axes }.diagonal();
             let full = term.axes.iter().filter(|(label, size)| sizes[label] == *size);
             terms.push(term.reshaped(full.copied().collect()));
@@ -58,7 +58,7 @@ fn read(equation: &str, operands: &[&Tensor]) -> Result<Equation> {
         let message = format!("{} must be cast to a float type first", other.dtype());
         return Err(Error::new(ErrorKind::DType, message));
     }
-    Equation::parse(equation, &operands.iter().map(|operand| operand.shape()).collect::<Vec<_>>())
+    Equation::parse(equation, &operands.iter().map(|operand| operand.dims()).collect::<Vec<_>>())
 }
 
 /// A label and its size.

@@ -1,6 +1,6 @@
 //! What lies between attention's projections: heads, positions, the cache and the op.
 
-use bitgrad_autograd::internal::weigh_values;
+use bitgrad_autograd::internal::{Extents, weigh_values};
 use bitgrad_autograd::{AttentionOptions, Cx, Error, ErrorKind, Tensor};
 
 use crate::Layer;
@@ -31,11 +31,11 @@ impl Heads {
     #[track_caller]
     pub fn attend(&self, cx: &Cx, operands: [&Tensor; 3], mask: Option<&Tensor>) -> Tensor {
         if let Some(misfit) = operands.iter().find(|x| x.rank() != 3) {
-            let message = format!("expected [batch, length, width], but got {:?}", misfit.shape());
+            let message = format!("expected [batch, length, width], but got {:?}", misfit.dims());
             return cx.fail(Error::new(ErrorKind::Shape, message));
         }
         let split =
-            |x: &Tensor, heads| wide(x).reshape([x.dim(0), x.dim(1), heads, self.head_width]);
+            |x: &Tensor, heads| wide(x).reshape([x.extent(0), x.extent(1), heads, self.head_width]);
         let mut q = split(operands[0], self.heads);
         let [mut k, v] = [1, 2].map(|at| split(operands[at], self.key_value_heads));
 
@@ -47,11 +47,11 @@ impl Heads {
                 let message = "to stream, attention needs a `cache_capacity`";
                 return cx.fail(Error::new(ErrorKind::Usage, message));
             };
-            if k.dim(1) != q.dim(1) {
+            if k.extent(1) != q.extent(1) {
                 let message = "to stream, causal attention needs a key for each query";
                 return cx.fail(Error::new(ErrorKind::Unsupported, message));
             }
-            let shape = [k.dim(0), capacity, self.key_value_heads, self.head_width];
+            let shape = [k.extent(0), capacity, self.key_value_heads, self.head_width];
             caches =
                 cx.cache("keys", k.dtype(), shape, 1).zip(cx.cache("values", v.dtype(), shape, 1));
         }
@@ -74,6 +74,6 @@ impl Heads {
             cx.append(keys, &k);
             cx.append(values, &v);
         }
-        y.reshape([q.dim(0), q.dim(1), self.heads * self.head_width]).cast(cx.dtype())
+        y.reshape([q.extent(0), q.extent(1), self.heads * self.head_width]).cast(cx.dtype())
     }
 }

@@ -4,6 +4,7 @@ pub(crate) mod heads;
 
 use std::sync::Arc;
 
+use bitgrad_autograd::internal::Extents;
 use bitgrad_autograd::{Cx, Error, ErrorKind, Scope, Tensor};
 
 use self::heads::Heads;
@@ -88,7 +89,7 @@ impl MultiHeadAttention {
         let Parts { path, inputs: [query, key, value], heads, norm, output } = &*self.0;
         let operands = [query.forward(cx, x), key.forward(cx, source), value.forward(cx, source)];
         let y = cx.named(path, || {
-            let mask = mask.map(|mask| match *mask.shape() {
+            let mask = mask.map(|mask| match *mask.dims() {
                 [batch, keys] => mask.reshape([batch, 1, 1, keys]),
                 [_, _, _] => mask.unsqueeze(1),
                 _ => mask.clone(),

@@ -9,6 +9,7 @@ mod sums;
 pub(crate) mod traced;
 mod types;
 
+use bitgrad_autograd::internal::Extents;
 use bitgrad_autograd::{Cx, Regularizer, Tensor, Var};
 
 pub use builder::LayerBuilder;
@@ -34,7 +35,7 @@ pub struct ProductLayer {
 impl Layer for ProductLayer {
     fn forward(&self, cx: &Cx, x: &Tensor) -> Tensor {
         cx.named(&self.path, || {
-            if let Err(error) = self.first.shape.check_input(x.shape()) {
+            if let Err(error) = self.first.shape.check_input(x.dims()) {
                 return cx.fail(error);
             }
             let input = match self.first.input(cx, self.input_quantizer.as_ref(), x) {
@@ -50,7 +51,7 @@ impl Layer for ProductLayer {
             // Half precision would round integer sums, so they stay wide until they are normalized.
             let y = self.activation.forward(cx, &if exact { y } else { y.cast(cx.dtype()) });
             if let Some(regularizer) = &self.activity_regularizer {
-                cx.add_penalty(&(regularizer.apply(&y) / x.dim(0).max(1) as f64));
+                cx.add_penalty(&(regularizer.apply(&y) / x.extent(0).max(1) as f64));
             }
             y
         })

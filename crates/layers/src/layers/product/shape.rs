@@ -1,5 +1,6 @@
 //! The shapes of each kind of product.
 
+use bitgrad_autograd::internal::Extents;
 use bitgrad_autograd::{Error, ErrorKind, Padding, PerAxis, Result, Tensor};
 
 use crate::quantizers::Channels;
@@ -198,14 +199,14 @@ impl LayerShape {
             LayerKind::Local => &[0, 2],
         };
         (0..rank).filter(|axis| !kept.contains(axis)).for_each(|summed| shape[summed] = 1);
-        let mut sizes = scale.shape().iter().rev().zip(shape.iter().rev());
+        let mut sizes = scale.dims().iter().rev().zip(shape.iter().rev());
         let fits = sizes.all(|(&own, &wanted)| own == 1 || own == wanted);
         fits.then(|| scale.broadcast_to(shape).reshape(self.bias_shape()))
     }
 
     /// A scale of the input as a scale of the output, if it is the same for all terms of a sum.
     pub(super) fn input_scale_of_output(&self, scale: &Tensor) -> Option<Tensor> {
-        if scale.size() == 1 {
+        if scale.elements() == 1 {
             return Some(scale.reshape([]));
         }
         // One for each sample, or for each position if a window sees no other.
@@ -214,7 +215,7 @@ impl LayerShape {
             && !self.is_padded()
             && self.kind != LayerKind::Transposed;
         let shared = if is_pointwise { 1 } else { self.rank + 1 };
-        if scale.shape().iter().rev().take(shared).all(|&size| size == 1) {
+        if scale.dims().iter().rev().take(shared).all(|&size| size == 1) {
             return Some(scale.clone());
         }
         let separate = self.kind != LayerKind::Dense && self.groups == self.inputs;
@@ -270,5 +271,5 @@ impl LayerShape {
 
 /// Whether it varies along its last axis only.
 pub(super) fn is_per_channel(scale: &Tensor) -> bool {
-    scale.shape().iter().rev().skip(1).all(|&size| size == 1)
+    scale.dims().iter().rev().skip(1).all(|&size| size == 1)
 }

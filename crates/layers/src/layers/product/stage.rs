@@ -1,6 +1,6 @@
 //! One kernel times one input: the codes are multiplied, and the scales applied to the sums.
 
-use bitgrad_autograd::internal::{Codes, Quantization};
+use bitgrad_autograd::internal::{Codes, Extents, Quantization};
 use bitgrad_autograd::{Cx, DType, Error, ErrorKind, Result, Tensor, Var};
 
 use super::shape::{LayerKind, LayerShape, is_per_channel};
@@ -34,7 +34,7 @@ impl Stage {
     }
 
     pub fn apply(&self, cx: &Cx, x: Quantized) -> Quantized {
-        if let Err(error) = self.shape.check_input(x.codes.shape()) {
+        if let Err(error) = self.shape.check_input(x.codes.dims()) {
             return Quantized::unquantized(&cx.fail(error));
         }
         self.multiply(cx, x, self.weights(cx))
@@ -107,5 +107,5 @@ impl Stage {
 }
 
 fn flat(scale: &Tensor) -> Tensor {
-    scale.reshape([scale.size()])
+    scale.reshape([scale.elements()])
 }

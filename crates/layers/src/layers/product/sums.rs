@@ -1,6 +1,6 @@
 //! Every kind of product as a grouped convolution of codes, or as its adjoint.
 
-use bitgrad_autograd::internal::{Quantization, with_explicit_padding, with_sums_in};
+use bitgrad_autograd::internal::{Extents, Quantization, with_explicit_padding, with_sums_in};
 use bitgrad_autograd::{ConvOptions, DType, Tensor};
 use bitgrad_ir::Product;
 
@@ -33,12 +33,12 @@ impl<'a> Operands<'a> {
         let LayerShape { inputs, outputs, groups, .. } = *shape;
         let (input, weights, groups) = match shape.kind {
             LayerKind::Conv | LayerKind::Transposed => (x.clone(), kernel.clone(), groups),
-            LayerKind::Dense => (x.reshape([x.size() / inputs, inputs]), kernel.clone(), 1),
+            LayerKind::Dense => (x.reshape([x.elements() / inputs, inputs]), kernel.clone(), 1),
             LayerKind::Depthwise => {
                 (x.clone(), kernel.reshape([&shape.size[..], &[1, outputs]].concat()), groups)
             }
             LayerKind::Local => {
-                (im2col(shape, x), kernel.transpose(0, 1).flatten(1), kernel.dim(0))
+                (im2col(shape, x), kernel.transpose(0, 1).flatten(1), kernel.extent(0))
             }
         };
         // Sums that are too long for one op are cut along the channels, of which there must be enough.
@@ -47,7 +47,7 @@ impl<'a> Operands<'a> {
             Product::max_depth([x.dtype(), kernel.dtype()]).is_some_and(|most| taps > most);
         let input = if is_too_long { input.cast(DType::F64) } else { input };
         let (input, weights) = (quantization[0].mark(input), quantization[1].mark(weights));
-        let output_shape = shape.output_shape(x.shape());
+        let output_shape = shape.output_shape(x.dims());
         Self { shape, input, weights, weight_offset, groups, output_shape, float }
     }
 
@@ -81,7 +81,7 @@ impl<'a> Operands<'a> {
 
     /// One example of the input's shape, with one value everywhere.
     pub fn constant_input(&self, value: f32, dtype: DType) -> Tensor {
-        let sizes = [&[1], self.input.shape().get(1..).unwrap_or_default()].concat();
+        let sizes = [&[1], self.input.dims().get(1..).unwrap_or_default()].concat();
         Tensor::from(value).cast(dtype).broadcast_to(sizes)
     }
 

@@ -13,7 +13,7 @@ mod types;
 
 use std::sync::Arc;
 
-use bitgrad_autograd::internal::{self, scan_many};
+use bitgrad_autograd::internal::{self, Extents, scan_many};
 use bitgrad_autograd::{Cx, DType, Error, ErrorKind, Result, Tensor, Var};
 
 pub use bidirectional::Bidirectional;
@@ -133,7 +133,7 @@ impl Parts {
 
         // States stay in `f32`, where a slow gate's small changes are not rounded away.
         let as_state = |state: &Tensor| wide(&floats(cx, &internal::constant(cx, state)));
-        let zeros = as_state(&0.0.into()).broadcast_to([x.dim(0), units]);
+        let zeros = as_state(&0.0.into()).broadcast_to([x.extent(0), units]);
         let mut names = cell.state_names().to_vec();
         let mut first: Vec<Tensor> = initial.iter().map(as_state).collect();
         first.resize(names.len(), zeros.clone());
@@ -174,7 +174,7 @@ impl Parts {
         let carried = if carries_output { states.pop() } else { None };
         let output = stacks.pop().or(carried).as_ref().unwrap_or(&states[0]).cast(cx.dtype());
         if let Some(regularizer) = &self.settings.activity_regularizer {
-            cx.add_penalty(&(regularizer.apply(&output) / x.dim(0).max(1) as f64));
+            cx.add_penalty(&(regularizer.apply(&output) / x.extent(0).max(1) as f64));
         }
         Ok(RecurrentOutput {
             output,
@@ -185,19 +185,18 @@ impl Parts {
     fn check(&self, x: &Tensor, mask: Option<&Tensor>, initial: &[Tensor]) -> Result<()> {
         let RecurrentSettings { cell, inputs, units, .. } = self.settings;
         let refuse = |message: String| Err(Error::new(ErrorKind::Shape, message));
-        let (&[batch, time @ (1..), _], true) = (x.shape(), x.shape().last() == Some(&inputs))
-        else {
-            let shape = x.shape();
+        let (&[batch, time @ (1..), _], true) = (x.dims(), x.dims().last() == Some(&inputs)) else {
+            let shape = x.dims();
             return refuse(format!(
                 "expected an input of shape [batch, time, {inputs}] with a step or more, but got {shape:?}"
             ));
         };
-        if let Some(shape) = mask.map(Tensor::shape).filter(|shape| *shape != [batch, time]) {
+        if let Some(shape) = mask.map(Tensor::dims).filter(|shape| *shape != [batch, time]) {
             return refuse(format!(
                 "expected a mask of shape [{batch}, {time}], but got {shape:?}"
             ));
         }
-        let (count, shapes) = (cell.state_names().len(), initial.iter().map(Tensor::shape));
+        let (count, shapes) = (cell.state_names().len(), initial.iter().map(Tensor::dims));
         if !initial.is_empty() && !shapes.clone().eq(vec![[batch, units]; count]) {
             let shapes: Vec<_> = shapes.collect();
             return refuse(format!(

@@ -1,6 +1,6 @@
 //! A recurrent layer's two products, gate by gate.
 
-use bitgrad_autograd::internal::{self, Quantization};
+use bitgrad_autograd::internal::{self, Extents, Quantization};
 use bitgrad_autograd::{Cx, DType, Result, Tensor};
 
 use super::Parts;
@@ -24,7 +24,8 @@ impl Parts {
         {
             x = mask.select(&x, 0.0);
         }
-        if let Some(kept) = dropout_mask(cx, self.settings.dropout, &[x.dim(0), 1, x.dim(2)]) {
+        if let Some(kept) = dropout_mask(cx, self.settings.dropout, &[x.extent(0), 1, x.extent(2)])
+        {
             x = floats(cx, &x) * kept;
         }
         let x = self.kernel.input(cx, self.input_quantizer.as_ref(), &x)?;
@@ -41,7 +42,8 @@ impl Parts {
         let (weights, mut stage) = (kernel.weights(cx), kernel.clone());
         stage.shape.outputs = units;
         let gate = |gate: usize| {
-            let block = |x: &Tensor| match x.dim(-1) == cell.gates() * units && cell.gates() > 1 {
+            let block = |x: &Tensor| match x.extent(-1) == cell.gates() * units && cell.gates() > 1
+            {
                 true => x.slice(-1, gate * units..(gate + 1) * units),
                 // A scale for the whole kernel.
                 false => x.clone(),
@@ -88,10 +90,10 @@ impl<'a> RecurrentProduct<'a> {
                 settings.cell.step(cx, settings.activations(), &zeros, &FirstSums(input_sums));
             let _ = quantizer.quantize(
                 cx,
-                &first[0].detach().reshape([first[0].size() / settings.units, settings.units]),
+                &first[0].detach().reshape([first[0].elements() / settings.units, settings.units]),
             );
         }
-        let shape = [input_sums[0].dim(0), settings.units];
+        let shape = [input_sums[0].extent(0), settings.units];
         let dropout = dropout_mask(cx, settings.recurrent_dropout, &shape);
         Self { cx, quantizer, dropout, gates: parts.gates(cx, &parts.recurrent_kernel, 1) }
     }
