@@ -6,8 +6,9 @@ use bitgrad_ir::DType::F32;
 use bitgrad_ir::{
     ALIGNMENT, Binary, Graph, Instruction, Op, Output, Place, Plan, Program, Shape, Unary, Value,
 };
+use fastrand::Rng;
 
-use crate::{Rng, ty};
+use crate::{pick, ty};
 
 /// Stores `-a`, and then `-a + b`.
 fn negate_and_add(shape: Shape) -> Op {
@@ -19,24 +20,24 @@ fn negate_and_add(shape: Shape) -> Op {
 
 fn random_graph(rng: &mut Rng) -> Graph {
     let mut graph = Graph::default();
-    let mut values: Vec<_> = (0..3).map(|_| graph.input(ty(F32, &[1 + rng.below(40)]))).collect();
-    for _ in 0..rng.below(30) {
-        let [a, b] = [(); 2].map(|()| rng.pick(&values));
+    let mut values: Vec<_> = (0..3).map(|_| graph.input(ty(F32, &[rng.usize(1..=40)]))).collect();
+    for _ in 0..rng.usize(..30) {
+        let [a, b] = [(); 2].map(|()| pick(rng, &values));
         let shape = graph.type_of(a).shape;
         let twice = Program { outputs: vec![Output::Store(0); 2], ..Program::copy() };
-        let (op, operands) = match rng.below(7) {
+        let (op, operands) = match rng.usize(..7) {
             0 => (Op::Reshape(shape), vec![a]),
             1 => (Op::Map { shape, program: twice }, vec![a]),
-            2 => (Op::Slice { axis: 0, start: 0, step: 1, len: rng.below(shape[0] + 1) }, vec![a]),
+            2 => (Op::Slice { axis: 0, start: 0, step: 1, len: rng.usize(..=shape[0]) }, vec![a]),
             3 => (Op::Concat(0), vec![a, b]),
             _ => {
                 let alike = values.iter().filter(|&&value| graph.type_of(value).shape == shape);
-                (negate_and_add(shape), vec![a, rng.pick(&alike.copied().collect::<Vec<_>>())])
+                (negate_and_add(shape), vec![a, pick(rng, &alike.copied().collect::<Vec<_>>())])
             }
         };
         values.extend(graph.push(op, &operands, 0).unwrap());
     }
-    (0..1 + rng.below(4)).for_each(|_| graph.output(rng.pick(&values)));
+    (0..rng.usize(1..=4)).for_each(|_| graph.output(pick(rng, &values)));
     graph
 }
 
@@ -57,7 +58,7 @@ fn words(plan: &Plan, value: Value) -> impl Iterator<Item = ((u8, usize), usize)
 /// Plays each plan through, with every word marked by the value that last wrote it.
 #[test]
 fn no_value_is_overwritten_before_its_last_use() {
-    let (rng, mut overwritten) = (&mut Rng(1), 0);
+    let (rng, mut overwritten) = (&mut Rng::with_seed(1), 0);
     for allowance in [0, 1 << 10, 1 << 20].repeat(100) {
         let plan = &Plan::for_caches(random_graph(rng), allowance, &[]).unwrap();
         let graph = plan.graph();

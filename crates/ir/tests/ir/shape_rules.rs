@@ -5,8 +5,9 @@ use bitgrad_ir::{
     Axis, Binary, Conv, Fill, Instruction, MAX_OPERANDS, Op, Output, Pooling, Program, Reduction,
     Shape, Type, TypeError, Unary, Window,
 };
+use fastrand::Rng;
 
-use crate::{Rng, ty};
+use crate::{pick, ty};
 
 fn shape(dims: &[usize]) -> Shape {
     Shape::new(dims).unwrap()
@@ -131,7 +132,7 @@ fn element_types_that_do_not_fit_are_refused() {
 /// Mostly tiny, so that ops are often accepted, and sometimes enormous.
 fn number(rng: &mut Rng) -> usize {
     let huge = [1 << 15, 1 << 30, usize::MAX >> 21, usize::MAX / 2, usize::MAX];
-    if rng.below(12) == 0 { rng.pick(&huge) } else { rng.pick(&[0, 1, 1, 1, 1, 2]) }
+    if rng.usize(..12) == 0 { pick(rng, &huge) } else { pick(rng, &[0, 1, 1, 1, 1, 2]) }
 }
 
 fn any_shape(rng: &mut Rng, rank: usize) -> Shape {
@@ -140,9 +141,9 @@ fn any_shape(rng: &mut Rng, rank: usize) -> Shape {
 
 #[test]
 fn no_op_makes_a_shape_rule_panic() {
-    let (rng, mut accepted) = (&mut Rng(1), [0; 14]);
+    let (rng, mut accepted) = (&mut Rng::with_seed(1), [0; 14]);
     for _ in 0..60_000 {
-        let (rank, [a, b, c, d, e]) = (rng.below(5), [(); 5].map(|()| number(rng)));
+        let (rank, [a, b, c, d, e]) = (rng.usize(..5), [(); 5].map(|()| number(rng)));
         let axis = Axis { size: a, stride: b, dilation: c, before: d, after: e };
         let window = Window::new(&vec![axis; rank.saturating_sub(2)]).unwrap();
         let conv = Conv { window, groups: number(rng), fill: Fill::Zero };
@@ -166,11 +167,11 @@ fn no_op_makes_a_shape_rule_panic() {
             Op::PoolGrad { window, input: shape },
         ];
         let operand = |rng: &mut Rng| {
-            let rank = rng.pick(&[rank, rank, rank, 0, 1]);
-            Type { dtype: rng.pick(&[F32, F32, F32, I32, F64, Bit]), shape: any_shape(rng, rank) }
+            let rank = pick(rng, &[rank, rank, rank, 0, 1]);
+            Type { dtype: pick(rng, &[F32, F32, F32, I32, F64, Bit]), shape: any_shape(rng, rank) }
         };
         let operands: Vec<_> =
-            (0..rng.pick(&[0, 1, 1, 2, 2, 2, 3])).map(|_| operand(rng)).collect();
+            (0..pick(rng, &[0, 1, 1, 2, 2, 2, 3])).map(|_| operand(rng)).collect();
         for (op, accepted) in ops.iter().zip(&mut accepted) {
             if let Ok(results) = op.infer(&operands) {
                 assert!(results.iter().all(|result| result.bytes() <= isize::MAX as usize));

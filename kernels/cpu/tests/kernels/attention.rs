@@ -3,8 +3,9 @@
 use bitgrad_cpu::{Cpu, Fault, Kernel};
 use bitgrad_ir::DType::{BF16, Bool, F16, F32, I32};
 use bitgrad_ir::{Conv, Op, Shape};
+use fastrand::Rng;
 
-use crate::support::{Data, Rng, assert_matches, check, run};
+use crate::support::{Data, assert_matches, check, run};
 
 /// The batch, queries, keys, heads, groups, and the widths of keys and values.
 const SIZES: [[usize; 7]; 7] = [
@@ -28,7 +29,7 @@ fn copy(data: &Data) -> Data {
 
 #[test]
 fn both_passes_match_the_reference() {
-    let rng = &mut Rng::new(1);
+    let rng = &mut Rng::with_seed(1);
     for sizes @ [batch, queries, keys, heads, _, _, width] in SIZES {
         let masks = [None, Some([batch, 1, 1, keys]), Some([1, heads, queries, keys])];
         for (mask, causal) in masks.into_iter().flat_map(|mask| [(mask, false), (mask, true)]) {
@@ -40,8 +41,9 @@ fn both_passes_match_the_reference() {
             let terms: Vec<_> =
                 dy.values().iter().zip(results[0].values()).map(|(a, b)| a * b).collect();
             let mut sums: Vec<f64> = terms.chunks(width).map(|row| row.iter().sum()).collect();
-            // With one key the gradients of the scores are nothing but rounding.
-            sums.iter_mut().for_each(|sum| *sum += f64::from(keys == 1));
+            // If no query sees two keys, the gradients of the scores are nothing but rounding.
+            let sees_one = results[1].values().chunks(2).all(|row| row[1] <= 1.0);
+            sums.iter_mut().for_each(|sum| *sum += f64::from(sees_one));
             let expected = Data::new(F32, &[batch, queries, heads, 1], &sums);
             given.splice(3..3, [dy, copy(&results[1]), expected]);
             check(&Op::AttentionGrad { causal }, &given, "attention gradient", 2e-5);
@@ -77,7 +79,7 @@ fn positions(data: &Data, range: std::ops::Range<usize>, length: usize) -> Data 
 
 #[test]
 fn a_cache_gives_the_bits_of_the_whole_sequence_and_only_its_filled_part_is_read() {
-    let (rng, op) = (&mut Rng::new(2), Op::Attention { causal: true });
+    let (rng, op) = (&mut Rng::with_seed(2), Op::Attention { causal: true });
     for sizes in [[2, 150, 150, 4, 2, 32, 32], [1, 150, 150, 3, 3, 10, 21]] {
         let whole = operands(rng, sizes);
         for range in [0..1, 1..3, 63..65, 64..65, 30..140, 149..150] {
@@ -97,7 +99,7 @@ fn a_cache_gives_the_bits_of_the_whole_sequence_and_only_its_filled_part_is_read
 
 #[test]
 fn a_length_past_the_capacity_is_a_fault() {
-    let mut given = operands(&mut Rng::new(3), [1, 2, 2, 1, 1, 4, 4]);
+    let mut given = operands(&mut Rng::with_seed(3), [1, 2, 2, 1, 1, 4, 4]);
     given.extend([copy(&given[1]), copy(&given[2])]);
     for (cpu, index) in Cpu::all().flat_map(|cpu| [(cpu, 3), (cpu, -1)]) {
         let length = Data::new(I32, &[], &[index.into()]);
@@ -110,7 +112,7 @@ fn a_length_past_the_capacity_is_a_fault() {
 
 #[test]
 fn a_head_of_halves_matches_the_reference() {
-    let rng = &mut Rng::new(4);
+    let rng = &mut Rng::with_seed(4);
     for (dtype, [rows, tokens, width]) in
         [(F16, [1, 5, 32]), (BF16, [4, 6000, 96]), (F16, [3, 70, 64])]
     {

@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 use bitgrad_cpu::{Cpu, Extension, Isa, Kernel};
 use bitgrad_ir::DType::{Bit, F32};
 use bitgrad_ir::{Axis, Binary, Conv, Fill, Instruction, Op, Output, Program, Shape, Type, Window};
+use fastrand::Rng;
 
 use crate::codes::random_window;
-use crate::support::{Data, Rng, check, cpus};
+use crate::support::{Data, Pick, check, cpus};
 
 const CHANNELS: &[usize] = &[1, 3, 31, 32, 33, 48, 64, 65, 96, 129, 257];
 const FILLS: &[Fill] = &[Fill::Zero, Fill::PlusOne, Fill::MinusOne];
@@ -104,8 +105,8 @@ fn ungrouped(rng: &mut Rng) -> Case {
 }
 
 fn grouped(rng: &mut Rng) -> Case {
-    let (groups, sizes): (_, &[usize]) = match rng.between(0, 2) {
-        0 => (rng.between(2, 5), &[1, 5, 9, 24, 32, 33, 64, 70]),
+    let (groups, sizes): (_, &[usize]) = match rng.usize(0..=2) {
+        0 => (rng.usize(2..=5), &[1, 5, 9, 24, 32, 33, 64, 70]),
         1 => (rng.pick(&[2, 7, 20, 33]), &[1, 2, 3, 8, 9]),
         _ => (rng.pick(&CHANNELS[1..]), &[1]),
     };
@@ -115,7 +116,7 @@ fn grouped(rng: &mut Rng) -> Case {
 
 #[test]
 fn every_geometry_matches_the_reference() {
-    let rng = &mut Rng::new(1);
+    let rng = &mut Rng::with_seed(1);
     for _ in 0..100 {
         ungrouped(rng).check_forward(rng);
         grouped(rng).check_forward(rng);
@@ -124,7 +125,7 @@ fn every_geometry_matches_the_reference() {
 
 #[test]
 fn every_transposed_geometry_matches_the_reference() {
-    let rng = &mut Rng::new(2);
+    let rng = &mut Rng::with_seed(2);
     for _ in 0..80 {
         ungrouped(rng).check_transposed(rng);
         grouped(rng).check_transposed(rng);
@@ -133,7 +134,7 @@ fn every_transposed_geometry_matches_the_reference() {
 
 #[test]
 fn epilogues_see_whole_words_of_columns() {
-    let rng = &mut Rng::new(3);
+    let rng = &mut Rng::with_seed(3);
     for _ in 0..20 {
         ungrouped(rng).check_with_epilogue(rng);
         grouped(rng).check_with_epilogue(rng);
@@ -142,7 +143,7 @@ fn epilogues_see_whole_words_of_columns() {
 
 #[test]
 fn products_large_enough_for_threads_match_the_reference() {
-    let rng = &mut Rng::new(4);
+    let rng = &mut Rng::with_seed(4);
     for case in [
         Case::same_3x3([1, 7, 7, 256], 257, 1, Fill::Zero),
         Case::same_3x3([3, 15, 15, 64], 64, 1, Fill::MinusOne),
@@ -157,7 +158,7 @@ fn products_large_enough_for_threads_match_the_reference() {
 
 #[test]
 fn windows_may_lie_far_outside_the_input() {
-    let (rng, far) = (&mut Rng::new(5), 1 << (usize::BITS / 2 - 2));
+    let (rng, far) = (&mut Rng::with_seed(5), 1 << (usize::BITS / 2 - 2));
     for axis in [
         Axis { stride: far, before: far, after: far, ..Axis::UNIT },
         Axis { stride: far, before: far - 5, after: 9, ..Axis::UNIT },
@@ -231,26 +232,26 @@ fn shuffles() -> BTreeSet<&'static str> {
 
 #[test]
 fn bit_sliced_convolutions_match_the_reference() {
-    let (rng, mut sliced) = (&mut Rng::new(6), 0);
+    let (rng, mut sliced) = (&mut Rng::with_seed(6), 0);
     for round in 0..60 {
         let mut axis = |sizes: &[usize]| Axis {
             size: rng.pick(sizes),
             stride: rng.pick(&[1, 1, 1, 2]),
             dilation: rng.pick(&[1, 1, 1, 2]),
-            before: rng.between(0, 3),
-            after: rng.between(0, 3),
+            before: rng.usize(0..=3),
+            after: rng.usize(0..=3),
         };
         let axes = [axis(&[1, 2, 3, 3, 5]), axis(&[2, 3, 3, 4])];
         let conv = Conv { window: Window::new(&axes).unwrap(), groups: 1, fill: rng.pick(FILLS) };
         // Lines that are long enough to be cut, or several images.
         let (batch, width) = if round % 6 == 0 {
-            (1, rng.between(60, 130))
+            (1, rng.usize(60..=130))
         } else {
-            (rng.between(1, 3), rng.between(7, 15))
+            (rng.usize(1..=3), rng.usize(7..=15))
         };
         let input = [
             batch,
-            axes[0].span() + rng.between(0, 600 / batch / width / 3),
+            axes[0].span() + rng.usize(0..=600 / batch / width / 3),
             width,
             rng.pick(&CHANNELS[2..]),
         ];
@@ -283,14 +284,14 @@ fn is_for_four_russians(case: &Case) -> bool {
 
 #[test]
 fn products_of_many_rows_match_the_reference() {
-    let (rng, mut reached) = (&mut Rng::new(7), 0);
+    let (rng, mut reached) = (&mut Rng::with_seed(7), 0);
     for round in 0..40 {
         let mut axis = |sizes: &[usize]| Axis {
             size: rng.pick(sizes),
             stride: rng.pick(&[1, 1, 1, 2]),
             dilation: rng.pick(&[1, 1, 2]),
-            before: rng.between(0, 3),
-            after: rng.between(0, 3),
+            before: rng.usize(0..=3),
+            after: rng.usize(0..=3),
         };
         let axes = [axis(&[1, 2, 3, 3, 4]), axis(&[2, 3, 3, 3])];
         let conv = Conv { window: Window::new(&axes).unwrap(), groups: 1, fill: rng.pick(FILLS) };
@@ -308,7 +309,7 @@ fn products_of_many_rows_match_the_reference() {
 
 #[test]
 fn planes_of_a_volume_share_no_lines() {
-    let (rng, axis) = (&mut Rng::new(8), Axis { size: 3, before: 1, after: 1, ..Axis::UNIT });
+    let (rng, axis) = (&mut Rng::with_seed(8), Axis { size: 3, before: 1, after: 1, ..Axis::UNIT });
     for size in [1, 2] {
         let window = Window::new(&[Axis { size, ..axis }, axis, axis]).unwrap();
         let case = Case::new(Conv { window, groups: 1, fill: Fill::Zero }, &[2, 3, 7, 9, 32], 64);

@@ -3,10 +3,11 @@
 use bitgrad_cpu::{Cpu, Isa, Kernel};
 use bitgrad_ir::DType::{self, Bit, I2, I4, I8, Ternary, U2, U4, U8};
 use bitgrad_ir::{Conv, Fill, Op};
+use fastrand::Rng;
 
 use crate::codes::Family;
 use crate::integer::{CHANNELS, CODES, Case, limits, square};
-use crate::support::{Data, Rng, cpus};
+use crate::support::{Data, Pick, cpus};
 
 /// Every pair of up to eight binary products, but for bits by bits.
 fn pairs() -> Vec<[DType; 2]> {
@@ -44,7 +45,7 @@ const TRANSPOSITIONS: [[bool; 2]; 4] = [[false; 2], [false, true], [true, false]
 
 #[test]
 fn every_pair_of_types_on_any_window_and_fill() {
-    let rng = &mut Rng::new(1);
+    let rng = &mut Rng::with_seed(1);
     for pair in pairs() {
         for check in [check_forward, check_forward, check_with_epilogue] {
             let channels = [rng.pick(CHANNELS), rng.pick(CHANNELS)];
@@ -56,7 +57,7 @@ fn every_pair_of_types_on_any_window_and_fill() {
 
 #[test]
 fn channels_around_each_block_size() {
-    let rng = &mut Rng::new(2);
+    let rng = &mut Rng::with_seed(2);
     let sizes = [1, 15, 16, 17, 31, 32, 33, 63, 64, 65, 96, 127, 128, 129, 160];
     for pair in [[Ternary; 2], [U2, I2], [Bit, Ternary], [I4, Bit], [Bit, U8]] {
         for (index, inputs) in sizes.into_iter().enumerate() {
@@ -69,7 +70,7 @@ fn channels_around_each_block_size() {
 /// Wide enough for the bit-sliced kernels, which put in the padding in a way of their own.
 #[test]
 fn layers_are_padded_with_each_code() {
-    let rng = &mut Rng::new(3);
+    let rng = &mut Rng::with_seed(3);
     for pair in [[U2, Bit], [Ternary; 2], [I2, U2], [Bit, I2]] {
         let [low, high] = limits(pair[0]);
         for code in low..=high {
@@ -81,7 +82,7 @@ fn layers_are_padded_with_each_code() {
 
 #[test]
 fn large_batches_run_in_slabs_of_which_the_last_overlaps() {
-    let rng = &mut Rng::new(4);
+    let rng = &mut Rng::with_seed(4);
     check_with_epilogue(rng, Case::new(square(3, 1, 1), [Ternary; 2], &[5, 23, 23, 2], 130));
     check_forward(rng, Case::new(Conv::DENSE, [U2, I2], &[1031, 5], 260));
     check_matmul(rng, [Bit; 2], [false, true], [1, 1031, 9, 260]);
@@ -89,18 +90,18 @@ fn large_batches_run_in_slabs_of_which_the_last_overlaps() {
 
 #[test]
 fn threads_share_the_splitting_of_large_factors() {
-    let rng = &mut Rng::new(5);
+    let rng = &mut Rng::with_seed(5);
     check_forward(rng, Case::new(square(3, 1, 1), [Ternary; 2], &[1, 131, 127, 17], 5));
     check_forward(rng, Case::new(Conv::DENSE, [U2, Ternary], &[50, 1100], 160));
 }
 
 #[test]
 fn matmul_of_bits_in_any_transposition() {
-    let rng = &mut Rng::new(6);
+    let rng = &mut Rng::with_seed(6);
     for transposed in TRANSPOSITIONS {
         for _ in 0..12 {
             let [m, k, n] = [(); 3].map(|()| rng.pick(CHANNELS));
-            let batch = rng.between(1, 3);
+            let batch = rng.usize(1..=3);
             check_matmul(rng, [Bit; 2], transposed, [batch, m, k, n]);
         }
     }
@@ -111,7 +112,7 @@ fn matmul_of_bits_in_any_transposition() {
 
 #[test]
 fn matmul_of_every_pair_of_types() {
-    let rng = &mut Rng::new(7);
+    let rng = &mut Rng::with_seed(7);
     for pair in pairs() {
         for transposed in TRANSPOSITIONS {
             let [m, k, n] = [(); 3].map(|()| rng.pick(&CHANNELS[..18]));

@@ -2,23 +2,24 @@
 
 use bitgrad_cpu::{Cpu, Isa};
 use bitgrad_ir::{Axis, Op, Type, Window};
+use fastrand::Rng;
 
-use crate::support::{Data, Rng, assert_matches, run};
+use crate::support::{Data, Pick, assert_matches, run};
 
 /// Any rank, stride, dilation and padding, and the shape of an input with these channels.
 pub fn random_window(rng: &mut Rng, channels: usize) -> (Window, Vec<usize>) {
-    let rank = rng.between(0, 3);
-    let (mut axes, mut input) = (Vec::new(), vec![rng.between(1, 14 - 4 * rank)]);
+    let rank = rng.usize(0..=3);
+    let (mut axes, mut input) = (Vec::new(), vec![rng.usize(1..=14 - 4 * rank)]);
     for _ in 0..rank {
         let axis = Axis {
-            size: rng.between(1, 5 - rank.min(2)),
+            size: rng.usize(1..=5 - rank.min(2)),
             stride: rng.pick(&[1, 1, 2, 3, 4]),
             dilation: rng.pick(&[1, 1, 1, 2, 3, 5]),
-            before: rng.between(0, 3),
-            after: rng.between(0, 3),
+            before: rng.usize(0..=3),
+            after: rng.usize(0..=3),
         };
         let least = axis.span().saturating_sub(axis.before + axis.after).max(1);
-        input.push(least + rng.between(0, [0, 70, 8, 3][rank]));
+        input.push(least + rng.usize(0..=[0, 70, 8, 3][rank]));
         axes.push(axis);
     }
     input.push(channels);

@@ -3,8 +3,9 @@
 use bitgrad_cpu::{Cpu, Kernel};
 use bitgrad_ir::DType::{self, BF16, Bit, F16, F32, F64};
 use bitgrad_ir::{Axis, Binary, Conv, Fill, Instruction, Op, Output, Program, Shape, Type, Window};
+use fastrand::Rng;
 
-use crate::support::{self, Data, Rng, assert_matches, run};
+use crate::support::{self, Data, Pick, assert_matches, run};
 
 const TOLERANCE: f64 = 1e-5;
 const CHANNELS: [usize; 14] = [1, 2, 3, 7, 8, 10, 16, 30, 31, 32, 33, 48, 64, 65];
@@ -40,17 +41,17 @@ impl Layer {
 
     fn random(rng: &mut Rng, groups: usize, [inputs, outputs]: [usize; 2]) -> Self {
         let rank = rng.pick(&[0, 1, 2, 2, 2, 3]);
-        let (mut axes, mut input) = (Vec::new(), vec![rng.between(1, [20, 4, 2, 2][rank])]);
+        let (mut axes, mut input) = (Vec::new(), vec![rng.usize(1..=[20, 4, 2, 2][rank])]);
         for _ in 0..rank {
             let axis = Axis {
-                size: rng.between(1, if rank == 1 { 5 } else { 3 }),
+                size: rng.usize(1..=if rank == 1 { 5 } else { 3 }),
                 stride: rng.pick(&[1, 1, 2, 2, 3, 4]),
                 dilation: rng.pick(&[1, 1, 1, 2, 3, 6]),
                 before: rng.pick(&[0, 0, 1, 1, 2, 4]),
                 after: rng.pick(&[0, 0, 1, 1, 2, 4]),
             };
             let least = axis.span().saturating_sub(axis.before + axis.after).max(1);
-            input.push(least + rng.between(0, [0, 20, 6, 1][rank]));
+            input.push(least + rng.usize(0..=[0, 20, 6, 1][rank]));
             axes.push(axis);
         }
         input.push(groups * inputs);
@@ -80,9 +81,9 @@ impl Layer {
 }
 
 fn random_layer(rng: &mut Rng) -> Layer {
-    let (groups, choices) = match rng.between(0, 3) {
+    let (groups, choices) = match rng.usize(0..=3) {
         0 | 1 => (1, &CHANNELS[..]),
-        2 => (rng.between(2, 3), &[1, 2, 5, 8, 17, 20][..]),
+        2 => (rng.usize(2..=3), &[1, 2, 5, 8, 17, 20][..]),
         _ => (rng.pick(&CHANNELS), &[1, 1, 1, 1, 2, 3][..]),
     };
     let channels = [rng.pick(choices), rng.pick(choices)];
@@ -100,7 +101,7 @@ fn check_matmul(rng: &mut Rng, dtype: DType, batch: &[usize], [m, k, n]: [usize;
 
 #[test]
 fn matrices_of_any_size_and_layout_match_the_reference() {
-    let rng = &mut Rng::new(1);
+    let rng = &mut Rng::with_seed(1);
     for rows in 1..=20 {
         for _ in 0..3 {
             let (dtype, batch) = (rng.pick(&[F32, F32, F16, BF16]), rng.pick(&[&[][..], &[2, 3]]));
@@ -112,7 +113,7 @@ fn matrices_of_any_size_and_layout_match_the_reference() {
 
 #[test]
 fn matrices_of_several_blocks_match_the_reference() {
-    let rng = &mut Rng::new(2);
+    let rng = &mut Rng::with_seed(2);
     for sizes in [[1, 520, 600], [2, 390, 129], [400, 9, 257], [13, 1600, 33], [70, 128, 128]] {
         check_matmul(rng, F32, &[], sizes);
     }
@@ -121,7 +122,7 @@ fn matrices_of_several_blocks_match_the_reference() {
 
 #[test]
 fn any_geometry_matches_the_reference() {
-    let rng = &mut Rng::new(3);
+    let rng = &mut Rng::with_seed(3);
     for _ in 0..200 {
         random_layer(rng).check(rng, [F32; 3], "float");
     }
@@ -129,7 +130,7 @@ fn any_geometry_matches_the_reference() {
 
 #[test]
 fn halves_are_widened() {
-    let rng = &mut Rng::new(4);
+    let rng = &mut Rng::with_seed(4);
     for _ in 0..60 {
         let half = rng.pick(&[F16, BF16]);
         let gradient = rng.pick(&[half, F32]);
@@ -140,7 +141,7 @@ fn halves_are_widened() {
 /// Other families take some of these, so the kernel's name is left open.
 #[test]
 fn bits_are_widened_with_their_fill() {
-    let rng = &mut Rng::new(5);
+    let rng = &mut Rng::with_seed(5);
     for _ in 0..90 {
         let dtypes =
             rng.pick(&[[Bit, F32, F32], [Bit, F16, F16], [BF16, Bit, BF16], [F32, F32, Bit]]);
@@ -155,7 +156,7 @@ fn bits_are_widened_with_their_fill() {
 #[test]
 fn codes_are_widened_with_their_fill() {
     use DType::{I2, I4, I8, Ternary, U2, U4, U8};
-    let rng = &mut Rng::new(15);
+    let rng = &mut Rng::with_seed(15);
     for code in [Ternary, I2, U2, I4, U4, I8, U8].repeat(12) {
         let mut layer = random_layer(rng);
         layer.check(rng, [F32, code, F32], "float");
@@ -168,7 +169,7 @@ fn codes_are_widened_with_their_fill() {
 #[test]
 fn a_few_rows_times_codes_have_the_bits_that_floats_give() {
     use DType::{I2, I4, I8, Ternary, U2, U4, U8};
-    let rng = &mut Rng::new(16);
+    let rng = &mut Rng::with_seed(16);
     for code in [Ternary, I2, U2, I4, U4, I8, U8] {
         for layer in [
             Layer::new(&[], &[1, 600], 203, 1),
@@ -190,7 +191,7 @@ fn a_few_rows_times_codes_have_the_bits_that_floats_give() {
 
 #[test]
 fn layers_of_several_blocks_match_the_reference() {
-    let rng = &mut Rng::new(6);
+    let rng = &mut Rng::with_seed(6);
     for layer in [
         Layer::same(3, 2, [2, 70, 66, 3], 16, 1),
         Layer::same(7, 2, [1, 30, 30, 3], 64, 1),
@@ -224,7 +225,7 @@ fn layers_of_several_blocks_match_the_reference() {
 
 #[test]
 fn few_columns_or_rows_take_dot_products() {
-    let rng = &mut Rng::new(12);
+    let rng = &mut Rng::with_seed(12);
     for (layer, dtype) in [
         (Layer::new(&[], &[40, 30], 1, 1), F32),
         (Layer::new(&[], &[1, 2100], 2, 1), F32),
@@ -255,7 +256,7 @@ fn huge_strides_and_dilations_take_little_scratch() {
     let far = 1 << 13;
     let axis = Axis { size: 3, stride: far, dilation: far, before: 2 * far, after: 2 * far };
     let layer = Layer::new(&[axis; 2], &[1, 3, 2, 4], 5, 1);
-    layer.check(&mut Rng::new(7), [F32; 3], "float");
+    layer.check(&mut Rng::with_seed(7), [F32; 3], "float");
     let types = [&layer.input[..], &[3, 3, 4, 5]].map(|dims| Type::new(F32, dims).unwrap());
     let op = Op::Conv { conv: layer.conv, epilogue: None };
     assert!(Kernel::new(Cpu::best(), &op, &types, &[]).unwrap().scratch_bytes() < 1 << 16);
@@ -263,7 +264,7 @@ fn huge_strides_and_dilations_take_little_scratch() {
 
 #[test]
 fn a_fused_epilogue_sees_the_same_sums() {
-    let rng = &mut Rng::new(8);
+    let rng = &mut Rng::with_seed(8);
     let large =
         [Layer::same(3, 1, [2, 24, 24, 4], 300, 2), Layer::same(3, 1, [1, 30, 30, 70], 70, 70)];
     let layers: Vec<_> = (0..40).map(|_| random_layer(rng)).chain(large).collect();
@@ -286,7 +287,7 @@ fn a_fused_epilogue_sees_the_same_sums() {
 
 #[test]
 fn a_row_does_not_depend_on_the_batch() {
-    let rng = &mut Rng::new(9);
+    let rng = &mut Rng::with_seed(9);
     for layer in [
         Layer::new(&[], &[29, 700], 136, 1),
         Layer::same(3, 1, [9, 4, 4, 65], 33, 1),
@@ -307,12 +308,12 @@ fn a_row_does_not_depend_on_the_batch() {
 
 #[test]
 fn a_nan_reaches_only_the_sums_that_hold_it() {
-    let rng = &mut Rng::new(10);
+    let rng = &mut Rng::with_seed(10);
     for _ in 0..30 {
         let layer = random_layer(rng);
         let [mut x, weights, mut dy] = layer.operands(rng, [F32; 3]);
         for data in [&mut x, &mut dy] {
-            let index = rng.between(0, data.ty.shape.elements() - 1);
+            let index = rng.usize(0..data.ty.shape.elements());
             data.bytes.as_chunks_mut().0[index] = f32::NAN.to_ne_bytes();
         }
         let Layer { conv, input, .. } = layer;
@@ -336,7 +337,7 @@ fn long_sums_of_ones_are_exact() {
 
 #[test]
 fn doubles_match_the_reference_and_have_the_same_bits_on_every_instruction_set() {
-    let rng = &mut Rng::new(11);
+    let rng = &mut Rng::with_seed(11);
     let large = [Layer::same(3, 2, [2, 21, 20, 34], 6, 2), Layer::new(&[], &[200, 260], 270, 1)];
     for layer in (0..80).map(|_| random_layer(rng)).chain(large).collect::<Vec<_>>() {
         let (Layer { conv, input, .. }, [x, weights, dy]) = (layer, layer.operands(rng, [F64; 3]));

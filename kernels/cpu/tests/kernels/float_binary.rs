@@ -4,8 +4,9 @@ use bitgrad_cpu::{Cpu, Isa};
 use bitgrad_ir::{
     Axis, Binary, Conv, DType, Fill, Instruction, Op, Output, Program, Shape, Window,
 };
+use fastrand::Rng;
 
-use crate::support::{Data, Rng, assert_matches, check, run};
+use crate::support::{Data, Pick, assert_matches, check, run};
 
 const FAMILY: &str = "float-binary table";
 const TOLERANCE: f64 = 2e-6;
@@ -33,19 +34,19 @@ impl Layer {
 
     fn random(rng: &mut Rng) -> Self {
         loop {
-            let rank = rng.between(0, 3);
+            let rank = rng.usize(0..=3);
             let mut input = vec![rng.pick(&[1, 1, 2, 3, 16, 17, 35, 70])];
             let mut axes = Vec::new();
             for _ in 0..rank {
                 let axis = Axis {
-                    size: rng.between(1, 4),
+                    size: rng.usize(1..=4),
                     stride: rng.pick(&[1, 1, 2, 3]),
                     dilation: rng.pick(&[1, 1, 2, 3]),
-                    before: rng.between(0, 3),
-                    after: rng.between(0, 3),
+                    before: rng.usize(0..=3),
+                    after: rng.usize(0..=3),
                 };
                 let least = axis.span().saturating_sub(axis.before + axis.after).max(1);
-                input.push(least + rng.between(0, [0, 80, 12, 4][rank]));
+                input.push(least + rng.usize(0..=[0, 80, 12, 4][rank]));
                 axes.push(axis);
             }
             let groups = rng.pick(&[1, 1, 1, 2, 3]);
@@ -93,7 +94,7 @@ fn fast_cpus() -> impl Iterator<Item = Cpu> {
 
 #[test]
 fn any_geometry_matches_the_reference() {
-    let rng = &mut Rng::new(1);
+    let rng = &mut Rng::with_seed(1);
     for _ in 0..80 {
         let layer = Layer::random(rng);
         for product in PRODUCTS {
@@ -106,7 +107,7 @@ fn any_geometry_matches_the_reference() {
 
 #[test]
 fn layers_of_many_blocks_match_the_reference() {
-    let rng = &mut Rng::new(2);
+    let rng = &mut Rng::with_seed(2);
     for layer in [
         Layer::same(3, 1, &[3, 41, 39, 16], 17),
         Layer::same(3, 2, &[16, 33, 31, 16], 16),
@@ -125,7 +126,7 @@ fn layers_of_many_blocks_match_the_reference() {
 /// With a whole image in each lane, rows of sums are reused as the sources move on.
 #[test]
 fn tall_tiles_match_the_reference() {
-    let rng = &mut Rng::new(7);
+    let rng = &mut Rng::with_seed(7);
     let axis = |size, stride, dilation| Axis { size, stride, dilation, before: 1, after: 2 };
     let cases: [(&[Axis], &[usize]); 5] = [
         (&[axis(3, 1, 2), axis(2, 1, 1)], &[16, 13, 3, 16]),
@@ -146,7 +147,7 @@ fn tall_tiles_match_the_reference() {
 
 #[test]
 fn a_row_does_not_depend_on_the_batch() {
-    let rng = &mut Rng::new(3);
+    let rng = &mut Rng::with_seed(3);
     let (op, [x, weights]) = Layer::same(3, 1, &[19, 9, 11, 70], 40).forward(rng, DType::F32);
     let first = Data::new(DType::F32, &[1, 9, 11, 70], &x.values()[..9 * 11 * 70]);
     let same_weights = Data::new(DType::Bit, &weights.ty.shape, &weights.values());
@@ -159,7 +160,7 @@ fn a_row_does_not_depend_on_the_batch() {
 
 #[test]
 fn a_fused_epilogue_equals_a_separate_map() {
-    let rng = &mut Rng::new(4);
+    let rng = &mut Rng::with_seed(4);
     let program = Program {
         inputs: 2,
         instructions: vec![
@@ -185,14 +186,14 @@ fn a_fused_epilogue_equals_a_separate_map() {
 
 #[test]
 fn overflow_reaches_the_results_that_it_would_in_a_plain_product() {
-    let rng = &mut Rng::new(5);
+    let rng = &mut Rng::with_seed(5);
     let layer = Layer::same(3, 1, &[2, 5, 6, 33], 65);
     for poison in [f64::INFINITY, f64::NEG_INFINITY, f64::NAN].repeat(4) {
         for product in PRODUCTS {
             let (op, mut operands) = product(&layer, rng, DType::F32);
             let floats = operands.iter_mut().find(|data| data.ty.dtype == DType::F32).unwrap();
             let mut values = floats.values();
-            let index = rng.between(0, values.len() - 1);
+            let index = rng.usize(0..values.len());
             values[index] = poison;
             *floats = Data::new(DType::F32, &floats.ty.shape, &values);
             let want = check(&op, &operands, FAMILY, TOLERANCE);
@@ -244,7 +245,7 @@ fn a_transposed_convolution_overlaps_its_windows() {
 /// Portable always adds a K block in two sweeps, and the others in one where the cache allows.
 #[test]
 fn neither_instruction_set_nor_cache_changes_a_bit() {
-    let rng = &mut Rng::new(6);
+    let rng = &mut Rng::with_seed(6);
     for product in PRODUCTS {
         let (op, operands) = product(&Layer::same(3, 1, &[3, 7, 9, 101], 119), rng, DType::F32);
         let (_, want) = run(Cpu::new(Isa::Portable).unwrap(), &op, &operands, false);
@@ -258,7 +259,7 @@ fn neither_instruction_set_nor_cache_changes_a_bit() {
 /// As behind a pool whose windows leave the last row out.
 #[test]
 fn positions_that_are_zero_in_every_image_match_the_reference() {
-    let rng = &mut Rng::new(8);
+    let rng = &mut Rng::with_seed(8);
     let layer = Layer::same(3, 1, &[16, 3, 3, 32], 128);
     let (op, [dy, weights]) = layer.input_grad(rng, DType::F32);
     let mut values = dy.values();

@@ -12,10 +12,11 @@ use bitgrad_ir::{
     Axis, Conv, DType, Fill, Graph, Instruction, Op, Output, Pooling, Program, Reduction, Shape,
     Type, Value, Window,
 };
+use fastrand::Rng;
 use rayon::ThreadPoolBuilder;
 
 use crate::map::random_program;
-use crate::support::{Data, Rng, assert_matches, in_pool, run};
+use crate::support::{Data, Pick, assert_matches, in_pool, run};
 
 fn same_3x3() -> Conv {
     let window = Window::new(&[Axis { size: 3, ..Axis::UNIT }.padded_same(3); 2]).unwrap();
@@ -62,7 +63,7 @@ impl Model {
         let mut images = vec![model.input(Data::random(rng, F32, &dims))];
         for _ in 0..steps {
             let x = rng.pick(&images[images.len().saturating_sub(3)..]);
-            let (other, kind) = (rng.pick(&images), rng.between(0, 17));
+            let (other, kind) = (rng.pick(&images), rng.usize(0..=17));
             let new = model.grow(rng, kind, x, other);
             images.extend(new);
         }
@@ -111,7 +112,7 @@ impl Model {
                 return self.push(Op::Slice { axis: 3, start: 1, step: 2, len: channels }, &joined);
             }
             8 => {
-                let order = Data::from_fn(I32, &[shape[1]], || rng.between(0, shape[1] - 1) as f64);
+                let order = Data::from_fn(I32, &[shape[1]], || rng.usize(0..shape[1]) as f64);
                 let order = self.input(order);
                 let picked = self.push(Op::Gather { axis: 1, batch: 0 }, &[floats, order])[0];
                 return self
@@ -126,7 +127,7 @@ impl Model {
             13 => self.input(Data::random(rng, F32, &[channels])),
             _ => other,
         };
-        let (operands, length) = ([x, operand], rng.between(1, 3));
+        let (operands, length) = ([x, operand], rng.usize(1..=3));
         let mut program = random_program(rng, &self.graph.types_of(&operands), length);
         program.outputs.truncate(2);
         self.push(Op::Map { shape, program }, &operands)
@@ -185,14 +186,14 @@ impl Compiled<'_> {
 
 #[test]
 fn optimized_plans_give_the_bits_of_their_ops() {
-    let (rng, cpus) = (&mut Rng::new(1), Cpu::all().collect::<Vec<_>>());
+    let (rng, cpus) = (&mut Rng::with_seed(1), Cpu::all().collect::<Vec<_>>());
     let mut epilogues = 0;
     for _ in 0..200 {
         let cpu = rng.pick(&cpus);
         let channels = if cpu.isa() == Isa::Reference { 9 } else { rng.pick(&[3, 16, 33, 64, 96]) };
-        let side = rng.between(1, 5);
+        let side = rng.usize(1..=5);
         let model = Model::random(rng, [2, side, side, channels], 12);
-        let compiled = model.compile(cpu.with_threads(rng.between(1, 3)), rng.between(0, 1) == 0);
+        let compiled = model.compile(cpu.with_threads(rng.usize(1..=3)), rng.bool());
         let nodes = compiled.executable.plan().graph().nodes().iter();
         epilogues +=
             nodes.filter(|node| matches!(node.op, Op::Conv { epilogue: Some(_), .. })).count();
@@ -204,33 +205,33 @@ fn optimized_plans_give_the_bits_of_their_ops() {
 
 #[test]
 fn results_that_overwrite_their_operands_give_the_same_bits() {
-    let (rng, cpus) = (&mut Rng::new(4), Cpu::all().collect::<Vec<_>>());
+    let (rng, cpus) = (&mut Rng::with_seed(4), Cpu::all().collect::<Vec<_>>());
     let [mut in_maps, mut in_epilogues] = [0; 2];
     for _ in 0..300 {
         let (cpu, mut model) = (rng.pick(&cpus), Model::default());
         let channels = if cpu.isa() == Isa::Reference { 9 } else { rng.pick(&[3, 16, 33, 64, 96]) };
-        let (side, dtype) = (rng.between(1, 9), rng.pick(&[F32, F32, DType::F16, I32]));
+        let (side, dtype) = (rng.usize(1..=9), rng.pick(&[F32, F32, DType::F16, I32]));
         let mut inputs = [dtype, dtype, F32]
             .map(|dtype| model.input(Data::random(rng, dtype, &[2, side, side, channels])));
         // No map fuses with a permutation, so its operands and results lie in the arena.
         let turn = |model: &mut Model, x| model.push(Op::Permute(vec![0, 2, 1, 3]), &[x])[0];
         inputs = inputs.map(|x| turn(&mut model, x));
         let (shape, [a, b, x]) = (model.graph.type_of(inputs[0]).shape, inputs);
-        let first = match rng.between(0, 3) {
+        let first = match rng.usize(0..=3) {
             0 => model.convolve(rng, [F32, F32], x),
             1 => model.convolve(rng, [Bit, Bit], x),
             2 => model.convolve(rng, [F32, Bit], x),
             _ => x,
         };
-        let (operands, length) = ([first, a, b], rng.between(1, 6));
+        let (operands, length) = ([first, a, b], rng.usize(1..=6));
         let mut program = random_program(rng, &model.graph.types_of(&operands), length);
         program.outputs.retain(|output| matches!(output, Output::Store(_)));
-        program.outputs.push(Output::Store(operands.len() + rng.between(0, length - 1)));
+        program.outputs.push(Output::Store(operands.len() + rng.usize(0..length)));
         for result in model.push(Op::Map { shape, program }, &operands) {
             let result = turn(&mut model, result);
             model.graph.output(result);
         }
-        let compiled = model.compile(cpu.with_threads(rng.between(1, 3)), rng.between(0, 1) == 0);
+        let compiled = model.compile(cpu.with_threads(rng.usize(1..=3)), rng.bool());
         let plan = compiled.executable.plan();
         for node in plan.graph().nodes().iter().filter(|node| !plan.graph().is_view(node)) {
             let count = if node.op.is_product() { &mut in_epilogues } else { &mut in_maps };
@@ -244,20 +245,18 @@ fn results_that_overwrite_their_operands_give_the_same_bits() {
 
 #[test]
 fn large_images_go_through_windows_in_bands_with_the_same_bits() {
-    let (rng, mut chained) = (&mut Rng::new(5), 0);
+    let (rng, mut chained) = (&mut Rng::with_seed(5), 0);
     let cpus: Vec<_> =
         Cpu::all().filter(|cpu| matches!(cpu.isa(), Isa::Avx2 | Isa::Avx512 | Isa::Neon)).collect();
     for round in 0..if cpus.is_empty() { 0 } else { 40 } {
         let (cpu, mut model) = (rng.pick(&cpus), Model::default());
-        let dims =
-            [rng.between(1, 2), rng.between(70, 110), rng.between(60, 70), rng.pick(&[33, 64])];
+        let dims = [rng.usize(1..=2), rng.usize(70..=110), rng.usize(60..=70), rng.pick(&[33, 64])];
         let mut x = model.input(Data::random(rng, F32, &dims));
-        for stage in 0..rng.between(2, 4) {
-            let (kind, channels) = (rng.between(0, 4), model.graph.type_of(x).shape.columns());
-            let (size, dilation) =
-                (rng.between(1, 4), if kind < 2 { 1 } else { rng.between(1, 2) });
-            let [before, after] = [rng.between(0, size - 1), rng.between(0, size - 1)];
-            let stride = if stage == 0 { 1 } else { rng.between(1, 3) };
+        for stage in 0..rng.usize(2..=4) {
+            let (kind, channels) = (rng.usize(0..=4), model.graph.type_of(x).shape.columns());
+            let (size, dilation) = (rng.usize(1..=4), if kind < 2 { 1 } else { rng.usize(1..=2) });
+            let [before, after] = [rng.usize(0..size), rng.usize(0..size)];
+            let stride = if stage == 0 { 1 } else { rng.usize(1..=3) };
             let across = Axis { size: 2, ..Axis::UNIT };
             let window =
                 Window::new(&[Axis { size, stride, dilation, before, after }, across]).unwrap();
@@ -283,7 +282,7 @@ fn large_images_go_through_windows_in_bands_with_the_same_bits() {
         }
         let signs = model.cast(Bit, x);
         [x, signs].into_iter().for_each(|y| model.graph.output(y));
-        let compiled = model.compile(cpu.with_threads(rng.between(1, 3)), true);
+        let compiled = model.compile(cpu.with_threads(rng.usize(1..=3)), true);
         let unchained = model.compile(cpu.compact(), true).executable.plan().arena_bytes();
         chained += usize::from(compiled.executable.plan().arena_bytes() < unchained / 2);
         let context = || format!("{cpu:?}\n{}", model.graph);
@@ -295,7 +294,7 @@ fn large_images_go_through_windows_in_bands_with_the_same_bits() {
 /// As in BatchNorm: a sample and two passes read the sums, with or without a ReLU.
 #[test]
 fn large_sums_of_bits_are_stored_as_halves_only_where_that_is_exact() {
-    let (rng, rows) = (&mut Rng::new(9), 2048);
+    let (rng, rows) = (&mut Rng::with_seed(9), 2048);
     for (depth, has_relu, is_narrow) in
         [(4096, true, true), (2047, false, true), (4098, false, false), (2049, true, false)]
     {
@@ -334,7 +333,7 @@ fn large_sums_of_bits_are_stored_as_halves_only_where_that_is_exact() {
 
 #[test]
 fn a_cast_to_f64_changes_no_product_or_sum_beside_it() {
-    let (rng, mut model) = (&mut Rng::new(2), Model::default());
+    let (rng, mut model) = (&mut Rng::with_seed(2), Model::default());
     let factors = [[200, 70], [70, 9]].map(|dims| model.input(Data::random(rng, F32, &dims)));
     let product = model.push(Op::Conv { conv: Conv::DENSE, epilogue: None }, &factors)[0];
     let shape = model.inputs[0].ty.shape;
@@ -394,7 +393,7 @@ unsafe impl GlobalAlloc for Counting {
 
 #[test]
 fn a_run_allocates_nothing_on_any_thread() {
-    let (rng, mut model) = (&mut Rng::new(3), Model::default());
+    let (rng, mut model) = (&mut Rng::with_seed(3), Model::default());
     let x = model.input(Data::random(rng, F32, &[2, 18, 18, 64]));
     for kind in 0..15 {
         model.grow(rng, kind, x, x).into_iter().for_each(|y| model.graph.output(y));

@@ -5,9 +5,10 @@ use bitgrad_ir::DType::{self, Bit, F32, I2, I4, I8, Ternary, U2, U4, U8};
 use bitgrad_ir::{
     Axis, Binary, Conv, Fill, Instruction, Op, Output, Program, Shape, Type, Unary, Window,
 };
+use fastrand::Rng;
 
 use crate::codes::{Family, random_window};
-use crate::support::{Data, Rng, cpus_without};
+use crate::support::{Data, Pick, cpus_without};
 
 pub const CODES: [DType; 8] = [Bit, Ternary, I2, U2, I4, U4, I8, U8];
 
@@ -118,7 +119,7 @@ pub fn square(size: usize, stride: usize, groups: usize) -> Conv {
 
 #[test]
 fn every_pair_of_types_on_any_window() {
-    let rng = &mut Rng::new(1);
+    let rng = &mut Rng::with_seed(1);
     for pair in pairs() {
         let channels = [rng.pick(CHANNELS), rng.pick(CHANNELS)];
         Case::random(rng, pair, 1, channels).check_forward(rng);
@@ -129,7 +130,7 @@ fn every_pair_of_types_on_any_window() {
 
 #[test]
 fn rows_and_channels_around_each_block_size() {
-    let rng = &mut Rng::new(2);
+    let rng = &mut Rng::with_seed(2);
     for weights in [Bit, Ternary, I4, I8] {
         for (index, &outputs) in CHANNELS.iter().enumerate() {
             // Weights stay narrow from 16 inputs on.
@@ -145,7 +146,7 @@ fn rows_and_channels_around_each_block_size() {
 
 #[test]
 fn groups_share_tiles_and_packed_words() {
-    let rng = &mut Rng::new(3);
+    let rng = &mut Rng::with_seed(3);
     for _ in 0..40 {
         let (pair, groups) = (any_pair(rng), rng.pick(&[2, 3, 5, 9]));
         let channels = [rng.pick(&[1, 2, 3, 8, 16, 17, 21]), rng.pick(&[1, 3, 8, 16, 23, 70])];
@@ -159,9 +160,9 @@ fn groups_share_tiles_and_packed_words() {
 
 #[test]
 fn depthwise_with_any_multiplier() {
-    let rng = &mut Rng::new(4);
+    let rng = &mut Rng::with_seed(4);
     for &groups in &CHANNELS[1..] {
-        for multiplier in [1, rng.between(2, 7)] {
+        for multiplier in [1, rng.usize(2..=7)] {
             let pair = any_pair(rng);
             Case::random(rng, pair, groups, [1, multiplier]).check_with_epilogue(rng);
             Case::random(rng, pair, groups, [multiplier, 1]).check_transposed(rng);
@@ -172,7 +173,7 @@ fn depthwise_with_any_multiplier() {
 
 #[test]
 fn products_of_many_regions_tiles_and_tasks() {
-    let rng = &mut Rng::new(5);
+    let rng = &mut Rng::with_seed(5);
     Case::new(square(3, 2, 1), [U8, I8], &[2, 67, 61, 3], 16).check_with_epilogue(rng);
     Case::new(square(3, 1, 1), [I8, U4], &[23, 5, 5, 16], 70).check_forward(rng);
     Case::new(square(3, 2, 1), [I8, U8], &[1, 51, 55, 40], 24).check_transposed(rng);
@@ -191,17 +192,17 @@ fn a_huge_dilation_stages_only_its_taps() {
         let kernel = Kernel::new(cpu, &Op::Conv { conv, epilogue: None }, &case.factors, &[]);
         assert!(kernel.unwrap().scratch_bytes() < 1 << 16);
     }
-    case.check_forward(&mut Rng::new(6));
+    case.check_forward(&mut Rng::with_seed(6));
 }
 
 #[test]
 fn matmul_with_either_factor_transposed() {
-    let rng = &mut Rng::new(7);
+    let rng = &mut Rng::with_seed(7);
     for (index, [left, right]) in pairs().enumerate() {
         let transposed = [index % 2 == 1, index / 2 % 3 == 1];
         let [m, k, n] = [(); 3].map(|()| rng.pick(&CHANNELS[..18]));
         let m = if index % 16 == 1 { 520 + m } else { m };
-        let batch = &[2, 3][..if m > 500 { 1 } else { rng.between(0, 2) }];
+        let batch = &[2, 3][..if m > 500 { 1 } else { rng.usize(0..=2) }];
         let mut factor = |dtype, [rows, columns]: [usize; 2], is_transposed| {
             let matrix = if is_transposed { [columns, rows] } else { [rows, columns] };
             Data::random(rng, dtype, &[batch, &matrix].concat())
@@ -214,7 +215,7 @@ fn matmul_with_either_factor_transposed() {
 /// Weights of two bits with a row for each output, large enough to be read in place.
 #[test]
 fn large_weights_with_a_row_for_each_output() {
-    let rng = &mut Rng::new(8);
+    let rng = &mut Rng::with_seed(8);
     for (pair, [rows, depth, columns]) in [
         ([I8, Ternary], [1, 256, 1027]),
         ([U8, I2], [2, 4368, 61]),

@@ -4,8 +4,9 @@ use bitgrad_ir::DType::{self, BF16, Bit, Bool, F16, F32, F64, I32, U8};
 use bitgrad_ir::{
     Axis, Binary, Conv, Fill, Instruction, Op, Pooling, Program, Reduction, Shape, Window,
 };
+use fastrand::Rng;
 
-use crate::support::{Data, Rng, check};
+use crate::support::{Data, Pick, check};
 
 fn data<T: Into<f64> + Copy>(dtype: DType, dims: &[usize], values: &[T]) -> Data {
     Data::new(dtype, dims, &values.iter().map(|&value| value.into()).collect::<Vec<_>>())
@@ -176,9 +177,9 @@ fn elements_move_where_the_op_says() {
 
 #[test]
 fn reshaping_packed_rows_keeps_the_elements() {
-    let mut rng = Rng::new(1);
+    let mut rng = Rng::with_seed(1);
     for _ in 0..20 {
-        let (rows, columns) = (rng.between(1, 70), rng.pick(&[1, 31, 32, 33, 65]));
+        let (rows, columns) = (rng.usize(1..=70), rng.pick(&[1, 31, 32, 33, 65]));
         let x = Data::random(&mut rng, Bit, &[rows, columns]);
         let want = x.values();
         expect(Op::Reshape(shape(&[columns, rows])), &[x], &want);

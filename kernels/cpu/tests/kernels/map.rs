@@ -5,8 +5,9 @@ use bitgrad_ir::DType::{
     self, BF16, Bit, Bool, F16, F32, F64, I2, I4, I8, I32, Ternary, U2, U4, U8,
 };
 use bitgrad_ir::{Binary, Enumeration, Instruction, Op, Output, Program, Shape, Type, Unary};
+use fastrand::Rng;
 
-use crate::support::{Data, Rng, assert_matches, check, run};
+use crate::support::{Data, Pick, assert_matches, check, run};
 
 const DTYPES: [DType; 13] = [F32, F16, BF16, I32, U8, Bool, Bit, Ternary, I2, U2, I4, U4, I8];
 
@@ -27,8 +28,8 @@ pub fn random_program(rng: &mut Rng, inputs: &[Type], length: usize) -> Program 
     let mut program = Program { inputs: inputs.len(), instructions: vec![], outputs: vec![] };
     while program.instructions.len() < length {
         let last = inputs.len() + program.instructions.len() - 1;
-        let [a, b, c] = [(); 3].map(|()| rng.between(0, last + last / 2).min(last));
-        program.instructions.push(match rng.between(0, 9) {
+        let [a, b, c] = [(); 3].map(|()| rng.usize(0..=last + last / 2).min(last));
+        program.instructions.push(match rng.usize(0..=9) {
             0 => Instruction::Unary(rng.pick(Unary::ALL), a),
             1 => Instruction::Cast(rng.pick(&DTYPES), a),
             2 => Instruction::Cast(F32, a),
@@ -41,18 +42,18 @@ pub fn random_program(rng: &mut Rng, inputs: &[Type], length: usize) -> Program 
     }
     let last = inputs.len() + length - 1;
     program.outputs.push(Output::Store(last));
-    program.outputs.extend((0..rng.between(0, 5)).map(|_| Output::Store(rng.between(0, last))));
+    program.outputs.extend((0..rng.usize(0..=5)).map(|_| Output::Store(rng.usize(0..=last))));
     program
 }
 
 /// An operand that is whole, a single element, a row, or broadcast along any axes.
 fn random_operand(rng: &mut Rng, dims: &[usize]) -> Data {
-    let own: Vec<usize> = match rng.between(0, 4) {
+    let own: Vec<usize> = match rng.usize(0..=4) {
         0 | 1 => dims.to_vec(),
-        2 => dims[dims.len() - rng.between(0, dims.len().min(1))..].to_vec(),
+        2 => dims[dims.len() - rng.usize(0..=dims.len().min(1))..].to_vec(),
         _ => dims.iter().map(|&size| rng.pick(&[1, size])).collect(),
     };
-    let dtype = if rng.between(0, 2) == 0 { rng.pick(&DTYPES) } else { F32 };
+    let dtype = if rng.usize(0..=2) == 0 { rng.pick(&DTYPES) } else { F32 };
     Data::random(rng, dtype, &own)
 }
 
@@ -82,20 +83,20 @@ fn every_instruction_matches_the_reference_on_awkward_values() {
 
 #[test]
 fn random_programs_match_the_reference() {
-    let rng = &mut Rng::new(1);
+    let rng = &mut Rng::with_seed(1);
     for _ in 0..400 {
-        let mut dims: Vec<_> = (0..rng.between(0, 3)).map(|_| rng.between(1, 6)).collect();
-        dims.extend((rng.between(0, 19) > 0).then(|| rng.pick(&COLUMNS)));
-        let operands: Vec<_> = (0..rng.between(1, 6)).map(|_| random_operand(rng, &dims)).collect();
+        let mut dims: Vec<_> = (0..rng.usize(0..=3)).map(|_| rng.usize(1..=6)).collect();
+        dims.extend((rng.usize(0..=19) > 0).then(|| rng.pick(&COLUMNS)));
+        let operands: Vec<_> = (0..rng.usize(1..=6)).map(|_| random_operand(rng, &dims)).collect();
         let types: Vec<_> = operands.iter().map(|operand| operand.ty).collect();
-        let length = rng.between(0, 24);
+        let length = rng.usize(0..=24);
         check(&map(&dims, random_program(rng, &types, length)), &operands, "map", 0.0);
     }
 }
 
 #[test]
 fn shapes_of_many_blocks_and_tasks_match_the_reference() {
-    let rng = &mut Rng::new(2);
+    let rng = &mut Rng::with_seed(2);
     let tall = COLUMNS.map(|columns| vec![3, 12_000 / columns + 1, columns]);
     for dims in tall.into_iter().chain([vec![40_001], vec![9, 4_128], vec![70, 2, 2, 100]]) {
         let mut operands: Vec<_> = (0..4).map(|_| random_operand(rng, &dims)).collect();
@@ -112,9 +113,9 @@ fn shapes_of_many_blocks_and_tasks_match_the_reference() {
 #[test]
 fn every_selection_from_a_normalized_residual_block_matches_the_reference() {
     use Binary::{Add, Max, Mul, Sub};
-    let rng = &mut Rng::new(4);
+    let rng = &mut Rng::with_seed(4);
     for selection in 0..1 << 10 {
-        let dims = [rng.between(1, 5), rng.pick(&COLUMNS)];
+        let dims = [rng.usize(1..=5), rng.pick(&COLUMNS)];
         let shapes: [&[usize]; 7] = [&dims, &[], &dims[1..], &dims[1..], &[], &dims[1..], &dims];
         let mut program = Program { inputs: shapes.len(), instructions: vec![], outputs: vec![] };
         let steps =
@@ -143,7 +144,7 @@ fn every_selection_from_a_normalized_residual_block_matches_the_reference() {
 
 #[test]
 fn column_sums_keep_their_bits_in_any_program_and_on_any_instruction_set() {
-    let rng = &mut Rng::new(3);
+    let rng = &mut Rng::with_seed(3);
     let tall = COLUMNS.map(|columns| vec![2, 20_000 / columns + 1, columns]);
     let short = COLUMNS.map(|columns| vec![1 + columns % 7, columns]);
     for dims in tall.into_iter().chain(short).chain([vec![], vec![5], vec![130, 2_100]]) {
@@ -183,7 +184,7 @@ fn a_program_may_pass_through_f64() {
 
 #[test]
 fn programs_and_column_sums_in_f64_have_the_bits_of_the_reference() {
-    let rng = &mut Rng::new(5);
+    let rng = &mut Rng::with_seed(5);
     let large = [vec![], vec![40_001], vec![9, 2_100], vec![70, 2, 2, 100], vec![9_000, 3]];
     let small = (0..150).map(|at| vec![1 + at % 3, 1 + at % 11, COLUMNS[at % COLUMNS.len()]]);
     for dims in large.into_iter().chain(small) {
@@ -201,7 +202,7 @@ fn programs_and_column_sums_in_f64_have_the_bits_of_the_reference() {
 /// Such a map prefetches its operands, and writes past the caches results that it also reads.
 #[test]
 fn a_map_that_outgrows_the_caches_matches_the_reference() {
-    let rng = &mut Rng::new(9);
+    let rng = &mut Rng::with_seed(9);
     let dims = [2051, 352];
     let operands = [Data::random(rng, F32, &dims), Data::random(rng, F32, &dims[1..])];
     let instructions = vec![

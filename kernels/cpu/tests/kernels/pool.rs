@@ -2,13 +2,14 @@
 
 use bitgrad_ir::DType::{self, BF16, Bit, F16, F32};
 use bitgrad_ir::{Axis, Op, Pooling, Window};
+use fastrand::Rng;
 
-use crate::support::{Data, Rng, check};
+use crate::support::{Data, Pick, check};
 
 fn check_all_kinds(rng: &mut Rng, axes: &[Axis], dims: &[usize], dtype: DType) {
     let window = Window::new(axes).unwrap();
     let ties: &[f64] = &[f64::NEG_INFINITY, -1.0, -0.0, 0.0, 0.0, -1.0, f64::NAN];
-    let x = [match rng.between(0, 3) {
+    let x = [match rng.usize(0..=3) {
         0 => Data::from_fn(dtype, dims, || rng.pick(ties)),
         _ => Data::random(rng, dtype, dims),
     }];
@@ -25,14 +26,14 @@ fn check_all_kinds(rng: &mut Rng, axes: &[Axis], dims: &[usize], dtype: DType) {
 
 #[test]
 fn any_geometry_matches_the_reference() {
-    let rng = &mut Rng::new(1);
+    let rng = &mut Rng::with_seed(1);
     for _ in 0..100 {
-        let (mut axes, mut dims) = (vec![], vec![rng.between(1, 2)]);
-        for _ in 0..rng.between(0, 3) {
-            let (size, stride) = (rng.between(1, 3), rng.between(1, 4));
-            let (before, after) = (rng.between(0, size - 1), rng.between(0, size - 1));
+        let (mut axes, mut dims) = (vec![], vec![rng.usize(1..=2)]);
+        for _ in 0..rng.usize(0..=3) {
+            let (size, stride) = (rng.usize(1..=3), rng.usize(1..=4));
+            let (before, after) = (rng.usize(0..size), rng.usize(0..size));
             axes.push(Axis { size, stride, dilation: 1, before, after });
-            dims.push(rng.between(size.saturating_sub(before + after).max(1), 5));
+            dims.push(rng.usize(size.saturating_sub(before + after).max(1)..=5));
         }
         dims.push(rng.pick(&[1, 3, 16, 31, 32, 33, 64, 65, 128]));
         let dtype = rng.pick(&[F32, F32, F16, BF16]);
@@ -42,7 +43,7 @@ fn any_geometry_matches_the_reference() {
 
 #[test]
 fn images_of_many_tasks_and_windows_of_many_taps_match_the_reference() {
-    let rng = &mut Rng::new(2);
+    let rng = &mut Rng::with_seed(2);
     let overlapping = Axis { size: 3, stride: 2, ..Axis::UNIT }.padded_same(23);
     check_all_kinds(rng, &[overlapping; 2], &[3, 23, 23, 9], F32);
     for size in [16, 17] {

@@ -3,8 +3,9 @@
 use bitgrad_cpu::Cpu;
 use bitgrad_ir::DType::{F32, F64, I32};
 use bitgrad_ir::{Op, Reduction, Shape};
+use fastrand::Rng;
 
-use crate::support::{Data, Rng, check, run};
+use crate::support::{Data, Pick, check, run};
 
 const SHAPES: [[usize; 3]; 12] = [
     [1, 1, 1],
@@ -23,12 +24,12 @@ const SHAPES: [[usize; 3]; 12] = [
 
 #[test]
 fn sums_match_the_reference() {
-    let rng = &mut Rng::new(1);
+    let rng = &mut Rng::with_seed(1);
     let op = Op::Reduce { kind: Reduction::Sum, start: 1, end: 2 };
     for dims in SHAPES {
         check(&op, &[Data::random(rng, F32, &dims)], "reduce", 2e-7);
         check(&op, &[Data::random(rng, F64, &dims)], "reduce", 1e-13);
-        check(&op, &[Data::from_fn(I32, &dims, || f64::from(rng.next() as i32))], "reduce", 0.0);
+        check(&op, &[Data::from_fn(I32, &dims, || f64::from(rng.i32(..)))], "reduce", 0.0);
     }
     for (start, end) in [(0, 0), (0, 3), (0, 2), (1, 3), (3, 3)] {
         let op = Op::Reduce { kind: Reduction::Sum, start, end };
@@ -38,7 +39,7 @@ fn sums_match_the_reference() {
 
 #[test]
 fn a_sum_does_not_depend_on_the_axes_in_front() {
-    let rng = &mut Rng::new(2);
+    let rng = &mut Rng::with_seed(2);
     let op = Op::Reduce { kind: Reduction::Sum, start: 1, end: 2 };
     for [_, length, inner] in SHAPES {
         // Huge terms that cancel make the order of additions show.
@@ -51,7 +52,7 @@ fn a_sum_does_not_depend_on_the_axes_in_front() {
 
 #[test]
 fn maxima_are_the_first_among_ties_zeros_and_nans() {
-    let rng = &mut Rng::new(3);
+    let rng = &mut Rng::with_seed(3);
     let floats: [&[f64]; 3] = [
         &[-1.0, 0.0, -0.0],
         &[f64::NEG_INFINITY, -3.0, -2.5],
@@ -74,7 +75,7 @@ fn maxima_are_the_first_among_ties_zeros_and_nans() {
 
 #[test]
 fn moments_match_the_reference() {
-    let rng = &mut Rng::new(5);
+    let rng = &mut Rng::with_seed(5);
     for dims in [[1, 1], [70, 10], [9, 32], [3, 1000], [600, 77]] {
         for (dtype, tolerance) in [(F32, 2e-7), (F64, 1e-13)] {
             let operands = [Data::random(rng, dtype, &dims), Data::new(dtype, &[], &[0.5])];
@@ -95,9 +96,9 @@ fn moments_neither_overflow_nor_cancel() {
 
 #[test]
 fn random_numbers_match_the_reference() {
-    let rng = &mut Rng::new(4);
+    let rng = &mut Rng::with_seed(4);
     for len in [1, 3, 4, 33, 257, 40_002] {
-        let op = Op::Random { shape: Shape::new(&[len]).unwrap(), stream: rng.next() as u32 };
-        check(&op, &[Data::from_fn(I32, &[4], || f64::from(rng.next() as i32))], "random", 0.0);
+        let op = Op::Random { shape: Shape::new(&[len]).unwrap(), stream: rng.u32(..) };
+        check(&op, &[Data::from_fn(I32, &[4], || f64::from(rng.i32(..)))], "random", 0.0);
     }
 }

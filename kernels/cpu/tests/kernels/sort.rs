@@ -3,8 +3,9 @@
 use bitgrad_cpu::{Cpu, Isa};
 use bitgrad_ir::DType::{F32, I32};
 use bitgrad_ir::Op;
+use fastrand::Rng;
 
-use crate::support::{Data, Rng, check, run};
+use crate::support::{Data, Pick, check, run};
 
 #[test]
 fn the_reference_keeps_ties_in_order_and_takes_nan_as_the_greatest() {
@@ -20,7 +21,7 @@ fn the_reference_keeps_ties_in_order_and_takes_nan_as_the_greatest() {
 
 #[test]
 fn sorts_match_the_reference() {
-    let rng = &mut Rng::new(1);
+    let rng = &mut Rng::with_seed(1);
     let floats =
         [0.0, -0.0, 1e-45, -1e-45, -3.0, f64::INFINITY, -f64::INFINITY, f64::NAN, -f64::NAN];
     let integers = [i32::MIN.into(), -1.0, 0.0, 1.0, i32::MAX.into()];

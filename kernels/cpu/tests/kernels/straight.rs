@@ -3,9 +3,10 @@
 use bitgrad_ir::Binary::{self, Add, Max, Min, Mul, Sub};
 use bitgrad_ir::DType::{self, Bit, F16, F32, I2, I4, I8, Ternary, U2, U4, U8};
 use bitgrad_ir::{Axis, Conv, Fill, Instruction, Op, Output, Program, Shape, Unary, Window};
+use fastrand::Rng;
 
 use crate::map::awkward;
-use crate::support::{Data, Rng, check};
+use crate::support::{Data, Pick, check};
 
 /// How an operand lies in the program's shape.
 #[derive(Clone, Copy)]
@@ -43,25 +44,25 @@ const STEPS: [Option<(Binary, Extent)>; 17] = {
 /// Numbers of all sizes with many ties, and now and then a limit or a NaN.
 fn floats(rng: &mut Rng, dims: &[usize]) -> Data {
     let awkward = awkward();
-    Data::from_fn(F32, dims, || match rng.between(0, 19) {
+    Data::from_fn(F32, dims, || match rng.usize(0..=19) {
         0 => rng.pick(&awkward),
-        _ => (rng.between(0, 16) as f64 - 8.0) * rng.pick(&[0.25, 0.5, 1.0, 0.3]),
+        _ => (rng.usize(0..=16) as f64 - 8.0) * rng.pick(&[0.25, 0.5, 1.0, 0.3]),
     })
 }
 
 /// A program with some of the steps on input 0, and its other operands.
 fn random_line(rng: &mut Rng, input: DType, shape: &Shape) -> (Program, Vec<Data>) {
     // The first ones are compiled by themselves.
-    let (chosen, end): (Vec<usize>, _) = match rng.between(0, 14) {
+    let (chosen, end): (Vec<usize>, _) = match rng.usize(0..=14) {
         0 => (vec![16], Bit),
         1 => (vec![0, 2, 5, 9, 12], Bit),
         2 => (vec![0, 2, 5, 9, 10], F32),
         3 => (vec![2, 5, 12], Bit),
-        4 => (vec![2, 5, 10][..rng.between(2, 3)].to_vec(), F32),
+        4 => (vec![2, 5, 10][..rng.usize(2..=3)].to_vec(), F32),
         5 | 6 => (vec![], rng.pick(&[F32, F16, Bit])),
         7 => (vec![rng.pick(&[0, 9])], F32),
         _ => (
-            (0..STEPS.len()).filter(|_| rng.between(0, 2) == 0).take(9).collect(),
+            (0..STEPS.len()).filter(|_| rng.usize(0..=2) == 0).take(9).collect(),
             rng.pick(&[F32, F32, F16, Bit, Bit, U8, I8, U4, I4, U2, I2, Ternary]),
         ),
     };
@@ -90,7 +91,7 @@ fn random_line(rng: &mut Rng, input: DType, shape: &Shape) -> (Program, Vec<Data
         operands.push(floats(rng, &dims));
         value = push(&mut program, Instruction::Binary(function, value, operands.len()));
     }
-    if end.is_narrow_integer() && rng.between(0, 1) == 0 {
+    if end.is_narrow_integer() && rng.bool() {
         value = push(&mut program, Instruction::Unary(Unary::Round, value));
     }
     value = push(&mut program, Instruction::Cast(end, value));
@@ -100,10 +101,10 @@ fn random_line(rng: &mut Rng, input: DType, shape: &Shape) -> (Program, Vec<Data
 
 #[test]
 fn maps_have_the_bits_of_the_reference() {
-    let rng = &mut Rng::new(1);
+    let rng = &mut Rng::with_seed(1);
     for _ in 0..300 {
         let shape =
-            Shape::new(&[rng.between(1, 70), rng.pick(&[4, 16, 32, 64, 64, 96, 192])]).unwrap();
+            Shape::new(&[rng.usize(1..=70), rng.pick(&[4, 16, 32, 64, 64, 96, 192])]).unwrap();
         let (program, mut operands) = random_line(rng, F32, &shape);
         operands.insert(0, floats(rng, &shape));
         check(&Op::Map { shape, program }, &operands, "map", 0.0);
@@ -113,17 +114,17 @@ fn maps_have_the_bits_of_the_reference() {
 /// The floats are multiples of a quarter, so that their sums are exact too.
 #[test]
 fn epilogues_have_the_bits_of_the_reference() {
-    let (rng, axis) = (&mut Rng::new(2), Axis { size: 3, before: 1, after: 1, ..Axis::UNIT });
+    let (rng, axis) = (&mut Rng::with_seed(2), Axis { size: 3, before: 1, after: 1, ..Axis::UNIT });
     let families = [([Bit, Bit], "packed", 33), ([F32, F32], "float", 2), ([U8, I8], "integer", 3)];
     for ([x, weights], family, channels) in families.repeat(30) {
         let conv = Conv { window: Window::new(&[axis; 2]).unwrap(), groups: 1, fill: Fill::Zero };
-        let input = [rng.between(1, 2), rng.between(1, 7), rng.between(5, 13), channels];
+        let input = [rng.usize(1..=2), rng.usize(1..=7), rng.usize(5..=13), channels];
         let input = Shape::new(&input).unwrap();
         let kernel = conv.weights(channels, rng.pick(&[16, 32, 64, 64, 96, 100, 192])).unwrap();
         let shape = conv.output(&input, &kernel).unwrap();
         let (program, others) = random_line(rng, if x == U8 { DType::I32 } else { F32 }, &shape);
         let factors = [(x, input), (weights, kernel)].map(|(dtype, dims)| match dtype {
-            F32 => Data::from_fn(F32, &dims, || rng.between(1, 8) as f64 / 2.0 - 2.25),
+            F32 => Data::from_fn(F32, &dims, || rng.usize(1..=8) as f64 / 2.0 - 2.25),
             _ => Data::random(rng, dtype, &dims),
         });
         let operands: Vec<_> = factors.into_iter().chain(others).collect();

@@ -4,31 +4,17 @@ use std::sync::LazyLock;
 
 use bitgrad_cpu::{Buffer, Cpu, Extension, Isa, Kernel};
 use bitgrad_ir::{ALIGNMENT, DType, Op, Type, WORD_BITS};
+use fastrand::Rng;
 use half::{bf16, f16};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-/// SplitMix64.
-pub struct Rng(u64);
+pub trait Pick {
+    fn pick<T: Copy>(&mut self, choices: &[T]) -> T;
+}
 
-impl Rng {
-    pub fn new(seed: u64) -> Self {
-        Self(seed)
-    }
-
-    pub fn next(&mut self) -> u64 {
-        self.0 = self.0.wrapping_add(0x9E37_79B9_7F4A_7C15);
-        let z = (self.0 ^ self.0 >> 30).wrapping_mul(0xBF58_476D_1CE4_E5B9);
-        let z = (z ^ z >> 27).wrapping_mul(0x94D0_49BB_1331_11EB);
-        z ^ z >> 31
-    }
-
-    /// From `low` to `high`, both included.
-    pub fn between(&mut self, low: usize, high: usize) -> usize {
-        low + (self.next() % (high - low + 1) as u64) as usize
-    }
-
-    pub fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
-        choices[self.between(0, choices.len() - 1)]
+impl Pick for Rng {
+    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        *self.choice(choices).unwrap()
     }
 }
 
@@ -85,13 +71,10 @@ impl Data {
     /// Floats from -1 to 1, small integers, any code, or fair bits.
     pub fn random(rng: &mut Rng, dtype: DType, dims: &[usize]) -> Self {
         Self::from_fn(dtype, dims, || match dtype {
-            DType::I32 => rng.between(0, 18) as f64 - 9.0,
-            _ if dtype.is_narrow_integer() => {
-                let (low, high) = dtype.codes().unwrap().into_inner();
-                f64::from(low) + rng.between(0, (high - low) as usize) as f64
-            }
-            DType::Bool => rng.between(0, 1) as f64,
-            _ => rng.next() as i64 as f64 / i64::MAX as f64,
+            DType::I32 => rng.i32(-9..=9).into(),
+            _ if dtype.is_narrow_integer() => rng.i32(dtype.codes().unwrap()).into(),
+            DType::Bool => rng.bool().into(),
+            _ => 2.0 * rng.f64() - 1.0,
         })
     }
 
