@@ -129,7 +129,7 @@ impl Carried {
     }
 
     pub(crate) fn check_room(&self, model: &Model) -> Result<(), Error> {
-        let mut caches = self.caches().zip(&model.0.description.caches);
+        let mut caches = self.caches().zip(&model.loaded.description.caches);
         caches.try_for_each(|((cache, _, length), it)| cache.check_room(&it.name, length))
     }
 

@@ -89,14 +89,14 @@ pub struct Plain {
 impl Plain {
     /// Checks that the graph has the model's ports at this batch size.
     pub(crate) fn new(model: &Model, batch: usize, cpu: Cpu, lower: Lower) -> Result<Self, Error> {
-        let (description, sizes) = (&model.0.description, model.sizes(batch)?);
+        let (description, sizes) = (&model.loaded.description, model.sizes(batch)?);
         let mut graph = graph(description, &sizes)?;
-        let ports = Ports::new(description, &graph, batch, &model.1.axes)?;
-        require!(Format: ports == *model.1, "the model is damaged: its outputs do not follow the batch size");
-        cost::check(&graph, &model.0.limits, samples(model, batch))?;
+        let ports = Ports::new(description, &graph, batch, &model.ports.axes)?;
+        require!(Format: ports == *model.ports, "the model is damaged: its outputs do not follow the batch size");
+        cost::check(&graph, &model.loaded.limits, samples(model, batch))?;
         let layout = Layout::new(description, &graph)?;
         lower(&mut graph)?;
-        let mut memory = model.0.limits.memory(samples(model, batch));
+        let mut memory = model.loaded.limits.memory(samples(model, batch));
         let constants = Constants::new(model, &graph, &sizes, cpu, &mut memory)?;
         let results = graph.outputs().len() - layout.states.len();
         let initial = graph.outputs()[results..].to_vec();
@@ -115,7 +115,7 @@ impl Plain {
         graph.inputs().iter().zip(0..).for_each(|(input, at)| positions[input.index()] = at);
         let position = |(&value, &ty): (&Value, &Type)| {
             let position = positions[value.index()];
-            let fits = position >= model.0.description.varying() && graph.type_of(value) == ty;
+            let fits = position >= model.loaded.description.varying() && graph.type_of(value) == ty;
             fits.then_some(position).ok_or_else(|| damaged("a state has no constant to start from"))
         };
         initial.iter().zip(&layout.states).map(position).collect()
@@ -154,7 +154,7 @@ impl Compiled {
         let admit =
             &mut |graph: &Graph, node: &Node| memory.spend(cost::of_preparing(cpu, graph, node));
         let executable = Executable::admitting(cpu, graph, &known, &encodings, admit)?;
-        memory.spend(cost::of_running(&executable, model.0.description.varying()))?;
+        memory.spend(cost::of_running(&executable, model.loaded.description.varying()))?;
         Ok(Self { executable, nan_guard, constants, layout, cpu, initial })
     }
 

@@ -46,7 +46,7 @@ impl<'a> Values<'a> {
         let size = dtype.bits() / 8;
         let is_whole =
             bytes.is_empty() || (bytes.len() | bytes.as_ptr().addr()).is_multiple_of(size);
-        require!(Usage: is_whole, "the bytes of {dtype} must start on a multiple of {size}, and number one");
+        require!(Usage: is_whole, "the address and the length of {dtype} data must be multiples of {size} bytes");
         Ok(Self { dtype, len: bytes.len() / size, bytes })
     }
 

@@ -54,9 +54,9 @@ impl Constants {
             plain_uses[node.operands[1].index()] -= 1;
         }
         let mut constants = vec![];
-        constants.resize_with(model.0.description.varying(), || None);
+        constants.resize_with(model.loaded.description.varying(), || None);
         let values = &graph.inputs()[constants.len()..];
-        for (position, constant) in model.0.description.constants.iter().enumerate() {
+        for (position, constant) in model.loaded.description.constants.iter().enumerate() {
             let (value, bytes) = (values[position], model.stored(position));
             let encoded = constant.encoded(graph.type_of(value));
             let alignment = (constant.dtype.bits() / 8).max(4);
@@ -71,7 +71,7 @@ impl Constants {
                 Constant::Owned(constant.expand(bytes, memory)?.shared())
             }));
         }
-        for value in if_open(&model.0.description.size_values) {
+        for value in if_open(&model.loaded.description.size_values) {
             // The graph's types have shown that the size fits.
             let (size, ty) =
                 (sizes.get(value.size)? as i32, graph.type_of(graph.inputs()[constants.len()]));

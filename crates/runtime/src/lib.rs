@@ -72,7 +72,7 @@ pub mod internal {
 
     /// All that a model's file says, apart from its constants' values.
     pub fn description(model: &Model) -> &Description {
-        &model.0.description
+        &model.loaded.description
     }
 
     /// Loads a file's bytes, and keeps them where they are.

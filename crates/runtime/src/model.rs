@@ -14,7 +14,11 @@ use crate::{Error, Limits, Port, Runner, compiled};
 
 /// A loaded and checked model. It is `Send + Sync`, and cloning it shares it.
 #[derive(Clone)]
-pub struct Model(pub(crate) Arc<Loaded>, pub(crate) Arc<Ports>);
+pub struct Model {
+    /// It is the same at all sizes of the open axes.
+    pub(crate) loaded: Arc<Loaded>,
+    pub(crate) ports: Arc<Ports>,
+}
 
 pub(crate) struct Loaded {
     pub description: Description,
@@ -100,33 +104,33 @@ impl Model {
 
     /// What it takes.
     pub fn inputs(&self) -> &[Port] {
-        &self.1.inputs
+        &self.ports.inputs
     }
 
     /// What it returns.
     pub fn outputs(&self) -> &[Port] {
-        &self.1.outputs
+        &self.ports.outputs
     }
 
     /// The only batch size that it runs at, if it was exported for one.
     pub fn fixed_batch_size(&self) -> Option<usize> {
-        Some(self.0.description.fixed_batch).filter(|&batch| batch > 0)
+        Some(self.loaded.description.fixed_batch).filter(|&batch| batch > 0)
     }
 
     /// Whether its runners carry state from one run to the next, as in a model that was exported
     /// for streaming.
     pub fn has_state(&self) -> bool {
-        self.0.description.has_state()
+        self.loaded.description.has_state()
     }
 
     /// The keys and values that were stored at export, such as class names.
     pub fn metadata(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.description.metadata.iter().map(|(key, value)| (&**key, &**value))
+        self.loaded.description.metadata.iter().map(|(key, value)| (&**key, &**value))
     }
 
     /// The bytes of its file.
     pub fn as_bytes(&self) -> &[u8] {
-        &self.0.file
+        &self.loaded.file
     }
 
     /// Prepares to run batches of `batch` samples on the calling thread.
@@ -169,7 +173,7 @@ impl Model {
 
     /// A constant's bytes as the file holds them.
     pub(crate) fn stored(&self, position: usize) -> &[u8] {
-        self.0.file.get(self.0.constants[position].clone()).unwrap_or(&[])
+        self.loaded.file.get(self.loaded.constants[position].clone()).unwrap_or(&[])
     }
 
     pub(crate) fn from_vec(bytes: Vec<u8>, limits: Limits) -> Result<Self, Error> {
@@ -178,7 +182,7 @@ impl Model {
 
     /// The same model with other sizes for its open axes.
     pub(crate) fn bound_to(&self, axes: &[usize]) -> Result<Self, Error> {
-        Ok(Self(self.0.clone(), Arc::new(self.0.ports(axes, axes)?)))
+        Ok(Self { loaded: self.loaded.clone(), ports: Arc::new(self.loaded.ports(axes, axes)?) })
     }
 
     fn decode(file: File, limits: Limits) -> Result<Self, Error> {
@@ -197,7 +201,7 @@ impl Model {
         }
         let loaded = Loaded { description, limits, file, constants };
         let ports = loaded.ports(&loaded.description.examples(), &[])?;
-        Ok(Self(Arc::new(loaded), Arc::new(ports)))
+        Ok(Self { loaded: Arc::new(loaded), ports: Arc::new(ports) })
     }
 }
 

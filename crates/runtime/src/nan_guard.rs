@@ -30,7 +30,7 @@ impl NanGuard {
     ) -> Self {
         let reaches = passes::reaches_cast_without_nan(plain);
         let (mut watched, mut doubts_every_run, mut known) = (Vec::new(), false, Vec::new());
-        let first_cache = model.inputs().len() + model.0.description.states.len();
+        let first_cache = model.inputs().len() + model.loaded.description.states.len();
         for (position, &input) in plain.inputs().iter().enumerate() {
             let constant = constants.get(model, position);
             // Encoded floats have all their values in a palette.
@@ -69,7 +69,7 @@ impl NanGuard {
             return Ok(());
         }
         // Built again, so that a runner need not keep it.
-        let description = &model.0.description;
+        let description = &model.loaded.description;
         let plain = compiled::graph(description, &model.sizes(self.batch)?)?;
         let expanded: Vec<_> = plain.inputs().iter().map(|_| OnceCell::new()).collect();
         let input = |position: usize| {
@@ -78,10 +78,10 @@ impl NanGuard {
                 return Ok(bytes);
             }
             let constant = &description.constants[position - description.varying()];
-            let expand = || constant.expand(bytes, &mut model.0.limits.memory(1));
+            let expand = || constant.expand(bytes, &mut model.loaded.limits.memory(1));
             expanded[position].get_or_init(expand).as_deref().map_err(Error::clone)
         };
-        let mut memory = model.0.limits.memory(compiled::samples(model, self.batch));
+        let mut memory = model.loaded.limits.memory(compiled::samples(model, self.batch));
         let admit = &mut |bytes: usize| memory.spend(bytes as u64);
         let batch: Vec<_> = (0..ports.len()).collect();
         let Some(found) = nan::find_hidden_nan(self.cpu, &plain, &batch, &input, admit)? else {

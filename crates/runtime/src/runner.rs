@@ -230,7 +230,7 @@ impl Runner {
             |NodeFault { node, fault }| {
                 let layer =
                     node.map(|node| compiled.executable.plan().graph().nodes()[node].tag as usize);
-                let layer = layer.and_then(|layer| model.0.description.layers.get(layer));
+                let layer = layer.and_then(|layer| model.loaded.description.layers.get(layer));
                 layer.into_iter().fold(fault.into(), |error: Error, layer| {
                     error.context(format_args!("in {:?}", layer.name))
                 })

@@ -12,19 +12,19 @@ use crate::{Error, ErrorKind, HAS_OPEN_SIZES, Model, if_open};
 impl Model {
     /// The names of the axes that the model leaves open, apart from the batch's.
     pub fn open_axes(&self) -> impl Iterator<Item = &str> {
-        if_open(&self.0.description.axes).iter().map(|axis| &*axis.name)
+        if_open(&self.loaded.description.axes).iter().map(|axis| &*axis.name)
     }
 
     /// The size that [`with_sizes`](Self::with_sizes) has given an open axis.
     pub fn axis_size(&self, axis: &str) -> Option<usize> {
-        self.1.axes.get(self.open_axes().position(|name| name == axis)?).copied()
+        self.ports.axes.get(self.open_axes().position(|name| name == axis)?).copied()
     }
 
     /// The sizes of an open axis that the model was exported for. It ends at `usize::MAX` if there is
     /// no limit. The model may refuse sizes within it too, such as those that it cannot halve.
     pub fn axis_range(&self, axis: &str) -> Option<RangeInclusive<usize>> {
-        let axis = if_open(&self.0.description.axes).iter().find(|own| own.name == axis)?;
-        Some(axis.least..=axis.most.wrapping_sub(1).saturating_add(1))
+        let axis = if_open(&self.loaded.description.axes).iter().find(|own| own.name == axis)?;
+        Some(axis.least..=if axis.most == 0 { usize::MAX } else { axis.most })
     }
 
     /// The same model with a size for each [open axis](Self::open_axes), from which runners can be
@@ -61,9 +61,9 @@ impl Model {
     /// # Errors
     /// If the shapes do not fit the inputs or each other, or the model does not run at these sizes.
     pub fn with_input_shapes(&self, shapes: &[&[usize]]) -> Result<Self, Error> {
-        let inputs = &self.0.description.inputs;
+        let inputs = &self.loaded.description.inputs;
         require!(Usage: shapes.len() == inputs.len(), "the model takes {} inputs, not {}", inputs.len(), shapes.len());
-        let mut axes = vec![None; self.0.description.axes.len()];
+        let mut axes = vec![None; self.loaded.description.axes.len()];
         for (input, &shape) in inputs.iter().zip(shapes) {
             let name = &input.name;
             require!(Shape: input.shape.len() == shape.len(), "a sample of {name:?} has {} axes, but was given as {shape:?}", input.shape.len());
@@ -79,11 +79,11 @@ impl Model {
     }
 
     pub(crate) fn at(&self, axes: Vec<usize>) -> Result<Self, Error> {
-        if !HAS_OPEN_SIZES || axes == self.1.axes {
+        if !HAS_OPEN_SIZES || axes == self.ports.axes {
             return Ok(self.clone());
         }
         let bind = || {
-            let pairs = || self.0.description.axes.iter().zip(&axes);
+            let pairs = || self.loaded.description.axes.iter().zip(&axes);
             for (OpenAxis { name, least, multiple, .. }, size) in pairs() {
                 require!(Shape: size.is_multiple_of(*multiple), "{name:?} must be a multiple of {multiple}");
                 require!(Shape: size >= least, "{name:?} must be at least {least}");
@@ -105,7 +105,11 @@ impl Model {
 
     /// The model as it is if its axes have sizes, and else at those that its file suggests.
     pub(crate) fn at_example_sizes(&self) -> Result<Self, Error> {
-        if self.has_sizes() { Ok(self.clone()) } else { self.at(self.0.description.examples()) }
+        if self.has_sizes() {
+            Ok(self.clone())
+        } else {
+            self.at(self.loaded.description.examples())
+        }
     }
 
     /// The value of each of the file's symbols.
@@ -113,11 +117,11 @@ impl Model {
         if !self.has_sizes() {
             return Err(self.needs_sizes());
         }
-        Ok(Sizes::new(batch, &self.1.axes, &self.0.description.terms))
+        Ok(Sizes::new(batch, &self.ports.axes, &self.loaded.description.terms))
     }
 
     pub(crate) fn has_sizes(&self) -> bool {
-        !HAS_OPEN_SIZES || self.1.axes.len() == self.0.description.axes.len()
+        !HAS_OPEN_SIZES || self.ports.axes.len() == self.loaded.description.axes.len()
     }
 
     fn needs_sizes(&self) -> Error {
