@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bitgrad_autograd::Scope;
 use bitgrad_layers::quantizers::Quantizer;
 
-use crate::quantization::{Choice, Quantization};
+use crate::overrides::{Choice, Overrides};
 use crate::stack::Stack;
 use crate::{Architecture, Built};
 
@@ -30,14 +30,14 @@ pub struct ArchitectureBuilder<'v> {
     scope: Scope<'v>,
     input_shape: [usize; 3],
     classes: Option<usize>,
-    quantization: Quantization,
+    overrides: Overrides,
 }
 
 impl Architecture {
     /// As [`build_without_top`](Self::build_without_top), with settings to change.
     pub fn builder(self, scope: Scope<'_>, input_shape: [usize; 3]) -> ArchitectureBuilder<'_> {
-        let quantization = Quantization::default();
-        ArchitectureBuilder { architecture: self, scope, input_shape, classes: None, quantization }
+        let overrides = Overrides::default();
+        ArchitectureBuilder { architecture: self, scope, input_shape, classes: None, overrides }
     }
 }
 
@@ -49,34 +49,34 @@ impl ArchitectureBuilder<'_> {
 
     /// Takes the place of the network's own. ReActNet's thresholds stay in front of it.
     pub fn input_quantizer(mut self, quantizer: impl Quantizer) -> Self {
-        self.quantization.inputs = Choice::Given(Arc::new(quantizer));
+        self.overrides.inputs = Choice::Given(Arc::new(quantizer));
         self
     }
 
     /// Takes the place of the network's own.
     pub fn kernel_quantizer(mut self, quantizer: impl Quantizer) -> Self {
-        self.quantization.kernels = Choice::Given(Arc::new(quantizer));
+        self.overrides.kernels = Choice::Given(Arc::new(quantizer));
         self
     }
 
     /// Clamps activations to the range of their quantizer, and does not round them. Most of these
     /// networks have no other nonlinearity.
     pub fn float_activations(mut self) -> Self {
-        self.quantization.inputs = Choice::Float;
+        self.overrides.inputs = Choice::Float;
         self
     }
 
     /// Uses the kernels as they are, with no constraint.
     pub fn float_weights(mut self) -> Self {
-        self.quantization.kernels = Choice::Float;
+        self.overrides.kernels = Choice::Float;
         self
     }
 
     /// Makes the network and its variables. See [`Architecture::build`].
     pub fn build(self) -> Built {
-        let Self { architecture, scope, input_shape, classes, quantization } = self;
+        let Self { architecture, scope, input_shape, classes, overrides } = self;
         let (path, scope) = (scope.path().into(), RefCell::new(scope));
-        let y = architecture.stacked(Stack::new(&scope, &quantization, input_shape), classes);
+        let y = architecture.stacked(Stack::new(&scope, &overrides, input_shape), classes);
         let output_shape = classes.map_or_else(|| y.shape().into(), |classes| vec![classes]);
         let (layers, features) = y.into_parts();
         Built { architecture, path, input_shape, output_shape, layers, features }

@@ -10,7 +10,7 @@ mod bitnet;
 mod builder;
 mod densenets;
 mod features;
-mod quantization;
+mod overrides;
 mod quicknet;
 mod reactnet;
 mod resnets;

@@ -15,13 +15,13 @@ use bitgrad_layers::layers::{
 use bitgrad_layers::quantizers::Quantizer;
 
 use crate::features::Feature;
-use crate::quantization::{Published, Quantization};
+use crate::overrides::{Overrides, Published};
 use crate::window::Window;
 
 /// Layers in sequence, and the shape that they end in. Products have no bias unless they are given one.
 pub(crate) struct Stack<'a, 'v> {
     scope: &'a RefCell<Scope<'v>>,
-    quantization: &'a Quantization,
+    overrides: &'a Overrides,
     prefix: String,
     style: Style,
     layers: Sequential,
@@ -45,7 +45,7 @@ impl<'a, 'v> Stack<'a, 'v> {
     /// With Keras's defaults, and `SteSign`.
     pub fn new(
         scope: &'a RefCell<Scope<'v>>,
-        quantization: &'a Quantization,
+        overrides: &'a Overrides,
         [height, width, channels]: [usize; 3],
     ) -> Self {
         let style = Style {
@@ -57,16 +57,7 @@ impl<'a, 'v> Stack<'a, 'v> {
             gamma: true,
         };
         let (prefix, layers, features) = Default::default();
-        Self {
-            scope,
-            quantization,
-            prefix,
-            style,
-            layers,
-            features,
-            size: [height, width],
-            channels,
-        }
+        Self { scope, overrides, prefix, style, layers, features, size: [height, width], channels }
     }
 
     pub fn size(&self) -> [usize; 2] {
@@ -221,7 +212,7 @@ impl<'a, 'v> Stack<'a, 'v> {
         change: impl Change<QuantConv2d>,
     ) -> Self {
         let Style { initializer, regularizer, quantizers, .. } = self.style.clone();
-        let [input_quantizer, kernel_quantizer] = self.quantization.instead_of(&quantizers);
+        let [input_quantizer, kernel_quantizer] = self.overrides.instead_of(&quantizers);
         let conv = |scope: Scope<'_>, inputs| {
             let conv = QuantConv2d::builder(scope, inputs, outputs, window.size).use_bias(false);
             let conv = conv.strides(window.stride).padding(window.padding);
@@ -254,8 +245,7 @@ impl<'a, 'v> Stack<'a, 'v> {
     }
 
     pub fn quant_dense(self, name: &str, outputs: usize) -> Self {
-        let [input_quantizer, kernel_quantizer] =
-            self.quantization.instead_of(&self.style.quantizers);
+        let [input_quantizer, kernel_quantizer] = self.overrides.instead_of(&self.style.quantizers);
         let dense = |scope: Scope<'_>, inputs| {
             let dense = QuantDense::builder(scope, inputs, outputs).use_bias(false);
             dense.input_quantizer(input_quantizer).kernel_quantizer(kernel_quantizer).build()

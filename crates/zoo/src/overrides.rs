@@ -7,7 +7,7 @@ use bitgrad_layers::quantizers::{Quantized, Quantizer, RSign, SteSign};
 
 /// What the user has chosen.
 #[derive(Debug, Default)]
-pub(crate) struct Quantization {
+pub(crate) struct Overrides {
     pub inputs: Choice,
     pub kernels: Choice,
 }
@@ -38,7 +38,7 @@ impl Default for Published {
     }
 }
 
-impl Quantization {
+impl Overrides {
     /// The quantizers of a layer's input and of its kernel.
     pub fn instead_of(&self, own: &Published) -> [Option<Arc<dyn Quantizer>>; 2] {
         let mut input = match &self.inputs {
