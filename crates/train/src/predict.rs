@@ -4,9 +4,9 @@ use std::iter;
 use std::panic::Location;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use bitgrad_autograd::internal::{called_from, constant};
+use bitgrad_autograd::internal::called_from;
 use bitgrad_autograd::{
-    Cx, DType, Error, ErrorKind, Eval, Precision, Result, Step, Tensor, TensorSpec, Vars,
+    Cx, DType, Error, ErrorKind, Eval, Precision, Result, Step, Tensor, TensorSpec, Vars, try_ops,
 };
 use bitgrad_data::internal::{is_by_length, is_shuffled, sent_to};
 use bitgrad_data::{Batches, Data};
@@ -115,12 +115,7 @@ impl<'a> Predictor<'a> {
             let size = self.batch_size.min(all);
             let batch = |start| {
                 let rows = start..all.min(start + size);
-                inputs
-                    .iter()
-                    .map(|input| {
-                        fallibly(std::slice::from_ref(input), |x| x[0].slice(0, rows.clone()))
-                    })
-                    .collect()
+                try_ops(|| inputs.iter().map(|input| input.slice(0, rows.clone())).collect())
             };
             return self.run_all(vars, (0..all).step_by(size).map(batch));
         }
@@ -222,24 +217,10 @@ fn widened(output: Tensor) -> Tensor {
     }
 }
 
-/// Runs ops where their operands are. Outside a step, a full device would make them panic.
-#[track_caller]
-fn fallibly(
-    operands: &[Tensor],
-    ops: impl Fn(&[Tensor]) -> Tensor + Send + Sync,
-) -> Result<Tensor> {
-    // As a batch, the operands would be searched for NaN, whole, for every slice of them.
-    let step = Step::eval_variadic(|cx, _| {
-        vec![ops(&operands.iter().map(|operand| constant(cx, operand)).collect::<Vec<_>>())]
-    });
-    let vars = Vars::new(operands[0].device(), 0);
-    Ok(step.eager(true).run(&vars, &[])?.into_outputs().swap_remove(0))
-}
-
 fn join(parts: &[Tensor]) -> Result<Tensor> {
     let row = |part: &Tensor| TensorSpec::batch_of(part.dtype(), &part.shape()[1..]);
     match parts.iter().find(|part| row(part) != row(&parts[0])) {
-        None => fallibly(parts, |parts| Tensor::concat(parts, 0)),
+        None => try_ops(|| Tensor::concat(parts, 0)),
         Some(other) => {
             let (first, other) = (row(&parts[0]), row(other));
             let message = format!("an output is {first} for one batch, but {other} for another");
