@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 
-use bitgrad::data::write_npy;
+use bitgrad::data::{write_npy, write_safetensors};
 use bitgrad::prelude::*;
 
 type Save = Box<dyn Fn(&Path) -> Result<()>>;
@@ -58,6 +58,22 @@ fn only_its_own_format() -> Result<()> {
         }
     }
     assert_eq!(fs::read_dir(&folder)?.count(), 1);
+    Ok(())
+}
+
+#[test]
+fn plain_tensors_with_the_names_of_variables_are_no_checkpoint() -> Result<()> {
+    let (folder, vars) = (tempfile::tempdir()?, Vars::new(Device::cpu(), 0));
+    let (path, checkpoint) = (folder.path().join("file"), Checkpoint::new(&vars)?);
+    let as_checkpoint: Save = Box::new(move |path| checkpoint.save(path));
+    let as_tensors: Save =
+        Box::new(move |path| write_safetensors(path, vars.iter().map(|(var, x)| (var.path(), x))));
+    for (save, other) in [(&as_tensors, &as_checkpoint), (&as_checkpoint, &as_tensors)] {
+        save(&path)?;
+        save(&path)?;
+        assert_kept(other, &path, "not replaced");
+        fs::remove_file(&path)?;
+    }
     Ok(())
 }
 

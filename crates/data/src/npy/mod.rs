@@ -72,7 +72,7 @@ impl Npy {
     /// floats aside, is an error when it is read.
     ///
     /// # Errors
-    /// If `dtype` is none of those four.
+    /// If `dtype` is none of those.
     pub fn with_dtype(self, dtype: DType) -> Result<Self> {
         if !matches!(dtype, DType::F32 | DType::F64 | DType::I32 | DType::I8 | DType::U8) {
             let message = format!("a .npy file is read as f32, f64, i32, i8 or u8, not as {dtype}");

@@ -10,7 +10,7 @@ use bitgrad_ir::FileKind;
 pub enum FileFormat {
     /// A `.bnn` file.
     PackedModel,
-    /// A `safetensors` file with bitgrad's entries.
+    /// A `safetensors` file with bitgrad's entry in its metadata.
     Checkpoint,
     /// Any other `safetensors` file.
     Tensors,
@@ -33,7 +33,8 @@ impl FileFormat {
         Ok(match self {
             Self::PackedModel => kind == Some(FileKind::PackedModel),
             Self::Checkpoint | Self::Tensors if kind == Some(FileKind::Checkpoint) => {
-                const OURS: &[u8] = b"\"bitgrad";
+                // The key of the metadata. Any file may have tensors named `bitgrad/..`.
+                const OURS: &[u8] = br#""bitgrad":""#;
                 let header = u32::from_le_bytes([start[0], start[1], start[2], start[3]]);
                 let rest = (u64::from(header) + 8).saturating_sub(start.len() as u64);
                 file.take(rest).read_to_end(&mut start)?;
