@@ -8,7 +8,7 @@ use bitgrad_data::Safetensors;
 
 /// PyTorch's names for the tensors of a layer, and the variables that each can be.
 const LEAVES: [(&str, &[&str]); 4] = [
-    ("weight", &["kernel", "depthwise_kernel", "gamma", "alpha"]),
+    ("weight", &["kernel", "depthwise_kernel", "gamma", "alpha", "embeddings"]),
     ("bias", &["beta"]),
     ("running_mean", &["moving_mean"]),
     ("running_var", &["moving_variance"]),

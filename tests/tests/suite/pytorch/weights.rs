@@ -4,7 +4,7 @@ mod example;
 
 use bitgrad::TorchWeights;
 use bitgrad::data::write_safetensors;
-use bitgrad::layers::{Conv2dTranspose, DepthwiseConv2d, GroupNorm, LayerNorm, PRelu};
+use bitgrad::layers::{Conv2dTranspose, DepthwiseConv2d, Embedding, GroupNorm, LayerNorm, PRelu};
 use bitgrad_tests::support::{assert_error, state, test_device, values};
 
 use super::*;
@@ -42,6 +42,17 @@ fn a_layer_of_each_layout_gives_pytorchs_output() -> Result<()> {
     let (case, (net, mut vars)) = (recorded("small_network"), small());
     whole().after_flatten("head.0", 2).load(&mut vars, "net")?;
     assert_recorded("y", &predict(net, &vars, &floats(&case["x"]))?, &case["y"]);
+    Ok(())
+}
+
+#[test]
+fn an_embedding_keeps_a_row_for_each_token() -> Result<()> {
+    let (folder, mut vars) = (tempfile::tempdir()?, Vars::new(test_device(), 0));
+    let embedding = Embedding::new(vars.scope("net/words"), 2, 2);
+    let file = folder.path().join("table.safetensors");
+    write_safetensors(&file, [("words.weight", &Tensor::from([[1.0, 2.0], [3.0, 4.0]]))])?;
+    TorchWeights::new(file).load(&mut vars, "net")?;
+    assert_eq!(values(&predict(embedding, &vars, &Tensor::from([[1]]))?), [3.0, 4.0]);
     Ok(())
 }
 
