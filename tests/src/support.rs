@@ -45,6 +45,14 @@ pub fn assert_close(tensor: &Tensor, expected: &[f32], tolerance: f32) {
     assert!(close, "got {actual:?}, expected {expected:?} within {tolerance}");
 }
 
+/// Asserts that no element is off by more than this share of the largest magnitude expected.
+#[track_caller]
+pub fn assert_near(name: &str, actual: &Tensor, expected: &Tensor, share: f64) {
+    assert_eq!(actual.shape(), expected.shape(), "{name}");
+    let [error, largest] = [&(actual - expected), expected].map(|x| x.abs().max(..).item::<f64>());
+    assert!(error <= share * largest, "{name}: off by {error}, among values up to {largest}");
+}
+
 /// Asserts that `result` is an error whose message contains each of `words`.
 #[track_caller]
 pub fn assert_error<T>(result: Result<T>, words: &[&str]) {

@@ -4,6 +4,7 @@ use bitgrad::prelude::*;
 use bitgrad::{export_network, grad};
 use bitgrad_export::Predict;
 use bitgrad_onnx::DataType;
+use bitgrad_tests::support::assert_near;
 
 use crate::made::{Made, int};
 
@@ -19,7 +20,7 @@ fn assert_tied<const N: usize>(
     assert_eq!((params.len(), vars.params("").len()), (N, N), "{params:?}");
     let mut runner = export_network(model.network(), &vars)?.to_model()?.runner(x.dim(0))?;
     let (inputs, first) = (std::slice::from_ref(x), stored.map(Tensor::clone));
-    assert_close(&runner.predict(inputs)?[0], &formula(&first));
+    assert_near("the result", &runner.predict(inputs)?[0], &formula(&first), 1e-4);
 
     let sgd = Sgd::new(&mut vars, &params, 1.0);
     let mut step = Step::new(|cx, [x]| {
@@ -30,15 +31,9 @@ fn assert_tied<const N: usize>(
     step.run(&mut vars, inputs)?;
     let (_, gradients) = grad(|all| formula(all).square().mean(..), stored);
     for ((param, first), gradient) in params.iter().zip(stored).zip(&gradients) {
-        assert_close(&(first - vars.get(param)?), gradient);
+        assert_near(param.path(), &(first - vars.get(param)?), gradient, 1e-4);
     }
     Ok(())
-}
-
-fn assert_close(got: &Tensor, want: &Tensor) {
-    assert_eq!(got.shape(), want.shape());
-    let [error, largest] = [got - want, want.clone()].map(|x| x.abs().max(..).item::<f32>());
-    assert!(error < 1e-4 * largest, "{got:?} for {want:?}");
 }
 
 #[test]

@@ -4,6 +4,7 @@ use bitgrad::prelude::*;
 use bitgrad::{ErrorKind, grad, hvp, scan, scan_reversed, try_ops};
 use bitgrad_autograd::internal;
 use bitgrad_tests::parity::{normal, signs};
+use bitgrad_tests::support::assert_near;
 
 type Cell<'a> = &'a dyn Fn(&[Tensor; 2], &[Tensor; 2]) -> ([Tensor; 2], [Tensor; 1]);
 
@@ -60,9 +61,7 @@ fn bits(tensors: &[Tensor]) -> Vec<Vec<u8>> {
 #[track_caller]
 fn assert_close(got: &[Tensor], want: &[Tensor]) {
     for (position, (got, want)) in got.iter().zip(want).enumerate() {
-        let (gap, size) =
-            ((got - want).abs().max(..).item::<f64>(), want.abs().max(..).item::<f64>());
-        assert!(gap <= 1e-12 * size, "{position}: {got:?} is not {want:?}");
+        assert_near(&format!("result {position}"), got, want, 1e-12);
     }
 }
 

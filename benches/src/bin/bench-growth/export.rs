@@ -4,7 +4,7 @@ use bitgrad::prelude::*;
 use bitgrad::runtime::{Limits, Model};
 use bitgrad_benches::Result;
 
-use crate::networks::{self, FEATURES, IMAGE};
+use crate::networks::{self, FEATURES, IMAGE, store};
 use crate::row::{Cost, Row};
 
 pub const ROWS: &[Row] = &[
@@ -41,10 +41,6 @@ pub const ROWS: &[Row] = &[
         measure: |calls| Ok(Cost::Bytes(repeated_layer(calls)?.len() as f64)),
     },
 ];
-
-fn store() -> Vars {
-    Vars::new(Device::cpu().threads(1), 0)
-}
 
 fn make_runner(file: &[u8]) -> Result {
     Ok(Model::from_bytes_within(file, Limits::default().max_ops(usize::MAX))?

@@ -5,6 +5,11 @@ use bitgrad::prelude::*;
 pub const IMAGE: [usize; 3] = [4, 4, 16];
 pub const FEATURES: usize = 64;
 
+/// On one thread, so that a row's time is its work.
+pub fn store() -> Vars {
+    Vars::new(Device::cpu().threads(1), 0)
+}
+
 /// Bi-Real blocks on an [`IMAGE`]: a binary convolution, BatchNorm and a shortcut.
 pub fn residual(vars: &mut Vars, blocks: usize) -> impl Layer + use<> {
     let channels = IMAGE[2];

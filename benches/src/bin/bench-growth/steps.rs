@@ -3,7 +3,7 @@
 use bitgrad::prelude::*;
 use bitgrad_benches::Result;
 
-use crate::networks::{self, IMAGE};
+use crate::networks::{self, IMAGE, store};
 use crate::row::{Cost, Row};
 
 pub const ROWS: &[Row] = &[
@@ -46,10 +46,6 @@ pub const ROWS: &[Row] = &[
         },
     },
 ];
-
-fn store() -> Vars {
-    Vars::new(Device::cpu().threads(1), 0)
-}
 
 /// One step of Adam on all parameters.
 fn train(

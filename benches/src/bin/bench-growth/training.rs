@@ -4,6 +4,7 @@ use bitgrad::data::Npy;
 use bitgrad::prelude::*;
 use bitgrad_benches::Result;
 
+use crate::networks::store;
 use crate::row::{Cost, Row};
 
 pub const ROWS: &[Row] = &[
@@ -31,7 +32,7 @@ fn early_stopping(epochs: usize) -> Result<Cost> {
     let batches = Data::from_tensors([Tensor::ones([1])])?.batches(1);
     let stopping = EarlyStopping::new(Monitor::min("loss"), epochs);
     let mut trainer = Trainer::from_steps(step, None).progress_bar(false).callback(stopping);
-    let mut vars = Vars::new(Device::cpu().threads(1), 0);
+    let mut vars = store();
     Cost::time(|| Ok(trainer.fit(&mut vars, &batches, epochs).map(drop)?))
 }
 
@@ -53,7 +54,7 @@ fn npy(rows: usize, fortran: &str) -> Result<Cost> {
 
 /// Weights of 1 MiB each, and Adam's two slots for them.
 fn with_adam(mebibytes: usize) -> Vars {
-    let mut vars = Vars::new(Device::cpu().threads(1), 0);
+    let mut vars = store();
     let weight =
         |index| vars.scope("net").var(index, [1 << 18]).initializer(Initializer::Ones).param();
     let params: Vec<Var> = (0..mebibytes).map(weight).collect();

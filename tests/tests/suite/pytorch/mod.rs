@@ -8,6 +8,7 @@ mod weights;
 use std::path::{Path, PathBuf};
 
 use bitgrad::prelude::*;
+use bitgrad_tests::support::assert_near;
 use serde_json::Value;
 
 fn fixture(name: &str) -> PathBuf {
@@ -32,8 +33,5 @@ fn integers(listed: &Value) -> Tensor {
 /// To one part in 100,000 of the largest value.
 #[track_caller]
 fn assert_recorded(name: &str, actual: &Tensor, listed: &Value) {
-    let expected = floats(listed);
-    assert_eq!(actual.shape(), expected.shape(), "{name}");
-    let [error, largest] = [actual - &expected, expected].map(|x| x.abs().max(..).item::<f32>());
-    assert!(error <= 1e-5 * largest, "{name}: off by {error}, among values up to {largest}");
+    assert_near(name, actual, &floats(listed), 1e-5);
 }
