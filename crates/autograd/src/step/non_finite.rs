@@ -67,13 +67,9 @@ impl Blame {
     }
 }
 
-fn host_bytes(tensor: &Tensor) -> Option<&[u8]> {
-    tensor.storage()?.host().ok()
-}
-
 /// On the host, since ops outside a step would panic on a full GPU.
 fn is_finite(tensor: &Tensor) -> bool {
-    host_bytes(tensor).is_none_or(|bytes| nan::is_finite(tensor.dtype(), bytes))
+    tensor.host_bytes().ok().is_none_or(|bytes| nan::is_finite(tensor.dtype(), bytes))
 }
 
 /// Infinities that are masked out do no harm, so the blame follows the values that reach a check.
@@ -83,7 +79,9 @@ pub(super) fn explain<Mode>(step: &Step<'_, Mode>, vars: &Vars, batch: &[Tensor]
         blame.note(input, |_| Culprit {
             what: format!("{} holds an infinity or NaN", step.input_name(position)),
             origin: None,
-            sample: host_bytes(input)
+            sample: input
+                .host_bytes()
+                .ok()
                 .and_then(|bytes| nan::first_non_finite_sample(input.ty, bytes)),
         });
     }

@@ -34,12 +34,7 @@ impl Tensor {
             product.bounds = Bounds::unknown();
             product.check_against(&self.cast(DType::F32).product_along(&axes));
         }
-        let size_after = |(axis, &size): (usize, &usize)| match axes.contains(&axis) {
-            true => A::KEEP.then_some(1),
-            false => Some(size),
-        };
-        let shape: Vec<usize> = self.dims().iter().enumerate().filter_map(size_after).collect();
-        self.narrowed(product.reshape(shape))
+        self.narrowed(product.reshape(self.reduced_shape(&axes, A::KEEP)))
     }
 
     /// Leaves the axes with size 1. Integers wrap.

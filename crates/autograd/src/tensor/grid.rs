@@ -39,14 +39,7 @@ impl Tensor {
     #[must_use]
     #[track_caller]
     pub fn broadcast_with(&self, other: &Self) -> Self {
-        let size = |x: &Self, from_end| x.dims().iter().rev().nth(from_end).copied().unwrap_or(1);
-        let common = |from_end| match (size(self, from_end), size(other, from_end)) {
-            (1, size) | (size, 1) => Some(size),
-            (own, others) => (own == others).then_some(own),
-        };
-        let shape: Option<Vec<usize>> =
-            (0..self.rank().max(other.rank())).rev().map(common).collect();
-        let Some(shape) = shape else {
+        let Some(shape) = broadcast_shapes(self.dims(), other.dims()) else {
             let message = format!("cannot broadcast {} with {}", self.ty.shape, other.ty.shape);
             return fail(&[self, other], Error::new(ErrorKind::Shape, message));
         };
@@ -87,4 +80,14 @@ impl Tensor {
             _ => self.clone(),
         }
     }
+}
+
+/// The shape to which NumPy broadcasts two others.
+pub(super) fn broadcast_shapes(a: &[usize], b: &[usize]) -> Option<Vec<usize>> {
+    let size = |shape: &[usize], from_end| shape.iter().rev().nth(from_end).copied().unwrap_or(1);
+    let common = |from_end| match (size(a, from_end), size(b, from_end)) {
+        (1, size) | (size, 1) => Some(size),
+        (left, right) => (left == right).then_some(left),
+    };
+    (0..a.len().max(b.len())).rev().map(common).collect()
 }

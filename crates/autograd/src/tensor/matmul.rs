@@ -1,5 +1,6 @@
 use bitgrad_ir::{Conv, Op, Shape};
 
+use super::grid::broadcast_shapes;
 use super::product::sums;
 use crate::apply::fail;
 use crate::{DType, Error, ErrorKind, Tensor};
@@ -45,15 +46,7 @@ impl Tensor {
             return self.unsqueeze(0).matmul_in(other, dtype).squeeze(-2);
         }
 
-        let rank = a.rank().max(b.rank());
-        let size = |shape: &[usize], axis: usize| {
-            (axis + shape.len()).checked_sub(rank).map_or(1, |axis| shape[axis])
-        };
-        let common = |axis| match (size(&a, axis), size(&b, axis)) {
-            (1, size) | (size, 1) => Some(size),
-            (left, right) => (left == right).then_some(left),
-        };
-        let Some(batch) = (0..rank - 2).map(common).collect::<Option<Vec<_>>>() else {
+        let Some(batch) = broadcast_shapes(&a[..a.rank() - 2], &b[..b.rank() - 2]) else {
             return fail(&[self, other], misfit());
         };
         let left = self.broadcast_to([&batch, &a[a.rank() - 2..]].concat());

@@ -247,7 +247,7 @@ impl Tensor {
         result
     }
 
-    fn reduced_shape(&self, axes: &[usize], keep: bool) -> Vec<usize> {
+    pub(super) fn reduced_shape(&self, axes: &[usize], keep: bool) -> Vec<usize> {
         let size_after = |(axis, &size): (usize, &usize)| {
             if axes.contains(&axis) { keep.then_some(1) } else { Some(size) }
         };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bitgrad_ir::{Origin, Shape, Type};
 
-use super::var::{Codes, Declaration};
+use super::var::{Declaration, ToCodes};
 use crate::{
     Constraint, Cx, DType, Error, ErrorKind, Initializer, Regularizer, Result, Role, Tensor, Var,
     Vars,
@@ -82,7 +82,7 @@ pub struct VarBuilder<'v> {
     pub(super) start: Start,
     pub(super) constraint: Option<Constraint>,
     pub(super) regularizer: Option<Regularizer>,
-    pub(super) quantized: Option<(u32, Codes)>,
+    pub(super) quantized: Option<(u32, ToCodes)>,
     pub(super) trainable: bool,
 }
 

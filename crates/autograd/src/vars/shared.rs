@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bitgrad_ir::{Shape, Type};
 
 use super::scope::{Start, VarBuilder};
-use super::var::{Codes, Declaration};
+use super::var::{Declaration, ToCodes};
 use crate::{Cx, Role, Tensor, Var, Vars};
 
 /// Gives a layer's weight from the value of a shared variable.
@@ -36,9 +36,9 @@ impl VarBuilder<'_> {
         let Shared { path, value, is_constrained, arrangement } = shared;
         let (own_path, quantized) = (Arc::from(&*self.path), self.quantized.clone());
         let ty = Type { shape: Shape::new(&self.shape).unwrap_or(Shape::SCALAR), ..value.ty };
-        let of_whole = |(bits, codes): (u32, Codes)| {
+        let of_whole = |(bits, codes): (u32, ToCodes)| {
             let arrangement = arrangement.clone();
-            (bits, Arc::new(move |cx: &Cx, x: &Tensor| codes(cx, &arrangement(cx, x))) as Codes)
+            (bits, Arc::new(move |cx: &Cx, x: &Tensor| codes(cx, &arrangement(cx, x))) as ToCodes)
         };
         let source = match self.vars.find(&path) {
             Some(source) => source,

@@ -22,7 +22,7 @@ pub enum Role {
 }
 
 /// Turns latent weights into the values whose changes count as flips.
-pub(crate) type Codes = Arc<dyn Fn(&Cx, &Tensor) -> Tensor + Send + Sync>;
+pub(crate) type ToCodes = Arc<dyn Fn(&Cx, &Tensor) -> Tensor + Send + Sync>;
 
 /// A handle to one variable of a [`Vars`](crate::Vars). Read it with [`Cx::read`].
 #[derive(Clone)]
@@ -35,7 +35,7 @@ pub(crate) struct Declaration {
     pub role: Role,
     pub constraint: Option<Constraint>,
     pub regularizer: Option<Regularizer>,
-    pub quantized: Option<(u32, Codes)>,
+    pub quantized: Option<(u32, ToCodes)>,
     /// The shared variable that it reads, if it is none of its own.
     pub source: Option<(Var, Arrangement)>,
 }
