@@ -27,7 +27,7 @@ pub mod internal {
     pub use crate::floats::{floats, wide};
     pub use crate::layers::attention::heads::Heads;
     pub use crate::layers::checks::check_spatial_rank;
-    pub use crate::layers::embedding::{look_up, products_with_rows};
+    pub use crate::layers::embedding::{look_up, matmul_transposed};
     pub use crate::layers::product::settings::ProductSettings;
     pub use crate::layers::product::shape::{LayerKind, LayerShape};
     pub use crate::layers::product::traced::Factors;
@@ -39,5 +39,5 @@ pub mod internal {
         axis_ranges, final_softmax, may_branch_on_sizes, with_inputs, without_branches,
     };
     pub use crate::quantizers::effect::Effect;
-    pub use crate::quantizers::matmul::quantized_products_with_rows;
+    pub use crate::quantizers::matmul::quantized_matmul_transposed;
 }

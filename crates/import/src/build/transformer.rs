@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bitgrad_autograd::internal::Extents;
 use bitgrad_autograd::{Cx, DType, Scope, Tensor, Var, internal};
 use bitgrad_layers::Layer as _;
-use bitgrad_layers::internal::{look_up, products_with_rows, quantized_products_with_rows};
+use bitgrad_layers::internal::{look_up, matmul_transposed, quantized_matmul_transposed};
 use bitgrad_layers::layers::RmsNorm;
 use bitgrad_layers::quantizers::{AbsMax, AbsMean, Quantized, Quantizer};
 
@@ -70,7 +70,7 @@ fn product(cx: &Cx, x: &Tensor, kernel: &Kernel, weight: Option<&Var>) -> Tensor
     // As one matrix, so that no reshape stands between the sums and their scales.
     let (leading, inputs) = x.dims().split_at(x.rank() - 1);
     let rows = x.reshape([leading.iter().product(), inputs[0]]);
-    let y = quantized_products_with_rows(&AbsMax.quantize(cx, &rows, &[]), &kernel);
+    let y = quantized_matmul_transposed(&AbsMax.quantize(cx, &rows, &[]), &kernel);
     y.reshape([leading, &[y.extent(1)]].concat())
 }
 
@@ -82,5 +82,5 @@ fn ternary(cx: &Cx, latent: &Tensor) -> Quantized {
 fn in_floats(cx: &Cx, x: &Tensor, table: &Tensor) -> Tensor {
     let (dtype, table) = (cx.dtype(), internal::constant(cx, table));
     let stays = dtype == DType::F32 && matches!(table.dtype(), DType::F16 | DType::BF16);
-    products_with_rows(&x.cast(dtype), &if stays { table } else { table.cast(dtype) })
+    matmul_transposed(&x.cast(dtype), &if stays { table } else { table.cast(dtype) })
 }

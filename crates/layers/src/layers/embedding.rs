@@ -59,14 +59,14 @@ impl Embedding {
                 Some(quantizer) => quantizer.peek(cx, &table).values(),
                 None => table,
             };
-            products_with_rows(&x.cast(cx.dtype()), &table.cast(cx.dtype()))
+            matmul_transposed(&x.cast(cx.dtype()), &table.cast(cx.dtype()))
         })
     }
 }
 
 /// `x` times the transpose of `table`, which is read as it lies. Beside `f32` it may be a half type.
 #[track_caller]
-pub fn products_with_rows(x: &Tensor, table: &Tensor) -> Tensor {
+pub fn matmul_transposed(x: &Tensor, table: &Tensor) -> Tensor {
     let (tokens, width) = (table.extent(0), table.extent(1));
     if let Err(error) = super::check_last_axes(x.dims(), &[width]) {
         return internal::fail(&[x], error);

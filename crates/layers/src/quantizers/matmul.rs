@@ -35,12 +35,12 @@ impl Quantized {
         self.product(other, false)
     }
 
-    /// With `has_rows`, `other` is the transpose of the factor, and both are matrices.
+    /// With `is_transposed`, `other` is the transpose of the factor, and both are matrices.
     #[track_caller]
-    fn product(&self, other: &Self, has_rows: bool) -> Tensor {
-        let (a, b) = (self.as_factor(1), other.as_factor(if has_rows { 1 } else { 2 }));
+    fn product(&self, other: &Self, is_transposed: bool) -> Tensor {
+        let (a, b) = (self.as_factor(1), other.as_factor(if is_transposed { 1 } else { 2 }));
         let as_columns =
-            |x: Tensor| if has_rows && x.rank() > 0 { x.reshape([x.elements()]) } else { x };
+            |x: Tensor| if is_transposed && x.rank() > 0 { x.reshape([x.elements()]) } else { x };
         let is_wide =
             [&a, &b].iter().any(|side| [side.float, side.codes.dtype()].contains(&DType::F64));
         let float = if is_wide { DType::F64 } else { DType::F32 };
@@ -55,11 +55,12 @@ impl Quantized {
         };
 
         let [left, right] = [&a, &b].map(|side| side.quantization.mark(side.codes.clone()));
-        let sums = match has_rows {
+        let sums = match is_transposed {
             true => matmul_transposed_in(&left, &right, accumulator.dtype),
             false => matmul_in(&left, &right, accumulator.dtype),
         };
-        let sums = with_offset(sums, &|| as_columns(totals(&b, if has_rows { -1 } else { -2 })));
+        let sums =
+            with_offset(sums, &|| as_columns(totals(&b, if is_transposed { -1 } else { -2 })));
         let rows = (b.offset() != 0.0).then(|| {
             let rows = totals(&a, -1);
             (with_offset(rows.clone(), &|| rows.full_like(depth as f64)), b.offset())
@@ -87,6 +88,6 @@ impl Quantized {
 
 /// [`Quantized::matmul`] of the matrix `x` and the transpose of `table`, which is read as it lies.
 #[track_caller]
-pub fn quantized_products_with_rows(x: &Quantized, table: &Quantized) -> Tensor {
+pub fn quantized_matmul_transposed(x: &Quantized, table: &Quantized) -> Tensor {
     x.product(table, true)
 }
