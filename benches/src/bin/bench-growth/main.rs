@@ -13,7 +13,7 @@ mod training;
 
 use std::process::{Command, ExitCode, Stdio};
 
-use bitgrad_benches::Result;
+use bitgrad_benches::{Result, exit_code};
 use clap::Parser;
 
 use row::{Cost, Row};
@@ -83,9 +83,5 @@ fn run(Options { names, rounds, size }: Options) -> Result {
 }
 
 fn main() -> ExitCode {
-    if let Err(error) = run(Options::parse()) {
-        eprintln!("error: {error}");
-        return ExitCode::FAILURE;
-    }
-    ExitCode::SUCCESS
+    exit_code(run(Options::parse()))
 }

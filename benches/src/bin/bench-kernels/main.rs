@@ -16,11 +16,10 @@ mod report;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use bitgrad_benches::{Result, exit_code};
 use bitgrad_cpu::{Cpu, Isa};
 
 use case::Case;
-
-type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 /// One file of rows per family of kernels.
 #[rustfmt::skip]
@@ -100,13 +99,8 @@ fn run(options: &Options) -> Result {
 
 fn main() -> ExitCode {
     // Kernels run inside the pool, as they do in a plan.
-    let outcome = Options::parse(std::env::args().skip(1)).and_then(|options| {
+    exit_code(Options::parse(std::env::args().skip(1)).and_then(|options| {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(options.threads).build()?;
         pool.install(|| (options.run)(&options))
-    });
-    if let Err(error) = outcome {
-        eprintln!("error: {error}");
-        return ExitCode::FAILURE;
-    }
-    ExitCode::SUCCESS
+    }))
 }

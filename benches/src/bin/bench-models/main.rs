@@ -12,7 +12,7 @@ mod workload;
 
 use std::process::ExitCode;
 
-use bitgrad_benches::{Result, median_seconds};
+use bitgrad_benches::{Result, exit_code, median_seconds};
 use bitgrad_cpu::{Cpu, Isa};
 
 use workload::{Case, Workload};
@@ -58,9 +58,5 @@ fn run() -> Result {
 }
 
 fn main() -> ExitCode {
-    if let Err(error) = run() {
-        eprintln!("error: {error}");
-        return ExitCode::FAILURE;
-    }
-    ExitCode::SUCCESS
+    exit_code(run())
 }
