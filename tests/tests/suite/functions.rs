@@ -104,6 +104,25 @@ fn functions_are_accurate_at_every_scale() {
 }
 
 #[test]
+fn powers_of_special_values_are_those_of_c() {
+    let with_signs = |sizes: &[f64]| sizes.iter().flat_map(|&x| [x, -x]).collect::<Vec<_>>();
+    let bases = with_signs(&[0.0, 0.25, 1.0, 4.0, f64::INFINITY, f64::NAN]);
+    for exponent in with_signs(&[0.0, 0.5, 1.0, 1.5, 2.0, 3.0, f64::INFINITY, f64::NAN]) {
+        let want: Vec<f64> = bases.iter().map(|x| x.powf(exponent)).collect();
+        for dtype in [DType::F32, DType::F64, DType::F16] {
+            let x = Tensor::new(&bases, [bases.len()]).unwrap().cast(dtype);
+            for got in [x.pow(exponent), x.pow(x.full_like(exponent))] {
+                let same_sign = |(got, want): (&f64, &f64)| {
+                    want.is_nan() || got.is_sign_negative() == want.is_sign_negative()
+                };
+                let has_signs = got.to_vec().iter().zip(&want).all(same_sign);
+                assert!(has_signs && error(&got, &want, dtype) <= 3.0, "{x} to {exponent}: {got}");
+            }
+        }
+    }
+}
+
+#[test]
 fn long_running_sums_keep_their_digits() {
     let last = |x: Tensor| x.cumsum(0).at(0, x.size() - 1).item::<f64>();
     assert!((last(Tensor::full([300_001], 0.1)) - 30_000.1).abs() < 0.01);

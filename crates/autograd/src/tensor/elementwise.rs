@@ -136,7 +136,7 @@ impl Tensor {
     }
 
     /// Each element to a power: a number, or a tensor of them. A fractional power of a negative number
-    /// is NaN. Powers of integers are `f32`.
+    /// is NaN. Zeros and infinities give what they do in C. Powers of integers are `f32`.
     #[must_use]
     #[track_caller]
     pub fn pow(&self, exponent: impl Operand) -> Self {
@@ -152,13 +152,17 @@ impl Tensor {
 
     #[track_caller]
     fn float_power(&self, exponent: f64) -> Self {
+        // Minus infinity has the fractional powers of plus infinity.
+        let by_logarithm =
+            |x: &Self| (x.equal(f64::NEG_INFINITY).select(-x, x).log() * exponent).exp();
         match exponent {
+            _ if !exponent.is_finite() => self.tensor_power(self.full_like(exponent)),
             // The slope at 0 is 0, which the logarithm's infinite one would turn into NaN.
             1.0.. if exponent.fract() != 0.0 => {
                 let is_zero = self.equal(0.0);
-                is_zero.select(0.0, (is_zero.select(1.0, self).log() * exponent).exp())
+                is_zero.select(0.0, by_logarithm(&is_zero.select(1.0, self)))
             }
-            _ if exponent.fract() != 0.0 => (self.log() * exponent).exp(),
+            _ if exponent.fract() != 0.0 => by_logarithm(self),
             0.0 => self.full_like(1.0),
             1.0 => self.clone(),
             ..0.0 => 1.0 / self.float_power(-exponent),
