@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use bitgrad::runtime::Limits;
 use bitgrad::{Device, ErrorKind, Int8Options, Result};
 use bitgrad_data::save::FileFormat;
+use bitgrad_export::save_file;
 use bitgrad_import::Format as ModelFormat;
 use walkdir::WalkDir;
 
@@ -83,8 +84,9 @@ pub fn run(options: &Options) -> Result<()> {
         exported.to_int8(samples, &options).map(|(exported, report)| (exported, Some(report)))?
     };
     let before = size_on_disk(model) + import.weights.as_deref().map_or(0, size_of_weights);
-    let after = exported.to_bytes().len();
-    exported.save(output)?;
+    let bytes = exported.into_bytes();
+    let after = bytes.len();
+    save_file(output, bytes)?;
     let mut out = io::stdout();
     report.iter().try_for_each(|report| writeln!(out, "{report}\n"))?;
     writeln!(out, "{}: {before} bytes", model.display())?;

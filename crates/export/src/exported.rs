@@ -188,16 +188,7 @@ impl Exported {
     /// # Errors
     /// If the operating system refuses, or a file at `path` is read-only or is not a `.bnn` model.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        let (path, bytes) = (path.as_ref(), self.to_bytes());
-        write_atomically(path, FileFormat::PackedModel, &bytes)?;
-        let loaded = from_vec(bytes, Limits::default()).and_then(|model| bytes_to_run(&model));
-        if let Some(error) = loaded.err().filter(|error| error.kind() == ErrorKind::Format) {
-            let path = path.display();
-            // The file is saved, so a closed stream is no reason to fail.
-            let _ =
-                writeln!(io::stderr(), "warning: {path} loads only with a higher limit: {error}");
-        }
-        Ok(())
+        save_file(path.as_ref(), self.to_bytes())
     }
 
     /// The bytes of the file.
@@ -234,6 +225,18 @@ impl Exported {
     pub fn summary(&self) -> Result<Summary> {
         Summary::of(&self.to_model()?)
     }
+}
+
+/// [`Exported::save`], for the bytes of [`Exported::into_bytes`].
+pub fn save_file(path: &Path, bytes: Vec<u8>) -> Result<()> {
+    write_atomically(path, FileFormat::PackedModel, &bytes)?;
+    let loaded = from_vec(bytes, Limits::default()).and_then(|model| bytes_to_run(&model));
+    if let Some(error) = loaded.err().filter(|error| error.kind() == ErrorKind::Format) {
+        let path = path.display();
+        // The file is saved, so a closed stream is no reason to fail.
+        let _ = writeln!(io::stderr(), "warning: {path} loads only with a higher limit: {error}");
+    }
+    Ok(())
 }
 
 fn no_limits() -> Limits {

@@ -25,7 +25,7 @@ mod rows;
 mod summary;
 
 pub use device_runner::{DeviceRunner, step_of};
-pub use exported::{Exported, export, export_network, export_streaming};
+pub use exported::{Exported, export, export_network, export_streaming, save_file};
 pub use int8::{Int8Layer, Int8Options, Int8Report};
 #[cfg(feature = "onnx")]
 pub use onnx::{OnnxFile, OnnxOps, export_onnx};
