@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use bitgrad_autograd::{DType, Error, ErrorKind, Result, TensorSpec};
 use bitgrad_layers::Network;
-use bitgrad_layers::internal::{axis_ranges, may_branch_on_sizes};
+use bitgrad_layers::internal::axis_ranges;
 use bitgrad_runtime::internal::{Input, MAX_OPEN_AXES, Size};
 
 /// A network's inputs, as a file describes them.
@@ -17,8 +17,6 @@ pub(crate) struct Axes {
     pub fixed_batch: Option<usize>,
     /// The symbol of the axis along which a stream goes on.
     pub time: Option<usize>,
-    /// Whether the network has code of its user's, which may do anything with a size.
-    pub may_branch: bool,
     /// The sizes that the user has stated, by the name of their axis.
     ranges: Vec<(String, RangeInclusive<usize>)>,
 }
@@ -40,7 +38,6 @@ impl Axes {
             inputs: vec![],
             fixed_batch: fixed_batch(specs)?,
             time: None,
-            may_branch: may_branch_on_sizes(network),
             ranges: axis_ranges(network).into(),
         };
         let time = specs.iter().find_map(|spec| given_name(spec, 1)).unwrap_or("length");

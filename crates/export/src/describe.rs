@@ -1,24 +1,26 @@
 //! Numbers a lowered model's values and terms as the file does.
 
-use bitgrad_runtime::internal::{Cache, Description, Node, OpenAxis, Size, State, Term};
+use bitgrad_runtime::internal::{Cache, Description, Node, Size, State, Term};
 
 use crate::axes::Axes;
 use crate::constants::{Provision, provisions, store};
 use crate::data::Data;
 use crate::layers::Layers;
 use crate::lowered::{Id, Lowered};
+use crate::probing::Ranges;
 
 /// The file's description and data.
 pub(crate) fn describe(
     lowered: &Lowered,
-    (axes, open): (&Axes, Vec<OpenAxis>),
+    (axes, ranges): (&Axes, Ranges),
     output_names: &[String],
 ) -> (Description, Data) {
     let (values, layers) = (&lowered.values, Layers::new(lowered, &lowered.trace));
     let mut description = Description {
         fixed_batch: axes.fixed_batch.unwrap_or(0),
         inputs: axes.inputs.clone(),
-        axes: open,
+        axes: ranges.axes,
+        size_reads: ranges.size_reads,
         layers: layers.rows,
         ..Description::default()
     };

@@ -2,11 +2,10 @@ use std::path::{Path, PathBuf};
 
 use bitgrad_autograd::internal::Origin;
 use bitgrad_autograd::{Error, Result, Vars};
-use bitgrad_layers::internal::without_branches;
 
 use crate::build::build;
 use crate::format::Format;
-use crate::graph::{Graph, Op};
+use crate::graph::Graph;
 use crate::imported::Imported;
 #[cfg(feature = "keras")]
 use crate::keras;
@@ -151,13 +150,7 @@ impl Import {
             passes::cut_at(&mut graph, &self.output_layers)?;
         }
         passes::pack(&mut graph);
-        let mut model =
-            build(&graph, vars, &self.scope, &self.input_shapes, self.limits.max_bytes)?;
-        if !graph.layers.iter().any(|layer| matches!(layer.op, Op::Custom(_))) {
-            model.network = without_branches(model.network);
-            model.without_sigmoid = without_branches(model.without_sigmoid);
-        }
-        Ok(model)
+        build(&graph, vars, &self.scope, &self.input_shapes, self.limits.max_bytes)
     }
 
     /// The one place that chooses a reader.

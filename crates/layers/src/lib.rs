@@ -35,9 +35,7 @@ pub mod internal {
     pub use crate::layers::recurrent::settings::RecurrentSettings;
     pub use crate::layers::recurrent::without_dropout;
     pub use crate::layers::weight::WeightSettings;
-    pub use crate::network::{
-        axis_ranges, final_softmax, may_branch_on_sizes, with_inputs, without_branches,
-    };
+    pub use crate::network::{axis_ranges, final_softmax, with_inputs};
     pub use crate::quantizers::effect::Effect;
     pub use crate::quantizers::matmul::quantized_matmul_transposed;
 }

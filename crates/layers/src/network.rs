@@ -27,7 +27,6 @@ pub struct Network<'a> {
     outputs: Vec<String>,
     softmaxes: Vec<String>,
     axis_ranges: Vec<(String, RangeInclusive<usize>)>,
-    may_branch_on_sizes: bool,
     body: Arc<Body<'a>>,
 }
 
@@ -50,7 +49,7 @@ impl<'a> Network<'a> {
         body: impl Fn(&Cx, &[Tensor]) -> Vec<Tensor> + Send + Sync + 'a,
     ) -> Self {
         let (softmaxes, axis_ranges, body) = (Vec::new(), Vec::new(), Arc::new(body));
-        Self { inputs, outputs, softmaxes, axis_ranges, may_branch_on_sizes: true, body }
+        Self { inputs, outputs, softmaxes, axis_ranges, body }
     }
 
     /// From a layer. Its output is named `output`, and keeps its
@@ -73,8 +72,11 @@ impl<'a> Network<'a> {
     }
 
     /// States the sizes that an exported model is to run at, for the open axis of this name, such as
-    /// `length` or `height`. Export fails unless the network is one graph over the whole range, and
-    /// traces every size of one that has up to 4,096. Runners refuse the sizes outside it.
+    /// `length` or `height`. Runners refuse the sizes outside it.
+    ///
+    /// A network whose own code reads the size needs this to run at more sizes than export can trace.
+    /// It is your word that the code takes the same branches throughout. Export checks it at every
+    /// size where that is cheap, and otherwise at the ends and at some sizes between them.
     #[must_use]
     pub fn with_axis_range(mut self, axis: &str, sizes: RangeInclusive<usize>) -> Self {
         self.axis_ranges.retain(|(name, _)| name != axis);
@@ -134,16 +136,6 @@ impl<'a> Network<'a> {
 /// What [`Network::with_axis_range`] has stated.
 pub fn axis_ranges<'n>(network: &'n Network) -> &'n [(String, RangeInclusive<usize>)] {
     &network.axis_ranges
-}
-
-/// True, unless [`without_branches`] has said otherwise.
-pub fn may_branch_on_sizes(network: &Network) -> bool {
-    network.may_branch_on_sizes
-}
-
-/// Says that a network only runs the ops of a graph, so that export need not bound its axes.
-pub fn without_branches(network: Network<'_>) -> Network<'_> {
-    Network { may_branch_on_sizes: false, ..network }
 }
 
 /// The same network, for inputs that fix more of its sizes.

@@ -1,10 +1,12 @@
 //! Binds a model's open axes to numbers.
 
 use alloc::string::String;
-use alloc::vec;
 use alloc::vec::Vec;
+use alloc::{format, vec};
 use core::fmt::Write;
 use core::ops::RangeInclusive;
+
+use bitgrad_ir::Printable;
 
 use crate::format::{OpenAxis, Size, Sizes};
 use crate::{Error, ErrorKind, HAS_OPEN_SIZES, Model, if_open};
@@ -91,10 +93,7 @@ impl Model {
             // An op that does not fit says more, so it comes first.
             let bound = self.bound_to(&axes)?;
             for (OpenAxis { name, most, .. }, size) in pairs() {
-                require!(
-                    Shape: size <= most || *most == 0,
-                    "{name:?} must be at most {most}, where the range ends that the model was exported for"
-                );
+                require!(Shape: size <= most || *most == 0, "{name:?} must be at most {most}, {}", self.why_limited(name));
             }
             Ok(bound)
         };
@@ -122,6 +121,17 @@ impl Model {
 
     pub(crate) fn has_sizes(&self) -> bool {
         !HAS_OPEN_SIZES || self.ports.axes.len() == self.loaded.description.axes.len()
+    }
+
+    fn why_limited(&self, name: &str) -> String {
+        match self.loaded.description.size_reads.iter().find(|(axis, _)| axis == name) {
+            None => "where the range ends that the model was exported for".into(),
+            Some((_, place)) => format!(
+                "where export's traces end; {} lets the model's code branch on it, so export a \
+                 longer range with `Network::with_axis_range`",
+                Printable(place)
+            ),
+        }
     }
 
     fn needs_sizes(&self) -> Error {

@@ -10,7 +10,7 @@ use bitgrad::layers::{Conv2dTranspose, Gru, MultiHeadAttention};
 use bitgrad::prelude::*;
 use bitgrad::runtime::Model;
 use bitgrad::zoo::Architecture;
-use bitgrad::{Import, OnnxOps, export_network, export_onnx, export_streaming};
+use bitgrad::{Error, ErrorKind, Import, OnnxOps, export_network, export_onnx, export_streaming};
 use bitgrad_export::Predict;
 use bitgrad_ir::{Graph, Op};
 use bitgrad_runtime::internal::{at_example_sizes, executable};
@@ -29,12 +29,14 @@ struct Case {
     model: Model,
     inputs: Vec<Tensor>,
     outputs: Vec<Tensor>,
+    /// In place of outputs, the name of the node that must fail.
+    refusal: Option<&'static str>,
 }
 
 impl Case {
     /// The runtime says what is right.
     fn new(name: impl Into<String>, model: Model, inputs: Vec<Tensor>) -> Result<Self> {
-        Ok(Self { name: name.into(), outputs: run(&model, &inputs)?, model, inputs })
+        Ok(Self { name: name.into(), outputs: run(&model, &inputs)?, model, inputs, refusal: None })
     }
 
     /// Larq says what is right.
@@ -45,6 +47,7 @@ impl Case {
             model,
             inputs: arrays(folder, "input")?,
             outputs: arrays(folder, "output")?,
+            refusal: None,
         })
     }
 
@@ -74,8 +77,16 @@ impl Case {
             assert_eq!(again.fixed_batch_size(), self.model.fixed_batch_size(), "{}", self.name);
             assert_eq!(again.inputs(), self.model.inputs(), "{}", self.name);
             assert_eq!(again.outputs(), self.model.outputs(), "{}", self.name);
+            let ranges = |model: &Model| -> Vec<_> {
+                model.open_axes().map(|axis| model.axis_range(axis)).collect()
+            };
+            assert_eq!(ranges(&again), ranges(&self.model), "{}", self.name);
+            if self.refusal.is_some() {
+                assert_error(run(&again, &self.inputs), &["must be"]);
+                continue;
+            }
             for (got, want) in run(&again, &self.inputs)?.iter().zip(&self.outputs) {
-                agree(name, got, want)?;
+                agree(name, &got.cast(DType::F32), &want.cast(DType::F32))?;
             }
             if ops == OnnxOps::Qonnx {
                 let (mut found, own) = (packed_kernels(&again)?, packed_kernels(&self.model)?);
@@ -92,6 +103,7 @@ impl Case {
     fn write(&self, folder: &Path) -> Result<()> {
         fs::create_dir(folder)?;
         fs::write(folder.join("name.txt"), &self.name)?;
+        self.refusal.map_or(Ok(()), |node| fs::write(folder.join("refusal.txt"), node))?;
         for (stem, tensors) in [("input", &self.inputs), ("output", &self.outputs)] {
             for (at, tensor) in tensors.iter().enumerate() {
                 write_npy(folder.join(format!("{stem}_{at}.npy")), [Ok(tensor.clone())])?;
@@ -175,6 +187,37 @@ fn open_cases() -> Result<Vec<Case>> {
     Ok(cases)
 }
 
+/// A binary network that has a least length, a greatest and a multiple, within and beyond each.
+fn limited_cases() -> Result<Vec<Case>> {
+    let mut vars = Vars::new(Device::cpu(), 0);
+    let dense = QuantDense::new(vars.scope("dense"), 32, 4);
+    let spec = TensorSpec::new(DType::F32, [None, None, Some(32)]);
+    let network = Network::new([spec], ["sums", "signs"], |cx, [x]| {
+        if x.dim(1) % 2 == 1 {
+            cx.fail(Error::new(ErrorKind::Shape, "odd"));
+        }
+        let y = dense.forward(cx, &if (6..=200).contains(&x.dim(1)) { x.clone() } else { -x });
+        [y.clone(), y.less(0.0)]
+    });
+    let model = export_network(&network.with_axis_range("length", 6..=200), &vars)?.to_model()?;
+    let case = |(length, refusal)| {
+        let inputs = vec![Tensor::random_normal([2, length, 32], 3)];
+        let (name, model) = (format!("limits at {length}"), model.clone());
+        match refusal {
+            None => Case::new(name, model, inputs),
+            Some(_) => Ok(Case { name, model, inputs, outputs: vec![], refusal }),
+        }
+    };
+    let lengths = [
+        (6, None),
+        (200, None),
+        (4, Some("length_must_be_at_least_6")),
+        (202, Some("length_must_be_at_most_200")),
+        (31, Some("length_must_be_a_multiple_of_2")),
+    ];
+    lengths.into_iter().map(case).collect()
+}
+
 fn assert_all_survive(cases: impl Iterator<Item = Result<Case>>) {
     let failure = |case: Result<Case>| match case {
         Ok(case) => case.survives_importing().err().map(|error| format!("{}: {error}", case.name)),
@@ -189,6 +232,14 @@ fn larqs_cases_come_back_with_their_outputs_and_kernels() -> Result<()> {
     // The images of any size are padded by amounts that the importer needs to know.
     let sequences = open_cases()?.into_iter().filter(|case| case.inputs[0].rank() == 3);
     assert_all_survive(larq_cases()?.into_iter().chain(sequences).map(Ok));
+    Ok(())
+}
+
+#[test]
+fn a_range_comes_back_with_the_same_kernels() -> Result<()> {
+    assert_all_survive(limited_cases()?.into_iter().map(Ok));
+    let unlimited = export_onnx(&open_cases()?[2].model, OnnxOps::Standard)?;
+    assert!(!unlimited.as_bytes().windows(7).any(|word| word == b"must_be"));
     Ok(())
 }
 
@@ -238,6 +289,12 @@ fn check_with_python(cases: impl Iterator<Item = Result<Case>>) -> Result<()> {
 #[ignore = "needs a Python with onnx, onnxruntime and qonnx in BITGRAD_ONNX"]
 fn onnx_runtime_and_qonnx_run_the_zoo() -> Result<()> {
     check_with_python(Architecture::ALL.iter().copied().map(Case::of_zoo))
+}
+
+#[test]
+#[ignore = "needs a Python with onnx, onnxruntime and qonnx in BITGRAD_ONNX"]
+fn onnx_runtime_and_qonnx_fail_outside_a_range() -> Result<()> {
+    check_with_python(limited_cases()?.into_iter().map(Ok))
 }
 
 #[test]

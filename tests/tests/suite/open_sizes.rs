@@ -81,7 +81,7 @@ fn unet(vars: &mut Vars, meeting: Meeting) -> Network<'static> {
     let up = [block("up0", 16, 8), block("up1", 16, 8), block("up2", 16, 8)];
     let grow = QuantConv2dTranspose::builder(vars.scope("grow"), 8, 8, 2).strides(2).build();
     let head = Conv2d::new(vars.scope("head"), 8, 2, 1);
-    of(images(3), move |cx, x| {
+    let network = of(images(3), move |cx, x| {
         let padding = if let Meeting::Cropped = meeting { Padding::Same } else { Padding::Valid };
         let (mut x, mut skips) = (x.clone(), Vec::new());
         for block in &down {
@@ -93,17 +93,23 @@ fn unet(vars: &mut Vars, meeting: Meeting) -> Network<'static> {
         for ((block, growth), skip) in up.iter().zip(growths).zip(skips.iter().rev()) {
             x = growth.forward(cx, &x);
             for axis in [1, 2] {
-                let missing = skip.dim(axis).saturating_sub(x.dim(axis));
                 x = match meeting {
                     Meeting::AsItIs => x,
-                    Meeting::Padded => x.pad(axis, missing / 2, missing - missing / 2, 0.0),
+                    Meeting::Padded => {
+                        let missing = skip.dim(axis) - x.dim(axis);
+                        x.pad(axis, missing / 2, missing - missing / 2, 0.0)
+                    }
                     Meeting::Cropped => x.slice(axis, ..skip.dim(axis)),
                 };
             }
             x = block.forward(cx, &cx.named("join", || Tensor::concat(&[&x, skip], -1)));
         }
         head.forward(cx, &x)
-    })
+    });
+    match meeting {
+        Meeting::AsItIs => network,
+        _ => network.with_axis_range("height", 8..=4096).with_axis_range("width", 8..=4096),
+    }
 }
 
 #[test]
@@ -223,7 +229,9 @@ fn counts_positions_and_margins_follow_the_size() {
     for body in bodies {
         let shapes: [&[usize]; 4] =
             [&[1, 1, 2, 3], &[2, 5, 2, 3], &[3, 14, 9, 3], &[1, 27, 300, 3]];
-        assert_equals_eval(&of(images(3), move |_, x| body(x)), &vars, &shapes);
+        let network = of(images(3), move |_, x| body(x));
+        let network = network.with_axis_range("height", 1..=512).with_axis_range("width", 2..=512);
+        assert_equals_eval(&network, &vars, &shapes);
     }
 }
 
@@ -305,7 +313,7 @@ fn an_op_that_cannot_be_left_open_is_refused_by_name() {
     };
     refused(|x| x * (x.dim(1) as f32).sqrt(), &["cannot export `mul`"]);
     refused(|x| if x.dim(1) % 2 == 0 { x.exp() } else { x.tanh() }, &["cannot export `exp`"]);
-    refused(|x| x + Tensor::random_normal([x.dim(1), 2], 0), &["cannot export `add`"]);
+    refused(|x| x + Tensor::random_normal([x.dim(1), 2], 0), &["cannot export `add`", "arange"]);
     refused(|x| x.cumsum(1), &["cannot export"]);
     refused(|x| x.slice(1, ..x.dim(1).min(140)), &["cannot export `slice`"]);
 }
@@ -327,6 +335,16 @@ fn a_table_of_positions_limits_the_length() {
     });
     let model = assert_equals_eval(&network, &vars, &[&[2, 1, 2], &[1, 20, 2]]);
     assert_error(model.with_sizes(&[("length", 21)]), &["\"length\" 21", "positions"]);
+}
+
+#[test]
+fn a_lookup_of_positions_limits_it_too() {
+    for rows in [20, 200] {
+        let table = Tensor::random_normal([rows, 2], 1);
+        let network = of(sequences(2), |_, x| x + table.gather(0, &Tensor::arange(x.dim(1))));
+        let model = assert_equals_eval(&network, &new_vars(), &[&[2, 1, 2], &[1, rows, 2]]);
+        assert_eq!(model.axis_range("length"), Some(1..=rows));
+    }
 }
 
 #[test]

@@ -59,6 +59,8 @@ impl Bounds {
     pub(crate) fn of_result(op: &Op, operands: &[&Tensor], result: &Tensor) -> Self {
         let operand = |position: usize| Self::of(operands[position]);
         let terms = || (operands[0].elements() / result.elements().max(1)) as f64;
+        // In an export, a count stands for those of all sizes.
+        let most = |count: f64| if result.has_open_sizes() { Self::I32.high } else { count };
         let bounds = match op {
             Op::Map { program, .. } => match (&program.instructions[..], &program.outputs[..]) {
                 ([], [Output::Store(0)]) => operand(0),
@@ -67,10 +69,10 @@ impl Bounds {
                 _ => Self::UNKNOWN,
             },
             Op::Reduce { kind: Reduction::Sum, .. } => operand(0).times(terms()),
-            Op::Reduce { kind: Reduction::ArgMax, .. } => Self::between(0.0, terms()),
-            Op::ArgSort { .. } => Self::between(0.0, operands[0].ty.shape.columns() as f64),
+            Op::Reduce { kind: Reduction::ArgMax, .. } => Self::between(0.0, most(terms())),
+            Op::ArgSort { .. } => Self::between(0.0, most(operands[0].ty.shape.columns() as f64)),
             Op::ScatterAdd { .. } => {
-                operand(0).union(Self::between(0.0, 0.0)).times(operands[1].elements() as f64)
+                operand(0).union(Self::between(0.0, 0.0)).times(most(operands[1].elements() as f64))
             }
             Op::Reduce { kind: Reduction::Max, .. }
             | Op::Gather { .. }

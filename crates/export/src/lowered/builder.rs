@@ -293,7 +293,7 @@ impl<'a> Builder<'a> {
             types.iter().map(flat).collect::<Result<Vec<_>>>()
         };
         let (size, rank, spread): (_, _, &dyn Fn(Shape) -> Op) = match Pattern::of(data)? {
-            None => return Err(self.differs()),
+            None => return Err(self.constant_differs()),
             Some(Pattern::Same(data)) => return Ok(self.literal(data)),
             Some(Pattern::Uniform(element)) => {
                 let element = self.literal(element);
@@ -359,6 +359,20 @@ impl<'a> Builder<'a> {
     /// Whether a layer holds some state while the op at hand is applied.
     fn has_state(&self) -> bool {
         self.captures[0].carried.iter().any(|carried| carried.ops.contains(&self.origin))
+    }
+
+    fn constant_differs(&self) -> Error {
+        let names = &self.subject.axes.names;
+        if names.is_empty() {
+            return self.differs();
+        }
+        let message = format!(
+            "a constant here changes with the batch size or with `{}`, in a way that a packed model \
+             cannot follow; compute it in ops from the size or from `Tensor::arange` of it, slice \
+             a table, or give such an axis a size in its `TensorSpec`",
+            names.join("` or `")
+        );
+        Error::new(ErrorKind::Unsupported, message)
     }
 
     fn differs(&self) -> Error {

@@ -8,6 +8,7 @@ mod elementwise;
 mod movement;
 mod products;
 mod quantizers;
+mod ranges;
 mod reductions;
 mod sequences;
 mod sizes;
@@ -66,7 +67,8 @@ impl fmt::Debug for OnnxFile {
 }
 
 /// Converts a packed model to ONNX. The file has the model's inputs, outputs and metadata, and leaves
-/// open the sizes that the model does, the batch's among them.
+/// open the sizes that the model does, the batch's among them. A run fails outside an axis's
+/// [range](Model::axis_range), in a node that is named for the limit.
 ///
 /// ```
 /// # use {bitgrad_autograd::*, bitgrad_export::*, bitgrad_layers::layers::*};
@@ -111,6 +113,7 @@ pub fn export_onnx(model: &Model, ops: OnnxOps) -> Result<OnnxFile> {
         values.define(value, symbols.value(size), DataType::Int64, Layout::Plain);
     }
 
+    let zero = ranges::zero_within(&builder, &symbols, &description.axes);
     let translator = Translator::new(&values, &symbols);
     for (node, written) in graph.nodes().iter().zip(&description.nodes) {
         let layer = &description.layers[written.layer].name;
@@ -120,7 +123,13 @@ pub fn export_onnx(model: &Model, ops: OnnxOps) -> Result<OnnxFile> {
     }
     let dtype = |value| -> DType { graph.type_of(value).dtype };
     for (&value, name) in graph.outputs().iter().zip(&outputs) {
-        builder.rename(&values.get(value, port_type(dtype(value)), Layout::Plain), name);
+        let element = port_type(dtype(value));
+        let mut output = values.get(value, element, Layout::Plain);
+        if let Some(zero) = &zero {
+            builder.enter_layer("range");
+            output = ranges::behind(&builder, zero, &output, element);
+        }
+        builder.rename(&output, name);
     }
     builder.check_size()?;
 

@@ -76,7 +76,7 @@ impl<'a> Translator<'a> {
             Op::Pool(Pooling::Average, window) => {
                 self.pool(node, "AveragePool", window, &sizes[1..])?;
             }
-            // ONNX cannot fail a run.
+            // ONNX has no assertion.
             Op::Assert(_) => self.alias(node),
             Op::Scan(scan) => self.scan(node, scan, sizes)?,
             Op::Attention { .. } if node.operands.len() > 4 => {

@@ -5,6 +5,7 @@
 //! which it stays the same. In the end the program is the very graph of eval mode at every size that was tried.
 
 mod ranges;
+mod sweep;
 
 use std::collections::HashSet;
 use std::ops::RangeInclusive;
@@ -46,6 +47,13 @@ const LEAST_SIZES: usize = 3;
 const RIVAL_REACH: usize = 2048;
 /// The most traces that settle rivals.
 const MAX_TIEBREAKS: usize = 32;
+
+/// What a program demands of its open axes.
+pub(crate) struct Ranges {
+    pub axes: Vec<OpenAxis>,
+    /// Each axis whose range ends where the traces do, and where the user's code reads its size.
+    pub size_reads: Vec<(String, String)>,
+}
 
 /// Traces of a network that ran at enough sizes.
 pub(crate) struct Probes<'a> {
@@ -89,7 +97,7 @@ impl<'a> Probes<'a> {
     }
 
     /// The program for all sizes, and what it demands of each open axis.
-    pub fn lower(mut self) -> Result<(Lowered, Vec<OpenAxis>)> {
+    pub fn lower(mut self) -> Result<(Lowered, Ranges)> {
         let names = &self.subject.axes.names;
         let mut axes = Vec::new();
         for (axis, name) in names.iter().enumerate() {
@@ -106,17 +114,17 @@ impl<'a> Probes<'a> {
             }
         }
         let lowered = self.settle_rivals(lowered, &axes)?;
-        let (lowered, mut axes) = Trial::run(&mut self, lowered, &axes)?;
+        let (lowered, mut ranges) = Trial::run(&mut self, lowered, &axes)?;
         // A stream is best shown by one step.
         if let Some(time) = self.subject.axes.time {
             let of_time = self.captures.iter().filter(|it| self.differs_only_in(it, time - 1));
-            let OpenAxis { least, example, .. } = &mut axes[time - 1];
+            let OpenAxis { least, example, .. } = &mut ranges.axes[time - 1];
             let traced = of_time.map(|it| it.sizes[time - 1]).chain(
                 [*least].into_iter().filter(|&least| lowered.fits(&self.with(time - 1, least))),
             );
             *example = traced.filter(|size| size >= least).min().unwrap_or(*example);
         }
-        Ok((lowered, axes))
+        Ok((lowered, ranges))
     }
 
     fn add(&mut self, sizes: &[usize]) -> Result<()> {

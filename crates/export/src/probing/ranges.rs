@@ -1,32 +1,23 @@
 //! Finds the sizes at which the program is the network, so that runners can refuse all others.
 //!
-//! A `forward` sees plain numbers, and may branch on them. Only a trace shows whether it does.
-//! Tracing both ends of a range finds every threshold within it. A branch that holds for a few sizes
-//! in between takes a trace at one of those, and so as many are traced as is cheap.
+//! The library's ops change with a size only at thresholds, and tracing both ends of a range finds
+//! every threshold within it. Where the user's code reads a size, a [sweep](super::sweep) follows.
 
 use std::collections::HashSet;
 
 use bitgrad_autograd::{Error, Result};
 use bitgrad_runtime::internal::OpenAxis;
 
-use super::{Probes, undecided};
+use super::{Probes, Ranges, undecided};
 use crate::capture::Capture;
 use crate::lowered::Lowered;
 
-/// Where a range that nobody has stated ends: with one open axis, two, and more.
+/// How far an axis without a stated range is traced: with one open axis, two, and more.
 const GREATEST: [usize; 3] = [1 << 24, 1 << 14, 1 << 10];
-/// It ends sooner once a trace has made so many bytes of constants that follow the sizes.
+/// That ends sooner once a trace has made so many bytes of constants that follow the sizes.
 const CONSTANT_BYTES: usize = 2 << 20;
 /// Batch sizes beside those of the first traces. Each is a prime, about 16 times the one before.
 const GREAT_BATCHES: [usize; 3] = [67, 1031, 16_411];
-
-/// A stated range of up to so many sizes is traced at each.
-const EVERY_SIZE: usize = 4096;
-/// Within other ranges, the traces have about so many ops together.
-const SWEEP_OPS: usize = 1 << 14;
-/// What a trace costs beyond its ops.
-const TRACE_OPS: usize = 24;
-const LEAST_TRACES: usize = 32;
 
 /// How many multiples from a size one is looked for at which the ops fit each other.
 const FIT_REACH: usize = 32;
@@ -37,12 +28,13 @@ const MAX_REFITS: usize = 16;
 
 /// A program on trial.
 pub(super) struct Trial<'p, 'a> {
-    probes: &'p mut Probes<'a>,
-    lowered: Lowered,
-    axes: Vec<OpenAxis>,
+    pub probes: &'p mut Probes<'a>,
+    pub lowered: Lowered,
+    pub axes: Vec<OpenAxis>,
+    pub size_reads: Vec<(String, String)>,
     /// The sizes of the first trace. One axis at a time departs from them.
-    base: Vec<usize>,
-    refits: usize,
+    pub base: Vec<usize>,
+    pub refits: usize,
     /// The bytes of constants that the last trace had, beyond those of the first.
     constant_bytes: usize,
 }
@@ -53,17 +45,25 @@ impl<'p, 'a> Trial<'p, 'a> {
         probes: &'p mut Probes<'a>,
         lowered: Lowered,
         axes: &[OpenAxis],
-    ) -> Result<(Lowered, Vec<OpenAxis>)> {
-        let base = probes.captures[0].sizes.clone();
-        let mut trial = Self { probes, lowered, axes: vec![], base, refits: 0, constant_bytes: 0 };
+    ) -> Result<(Lowered, Ranges)> {
+        let mut trial = Self {
+            base: probes.captures[0].sizes.clone(),
+            probes,
+            lowered,
+            axes: vec![],
+            size_reads: vec![],
+            refits: 0,
+            constant_bytes: 0,
+        };
         // What a trace has shown of one program says nothing of the next.
         loop {
             let refits = trial.refits;
-            trial.axes = axes.to_vec();
+            (trial.axes, trial.size_reads) = (axes.to_vec(), vec![]);
             trial.try_batches()?;
             trial.find_ranges()?;
             if trial.refits == refits {
-                return Ok((trial.lowered, trial.axes));
+                let Self { lowered, axes, size_reads, .. } = trial;
+                return Ok((lowered, Ranges { axes, size_reads }));
             }
         }
     }
@@ -106,11 +106,15 @@ impl<'p, 'a> Trial<'p, 'a> {
             is_cut |= !self.climb(&free);
         }
         self.try_corners(&free)?;
-        if !self.probes.subject.axes.may_branch && free.len() == count {
-            self.axes.iter_mut().filter(|_| !is_cut).for_each(|axis| axis.most = 0);
-            return Ok(());
+        let mut reads = Vec::new();
+        for axis in 0..count {
+            match self.read_of(axis)? {
+                Some(read) => reads.push((axis, read)),
+                None if !is_cut && free.contains(&axis) => self.axes[axis].most = 0,
+                None => {}
+            }
         }
-        self.sweep(&free)
+        if reads.is_empty() { Ok(()) } else { self.sweep(&reads, is_cut) }
     }
 
     /// Doubles these axes together, and ends their ranges at the last size that agrees. False if
@@ -135,7 +139,8 @@ impl<'p, 'a> Trial<'p, 'a> {
             };
             let step = axes.iter().map(|&axis| self.axes[axis].multiple).min().unwrap_or(1);
             let mut below = (1..=size).rev().step_by(step).take(FIT_REACH).map(along);
-            let (found, far) = (below.find(|sizes| self.fits(sizes)), along(size * STEPS_AHEAD));
+            let (found, far) =
+                (below.find(|sizes| self.lowered.fits(sizes)), along(size * STEPS_AHEAD));
             match found {
                 Some(sizes) if sizes == reached => good = size,
                 Some(sizes) if self.check(&sizes).is_ok() => {
@@ -193,9 +198,10 @@ impl<'p, 'a> Trial<'p, 'a> {
     }
 
     /// The least or the greatest size of an axis at which the ops fit each other.
-    fn end(&self, axis: usize, is_high: bool) -> usize {
+    pub(super) fn end(&self, axis: usize, is_high: bool) -> usize {
         let OpenAxis { least, most, multiple, .. } = self.axes[axis];
-        let (base, fits) = (self.base[axis], |&size: &usize| self.fits(&self.with(axis, size)));
+        let (base, fits) =
+            (self.base[axis], |&size: &usize| self.lowered.fits(&self.probes.with(axis, size)));
         if !is_high {
             return (least..base).step_by(multiple).find(fits).unwrap_or(base);
         }
@@ -213,60 +219,20 @@ impl<'p, 'a> Trial<'p, 'a> {
         })
     }
 
-    /// The sizes between the ends.
-    fn sweep(&mut self, free: &[usize]) -> Result<()> {
-        let all = |it: &OpenAxis| (it.least..it.most.saturating_add(1)).step_by(it.multiple);
-        let counts: Vec<_> = self.axes.iter().map(|axis| all(axis).len()).collect();
-        let points = counts.iter().fold(1, |points: usize, &count| points.saturating_mul(count));
-        if free.is_empty() && points <= EVERY_SIZE {
-            for mut point in 0..points {
-                let size = |(axis, count): (&OpenAxis, &usize)| {
-                    let (rest, steps) = (point / count, point % count);
-                    point = rest;
-                    axis.least + steps * axis.multiple
-                };
-                self.check(&self.axes.iter().zip(&counts).map(size).collect::<Vec<_>>())?;
-            }
-            return Ok(());
-        }
-        let cheap = SWEEP_OPS / (self.lowered.nodes.len() + TRACE_OPS) / counts.len();
-        for (axis, &count) in counts.iter().enumerate() {
-            let (own, mut seen) = (self.axes[axis].clone(), HashSet::new());
-            let is_whole = count <= EVERY_SIZE && !free.contains(&axis);
-            let is_taken = |size: &usize| {
-                (own.least..=own.most).contains(size) && size.is_multiple_of(own.multiple)
-            };
-            let sizes = usual_sizes().filter(is_taken).chain(all(&own));
-            let sizes = sizes.filter(|&size| seen.insert(size));
-            for size in sizes.take(if is_whole { count } else { cheap.max(LEAST_TRACES) }) {
-                self.check(&self.with(axis, size))?;
-            }
-        }
-        Ok(())
-    }
-
-    fn with(&self, axis: usize, size: usize) -> Vec<usize> {
-        self.probes.with(axis, size)
-    }
-
-    fn batch(&self) -> usize {
-        self.probes.captures[0].batch
-    }
-
-    fn fits(&self, sizes: &[usize]) -> bool {
-        self.lowered.fits(sizes)
+    pub(super) fn trace(&self, sizes: &[usize]) -> Result<Capture> {
+        Capture::new(self.probes.subject, self.probes.captures[0].batch, sizes)
     }
 
     /// Whether a runner for these sizes is the network, if one can be made.
-    fn check(&mut self, sizes: &[usize]) -> Result<()> {
-        match Capture::new(self.probes.subject, self.batch(), sizes) {
+    pub(super) fn check(&mut self, sizes: &[usize]) -> Result<()> {
+        match self.trace(sizes) {
             Ok(capture) => self.admit(capture).or_else(|error| self.unless_refused(sizes, error)),
             Err(error) => self.unless_refused(sizes, error),
         }
     }
 
     fn unless_refused(&self, sizes: &[usize], error: Error) -> Result<()> {
-        if self.fits(sizes) { Err(error) } else { Ok(()) }
+        if self.lowered.fits(sizes) { Err(error) } else { Ok(()) }
     }
 
     /// A trace that the program does not describe may yet show what its expressions should be.
@@ -292,14 +258,7 @@ impl<'p, 'a> Trial<'p, 'a> {
         Ok(())
     }
 
-    fn grown_bytes(&self, capture: &Capture) -> usize {
+    pub(super) fn grown_bytes(&self, capture: &Capture) -> usize {
         capture.constant_bytes().saturating_sub(self.probes.captures[0].constant_bytes())
     }
-}
-
-/// Those that code is likeliest to name, first.
-fn usual_sizes() -> impl Iterator<Item = usize> {
-    let powers = || (1..=14).map(|exponent| 1 << exponent);
-    let round = [10, 50, 100, 200, 224, 300, 500, 1000, 2000, 8000, 10_000, 16_000];
-    powers().chain(round).chain(powers().flat_map(|power| [power - 1, power + 1]))
 }

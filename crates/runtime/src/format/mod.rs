@@ -48,7 +48,9 @@ pub struct Description {
     pub metadata: Vec<(String, String)>,
     /// The axes whose sizes are left open, beside the batch's.
     pub axes: Vec<OpenAxis>,
-    /// The sizes that follow from those.
+    /// The axes whose ranges end where export's traces did, each with the code that reads its size.
+    pub size_reads: Vec<(String, String)>,
+    /// The sizes that follow from those axes.
     pub terms: Vec<Term>,
     /// What it takes.
     pub inputs: Vec<Input>,

@@ -61,6 +61,7 @@ sections! {
     18: output_shapes if HAS_OPEN_SIZES,
     20: states if HAS_OPEN_SIZES,
     22: caches if HAS_OPEN_SIZES,
+    23: size_reads if HAS_OPEN_SIZES,
 }
 
 pub(super) fn take(input: &mut Reader) -> Result<Description, Error> {

@@ -1,10 +1,12 @@
 //! Traces a network in eval mode, at one size of each axis.
 
+mod lookups;
+
 use std::ops::Range;
 use std::panic::Location;
 use std::sync::{Arc, OnceLock};
 
-use bitgrad_autograd::internal::{self, Bytes, Execution, Source, StatePort, Trace};
+use bitgrad_autograd::internal::{self, Bytes, Execution, SizeRead, Source, StatePort, Trace};
 use bitgrad_autograd::{Cx, DType, Error, ErrorKind, Result, Step, Tensor, Vars};
 use bitgrad_cpu::Buffer;
 use bitgrad_ir::{Type, passes};
@@ -32,6 +34,8 @@ pub(crate) struct Capture {
     pub sizes: Vec<usize>,
     pub trace: Trace,
     pub carried: Vec<Carried>,
+    /// The sizes that the user's code has read, if an axis is open.
+    pub reads: Vec<SizeRead>,
 }
 
 /// One piece of state.
@@ -53,7 +57,7 @@ impl Capture {
             Ok(internal::from_storage(ty, &Arc::new(Bytes::Host(Buffer::default()))))
         };
         let inputs = axes.inputs.iter().map(placeholder).collect::<Result<Vec<_>>>()?;
-        let carried = OnceLock::<Vec<Carried>>::new();
+        let noted = OnceLock::<(Vec<Carried>, Vec<SizeRead>)>::new();
         let step = Step::eval_variadic(|cx, inputs| {
             internal::begin_export(cx, !sizes.is_empty());
             let call = || -> Vec<Tensor> {
@@ -64,17 +68,22 @@ impl Capture {
             let (mut outputs, ports) =
                 if axes.time.is_some() { internal::streaming(cx, call) } else { (call(), vec![]) };
             let ports = ports.into_iter().map(|port| hand_on(cx, port, &mut outputs)).collect();
-            carried.get_or_init(|| ports);
+            noted.get_or_init(|| (ports, internal::size_reads(cx)));
             outputs
         });
         let finished = internal::pass(&step, vars, &inputs, Execution::Captured)
             .map_err(|error| error.context(axes.place(batch, sizes)))?;
-        let carried = carried.get().cloned().unwrap_or_default();
+        let (carried, reads) = noted.get().cloned().unwrap_or_default();
         let mut trace = finished.trace.expect("the pass was a capture");
         // Metrics and inspections come behind these.
         trace.graph.truncate_outputs(network.outputs().len() + 3 * carried.len());
         passes::remove_dead_code(&mut trace.graph);
-        Ok(Self { batch, sizes: sizes.into(), trace, carried })
+        let capture = Self { batch, sizes: sizes.into(), trace, carried, reads };
+        if !sizes.is_empty() {
+            lookups::check(&capture, vars)
+                .map_err(|error| error.context(axes.place(batch, sizes)))?;
+        }
+        Ok(capture)
     }
 
     /// Those of its inputs that are neither variables nor change from run to run.
