@@ -17,8 +17,12 @@ strict=(-Wall -Wextra -Werror -pedantic -Iinclude)
 shared=(-L"$CARGO_TARGET_DIR/debug" -Wl,-rpath,"$CARGO_TARGET_DIR/debug" -lbitgrad -lpthread)
 gcc -std=c99 "${strict[@]}" -fsanitize=address,undefined tests/api.c "$CARGO_TARGET_DIR/debug/libbitgrad.a" -lpthread -ldl -lm -o "$scratch/c"
 g++ -std=c++11 "${strict[@]}" -x c++ tests/api.c "${shared[@]}" -o "$scratch/c++"
-sed -n '/^```c$/,/^```$/{/^```/!p}' "$root/docs/c.md" | gcc -std=c99 "${strict[@]}" -x c - "${shared[@]}" -o "$scratch/manual"
-(cd "$models" && "$scratch/c" && "$scratch/c++" && "$scratch/manual")
+for block in 1 2; do
+    awk -v block=$block '/^```/ { on = /^```c$/ && ++seen == block; next } on' "$root/docs/c.md" |
+        gcc -std=c99 "${strict[@]}" -x c - "${shared[@]}" -o "$scratch/manual$block"
+done
+(cd "$models" && "$scratch/c" && "$scratch/c++" && "$scratch/manual1")
+(cd tests/keywords && "$scratch/manual2" <frames.f32 | diff -u scores.txt -)
 
 # conda-forge has no standard library for this target, so it is built from source.
 cd "$root" && use_oldest_rust && CARGO_TARGET_DIR=$root/$CARGO_TARGET_DIR && cd bindings/c

@@ -1,6 +1,6 @@
 """From what a user passes to the arrays that a model takes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -25,10 +25,21 @@ def ports(specs: Sequence[tuple[str, str, Sequence[int | None]]]) -> list[Port]:
     return [Port(name, np.dtype(dtype), tuple(shape)) for name, dtype, shape in specs]
 
 
+def is_batches(values: object) -> bool:
+    """Whether it could be an iterable of batches."""
+    is_array = isinstance(values, Mapping) or hasattr(values, "__array__")
+    return isinstance(values, Iterable) and not is_array
+
+
 def numbers(name: str, values: object) -> Array:
     """The values as an array of real numbers, without a copy if they are one."""
     if type(values) is np.ndarray and values.dtype.kind in "fiub":
         return values
+    if is_batches(values) and not isinstance(values, Sequence):
+        raise TypeError(
+            f"{name!r} must be an array, not {type(values).__name__}; "
+            "only `fit` and `evaluate` take an iterable of batches, and then no `y`"
+        )
     if np.ma.is_masked(values):
         raise ValueError(f"{name!r} has masked values; fill them in first")
     array = np.asarray(values)

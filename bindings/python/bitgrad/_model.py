@@ -1,16 +1,17 @@
 """Loading a model, and all that can be done with it."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bitgrad import _arrays, _native, optimizers
+from bitgrad import _arrays, _batches, _native, optimizers
 from bitgrad._arrays import Array, Arrays, Port
-from bitgrad._batches import Batches, ClassWeights
+from bitgrad._batches import Batches, ClassWeights, Data, Ports
+from bitgrad._callbacks import Callbacks
 from bitgrad._progress import Progress
 from bitgrad._stream import Stream
 from bitgrad._training import History, Losses, LossWeights, Trainer
@@ -54,13 +55,28 @@ class _Packing(NamedTuple):
 class Model:
     """A model that `load` has opened. Several threads may predict with it at once."""
 
+    # So that setting one of Keras's attributes, such as `trainable`, is an error.
+    __slots__ = (
+        "__weakref__",
+        "_inputs",
+        "_last_packed",
+        "_loaded",
+        "_path",
+        "_seed",
+        "_trainer",
+        "stop_training",
+    )
+
+    stop_training: bool
+    """A callback sets this to end `fit`."""
+
     def __init__(
         self, loaded: _native.Network | _native.Packed, path: StrPath, seed: int
     ) -> None:
         self._loaded, self._path = loaded, os.path.abspath(path)
         self._inputs = _arrays.ports(loaded.inputs())
         self._trainer: Trainer | None = None
-        self._order = np.random.default_rng(seed)
+        self._seed, self.stop_training = seed, False
         self._last_packed: _Packing | None = None
 
     @property
@@ -142,25 +158,29 @@ class Model:
         learning_rate: optimizers.Schedule | None = None,
         metrics: Sequence[str] | None = None,
         validation_data: tuple[Any, ...] | Iterable[Any] | None = None,
+        validation_split: float = 0.0,
+        validation_steps: int | None = None,
         sample_weight: ArrayLike | None = None,
         class_weight: Mapping[int, float] | None = None,
         shuffle: bool = True,
         steps_per_epoch: int | None = None,
-        on_epoch_end: Callable[[int, dict[str, float]], bool | None] | None = None,
+        initial_epoch: int = 0,
+        callbacks: Sequence[Any] | None = None,
         device: str | None = None,
         threads: int | None = None,
-        verbose: bool = True,
+        verbose: int = 1,
     ) -> History:
         """Trains the model. After Ctrl-C or an error, it has the weights of the last whole step.
 
         The loss, the metrics and the optimizer stay for later calls, and so does the optimizer's state. Another
-        optimizer or learning rate starts afresh.
+        optimizer or learning rate starts afresh. If a Keras model was compiled before it was saved, those settings
+        come before the defaults below.
 
         Args:
             x: The inputs, as in `predict`. Without `y`, an iterable of batches `(x, y)` or `(x, y, sample_weight)`.
             y: The targets: an array, or for several outputs a list or a dictionary by name.
-            epochs: The number of passes over the data.
-            batch_size: The samples in each step. The default is 32.
+            epochs: The epoch before which to stop. From an `initial_epoch` of 0, that is the number of passes over the data.
+            batch_size: The samples in each step. The default is 32, or with `steps_per_epoch` an equal share of the arrays.
             loss: Keras's name for a loss, or one for each output. The default is the cross-entropy that goes with a
                 final softmax or sigmoid. A cross-entropy takes an output that may leave 0 to 1 as logits.
             loss_weights: A factor for each output's loss.
@@ -168,51 +188,75 @@ class Model:
             learning_rate: A number, or a function from the count of steps so far to one.
             metrics: Keras's names for them. The default is a classifier's accuracy.
             validation_data: A tuple `(x, y)` or `(x, y, sample_weight)`, or an iterable of batches.
+            validation_split: The share of the arrays to validate on instead: their last samples, before any shuffling.
+            validation_steps: The most batches in each validation.
             sample_weight: A factor for each sample's loss, or for that of each of its steps or pixels.
             class_weight: A factor for the loss wherever the label is that class.
-            shuffle: Whether each epoch takes arrays in a new order.
+            shuffle: Whether each epoch takes arrays, or the batches of a Keras `Sequence`, in a new order.
             steps_per_epoch: The batches in an epoch, if that is not one pass over the data.
-            on_epoch_end: Is called with the epoch, counted from 0, and its metrics. If it returns `True`, training stops.
+            initial_epoch: The number of the first epoch, counted from 0, for a run that is resumed.
+            callbacks: Keras's, such as `EarlyStopping`, or any objects with some of their methods, such as
+                `on_epoch_end(epoch, logs)`. Their model is this one.
             device: `"cpu"`, `"cuda"` or `"cuda:N"`. The default is the first GPU, or else the CPU.
             threads: The most threads to use. The default is one for each core.
-            verbose: Whether to show progress.
+            verbose: 0 shows nothing, 1 the progress, and 2 a line for each epoch.
         """
         trainer, ports = self._training("fit", device)
-        threads, order = (
-            _arrays.positive("threads", threads),
-            self._order if shuffle else None,
-        )
+        threads = _arrays.positive("threads", threads)
+        if min(epochs, initial_epoch) < 0:
+            raise ValueError("`epochs` and `initial_epoch` must be at least 0")
+        data: Data = (x, y, sample_weight)
+        if validation_split:
+            if validation_data is not None:
+                raise ValueError(
+                    "give `validation_data` or `validation_split`, not both"
+                )
+            data, validation_data = _batches.split(ports, data, validation_split)
         batches = Batches(
             ports,
-            (x, y, sample_weight),
+            data,
             batch_size,
+            _arrays.positive("steps_per_epoch", steps_per_epoch),
             None if class_weight is None else ClassWeights(class_weight, self.outputs),
-            steps_per_epoch,
-            order,
+            self._permutation if shuffle else None,
         )
-        held_out = (
-            None
-            if validation_data is None
-            else _validation(ports, validation_data, batch_size)
-        )
-        objective = trainer.objective.updated(ports[1], loss, loss_weights, metrics)
-        trainer.use_optimizer(
-            optimizers._chosen(optimizer or trainer.optimizer or "adam", learning_rate)
-        )
-        history = History()
-        for epoch in range(epochs):
+        held_out = None
+        if validation_data is not None:
+            steps = _arrays.positive("validation_steps", validation_steps)
+            held_out = Batches(
+                ports, *_batches.validation(validation_data, batch_size), steps
+            )
+        elif validation_steps is not None:
+            raise ValueError("`validation_steps` goes with `validation_data`")
+        objective = trainer.objective(loss, loss_weights, metrics)
+        params = {"epochs": epochs, "steps": batches.total, "verbose": verbose}
+        hooks = Callbacks(callbacks, self, params)
+        trainer.use_optimizer(optimizer, learning_rate)
+
+        history, self.stop_training = History(), False
+        logs: dict[str, float] = {}
+        hooks.call("on_train_begin", {})
+        for epoch in range(initial_epoch, epochs):
+            hooks.call("on_epoch_begin", epoch, {})
             progress = Progress(f"epoch {epoch + 1}/{epochs}", batches.total, verbose)
-            means = trainer.run(objective, batches, True, threads, progress)
-            trainer.objective = objective
+            logs = trainer.run(
+                objective, batches, threads, hooks, progress, is_training=True
+            )
             if held_out:
-                validated = trainer.run(objective, held_out, False, threads, None)
-                means |= {f"val_{name}": value for name, value in validated.items()}
-            progress.finish(means)
+                hooks.call("on_test_begin", {})
+                validated = trainer.run(
+                    objective, held_out, threads, hooks, is_training=False
+                )
+                hooks.call("on_test_end", validated)
+                logs |= {f"val_{name}": value for name, value in validated.items()}
+            progress.finish(logs)
+            hooks.call("on_epoch_end", epoch, logs)
             history.epoch.append(epoch)
-            for name, value in means.items():
+            for name, value in logs.items():
                 history.history.setdefault(name, []).append(value)
-            if on_epoch_end and on_epoch_end(epoch, means):
+            if self.stop_training:
                 break
+        hooks.call("on_train_end", logs)
         return history
 
     def evaluate(
@@ -225,16 +269,35 @@ class Model:
         loss_weights: LossWeights | None = None,
         metrics: Sequence[str] | None = None,
         sample_weight: ArrayLike | None = None,
+        steps: int | None = None,
+        return_dict: bool = False,
         device: str | None = None,
         threads: int | None = None,
-    ) -> dict[str, float]:
-        """The loss and the metrics, by name. The arguments are those of `fit`, whose last ones are the defaults."""
+    ) -> Any:
+        """A list of the loss and the metrics, or the loss by itself if there are none, as in Keras.
+
+        Args:
+            steps: The most batches to take.
+            return_dict: Whether to give a dictionary by name instead.
+
+        The other arguments are those of `fit`, whose last ones are the defaults.
+        """
         trainer, ports = self._training("evaluate", device)
-        objective = trainer.objective.updated(ports[1], loss, loss_weights, metrics)
-        batches = Batches(ports, (x, y, sample_weight), batch_size)
-        return trainer.run(
-            objective, batches, False, _arrays.positive("threads", threads), None
+        logs = trainer.run(
+            trainer.objective(loss, loss_weights, metrics),
+            Batches(
+                ports,
+                (x, y, sample_weight),
+                batch_size,
+                _arrays.positive("steps", steps),
+            ),
+            _arrays.positive("threads", threads),
+            Callbacks(None, self, {}),
+            is_training=False,
         )
+        if return_dict:
+            return logs
+        return list(logs.values()) if len(logs) > 1 else logs["loss"]
 
     def get_weights(self) -> list[Array]:
         """A copy of each weight. For a Keras model they have the order and the layouts of Keras's `get_weights`."""
@@ -251,6 +314,23 @@ class Model:
             for name, array in pairs
         ]
         self._network("set_weights").set_weights(arrays)
+
+    def save_checkpoint(self, path: StrPath) -> None:
+        """Writes the latent weights and the optimizer's state to a safetensors file, whole or not at all."""
+        self._network("save_checkpoint").save_checkpoint(path)
+
+    def restore_checkpoint(
+        self, path: StrPath, *, include_optimizer: bool = True
+    ) -> None:
+        """Goes on from a checkpoint of this model. It has no settings, so give `fit` those of the first run.
+
+        Args:
+            path: What `save_checkpoint` wrote.
+            include_optimizer: Whether the optimizer goes on from its state and its count of steps, or starts afresh.
+        """
+        self._network("restore_checkpoint").restore_checkpoint(path, include_optimizer)
+        if self._trainer:
+            self._trainer.drop_optimizer()
 
     def save(
         self,
@@ -276,7 +356,7 @@ class Model:
         ending = Path(path).suffix.lower()
         if ending not in (".bnn", ".onnx"):
             raise ValueError(
-                f"{os.fspath(path)} must end in .bnn or .onnx; for Keras, hand it `get_weights()`"
+                f"{os.fspath(path)} must end in .bnn or .onnx; to train on, use `save_checkpoint`, or hand Keras `get_weights()`"
             )
         if (
             os.path.exists(path)
@@ -311,13 +391,16 @@ class Model:
             f"{task} needs the latent weights, which a packed model does not have"
         )
 
-    def _training(
-        self, task: str, device: str | None
-    ) -> tuple[Trainer, tuple[list[Port], list[str]]]:
+    def _training(self, task: str, device: str | None) -> tuple[Trainer, Ports]:
         network = self._network(task)
         self._trainer = self._trainer or Trainer(network)
         self._trainer.use_device(device)
         return self._trainer, (self._inputs, network.output_names())
+
+    def _permutation(self, count: int) -> Array:
+        """It follows from the count of steps, so a run that is resumed has the orders of an unbroken one."""
+        steps = self._network("fit").steps()
+        return np.random.default_rng([self._seed, steps]).permutation(count)
 
     def _pack(self, streaming: bool) -> tuple[_native.Packed, str | None]:
         if isinstance(self._loaded, _native.Network):
@@ -372,15 +455,3 @@ class Model:
             for output, part in zip(outputs, parts, strict=True):
                 output[start : start + size] = part
         return outputs
-
-
-def _validation(
-    ports: tuple[list[Port], list[str]], data: Any, batch_size: int | None
-) -> Batches:
-    # A batch is no array, so a list with one behind the inputs is `[x, y]`.
-    is_list = isinstance(data, list) and any(hasattr(y, "__array__") for y in data[1:2])
-    if (is_list or isinstance(data, tuple)) and len(data) in (2, 3):
-        return Batches(
-            ports, (data[0], data[1], data[2] if len(data) == 3 else None), batch_size
-        )
-    return Batches(ports, (data, None, None), None)

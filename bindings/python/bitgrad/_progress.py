@@ -10,12 +10,14 @@ BAR_WIDTH = 20
 
 
 class Progress:
-    def __init__(self, title: str, total: int | None, verbose: bool) -> None:
+    def __init__(self, title: str, total: int | None, verbose: int) -> None:
         in_notebook = "ipykernel" in sys.modules
         # A notebook shows standard error as a warning.
         self._out = sys.stdout if in_notebook else sys.stderr
-        self._verbose = verbose and self._out is not None
-        self._redraws = self._verbose and (in_notebook or self._out.isatty())
+        self._verbose = bool(verbose) and self._out is not None
+        self._redraws = (
+            self._verbose and verbose != 2 and (in_notebook or self._out.isatty())
+        )
         self._columns = 200 if in_notebook else shutil.get_terminal_size().columns - 1
         self._title, self._total = title, total
         self._start, self._drawn_at, self._width = time.monotonic(), -REFRESH_SECONDS, 0

@@ -15,12 +15,14 @@ use std::path::PathBuf;
 
 use bitgrad::runtime::Model;
 use bitgrad::{Device, Error, Import, Vars};
-use bitgrad_import::Format;
+use bitgrad_import::{Format, compile_config};
 use pyo3::prelude::*;
 
 use crate::calls::on_threads;
 use crate::network::{Means, Network, Stepper};
 use crate::packed::Packed;
+
+const MAX_BYTES: u64 = 4 << 30;
 
 /// A model of either kind.
 #[derive(IntoPyObject)]
@@ -41,14 +43,22 @@ fn load(
     on_threads(py, None, || {
         let has_settings =
             weights.is_some() || !input_shapes.is_empty() || !output_layers.is_empty();
-        if !has_settings && Format::of(&path).map_err(|error| Error::io(&path, error))?.is_none() {
+        let format = Format::of(&path).map_err(|error| Error::io(&path, error))?;
+        if !has_settings && format.is_none() {
             return Ok(Loaded::Packed(Packed::new(Model::load(&path)?)));
         }
-        let import = weights.into_iter().fold(Import::new(&path), Import::weights);
+        // A pipe can be read only once, and a model that is cut short is not the one that was compiled.
+        let may_be_compiled = format == Some(Format::Keras)
+            && (path.is_file() || path.is_dir())
+            && output_layers.is_empty();
+        let import = Import::new(&path).max_bytes(MAX_BYTES);
+        let import = weights.into_iter().fold(import, Import::weights);
         let import = input_shapes.into_iter().fold(import, Import::input_shape);
         let import = output_layers.into_iter().fold(import, Import::output_layer);
         let mut vars = Vars::new(Device::cpu(), seed);
-        Ok(Loaded::Network(Network::new(import.read(&mut vars)?, vars)))
+        let imported = import.read(&mut vars)?;
+        let compiled = if may_be_compiled { compile_config(&path, MAX_BYTES)? } else { None };
+        Ok(Loaded::Network(Network::new(imported, vars, compiled)))
     })
 }
 

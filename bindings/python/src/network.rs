@@ -1,13 +1,14 @@
 //! An imported model with its latent weights, and the steps that train it.
 
+use std::path::PathBuf;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 
 use bitgrad::optimizers::Optimizer;
 use bitgrad::{
-    Device, Error, ErrorKind, Eval, Imported, Int8Options, Metrics, Step, TensorSpec, Vars,
-    export_network, export_streaming,
+    Checkpoint, Device, Error, ErrorKind, Eval, Imported, Int8Options, Metrics, Step, TensorSpec,
+    Vars, export_network, export_streaming,
 };
 use pyo3::prelude::*;
 
@@ -20,6 +21,9 @@ use crate::packed::Packed;
 #[pyclass(frozen, module = "bitgrad._native")]
 pub struct Network {
     imported: Arc<Imported>,
+    /// The JSON of what Keras's `compile` was given.
+    #[pyo3(get)]
+    compile_config: Option<String>,
     state: Arc<Mutex<State>>,
     counts: Arc<Counts>,
 }
@@ -39,12 +43,36 @@ struct State {
     /// The variables before any optimizer added its own.
     without_optimizer: Vars,
     optimizer: Option<(Arc<dyn Optimizer>, Hyperparameters)>,
+    /// A checkpoint whose optimizer's state waits for the next optimizer.
+    restored: Option<Checkpoint>,
+}
+
+impl State {
+    fn is_optimizers(&self, path: &str) -> bool {
+        path.starts_with("optimizer/") && self.without_optimizer.find(path).is_none()
+    }
+
+    /// Gives a new optimizer's variables the restored values, and returns its count of steps.
+    fn resume(&self, vars: &mut Vars) -> bitgrad::Result<u64> {
+        let Some(saved) = &self.restored else { return Ok(0) };
+        saved.restore_matching(vars, |path| self.is_optimizers(path)).map_err(|error| {
+            error.context(
+                "the checkpoint has another optimizer's state; give `fit` that optimizer, or \
+                 restore it with `include_optimizer=False`",
+            )
+        })?;
+        let is_count = |path: &str| self.is_optimizers(path) && path.ends_with("/iterations");
+        let counts = saved.iter().filter(|(path, _)| is_count(path));
+        Ok(counts.map(|(_, count)| count.item::<i32>()).fold(0, i32::max) as u64)
+    }
 }
 
 impl Network {
-    pub fn new(imported: Imported, vars: Vars) -> Self {
-        let state = State { without_optimizer: vars.clone(), vars, optimizer: None };
-        Self { imported: imported.into(), state: Arc::new(state.into()), counts: Arc::default() }
+    pub fn new(imported: Imported, vars: Vars, compile_config: Option<String>) -> Self {
+        let state =
+            State { without_optimizer: vars.clone(), vars, optimizer: None, restored: None };
+        let (imported, state) = (imported.into(), Arc::new(state.into()));
+        Self { imported, compile_config, state, counts: Arc::default() }
     }
 
     /// The network for inputs of these shapes alone, the batch's axis included.
@@ -110,6 +138,36 @@ impl Network {
         })
     }
 
+    fn save_checkpoint(&self, py: Python, path: PathBuf) -> PyResult<()> {
+        with_locked(py, None, &self.state, |state| {
+            if state.restored.is_some() {
+                let message = "the optimizer's state that was restored would be lost; call `fit` \
+                               first, or restore with `include_optimizer=False`";
+                return Err(Error::new(ErrorKind::Usage, message));
+            }
+            Checkpoint::new(&state.vars)?.save(&path)
+        })
+    }
+
+    /// Sets the model's variables, and drops the optimizer.
+    fn restore_checkpoint(
+        &self,
+        py: Python,
+        path: PathBuf,
+        include_optimizer: bool,
+    ) -> PyResult<()> {
+        with_locked(py, None, &self.state, |state| {
+            let saved = Checkpoint::load(&path)?;
+            let mut vars = state.without_optimizer.to_device(state.vars.device());
+            saved.restore_matching(&mut vars, |path| !state.is_optimizers(path))?;
+            let has_optimizer = saved.iter().any(|(path, _)| state.is_optimizers(path));
+            state.restored = (include_optimizer && has_optimizer).then_some(saved);
+            (state.vars, state.optimizer) = (vars, None);
+            self.counts.changes.fetch_add(1, SeqCst);
+            Ok(())
+        })
+    }
+
     /// The packed model, and with calibration batches the report on its int8 layers.
     fn pack(
         &self,
@@ -158,8 +216,8 @@ impl Network {
                 vars.set(var, state.vars.get(var)?)?;
             }
             let optimizer = optimizers::build(&specs, &mut vars, &self.imported.params())?;
-            (state.vars, state.optimizer) = (vars, Some(optimizer));
-            self.counts.steps.store(0, SeqCst);
+            self.counts.steps.store(state.resume(&mut vars)?, SeqCst);
+            (state.vars, state.optimizer, state.restored) = (vars, Some(optimizer), None);
             Ok(())
         })
     }

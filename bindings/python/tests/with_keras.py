@@ -8,6 +8,7 @@ import h5py
 import larq
 import numpy as np
 import pytest
+import tensorflow as tf
 from bitgrad import optimizers
 from conftest import CASES, ROOT, agree, arrays
 from tensorflow import keras
@@ -275,6 +276,203 @@ def test_bop_is_larqs(tmp_path):
     )
     assert (ours.get_weights()[0] != before).any()
     agree(ours.get_weights(), theirs.get_weights())
+
+
+def twins(path, heads=1, **compiled):
+    """A Keras model that is compiled so, and what bitgrad makes of its file."""
+    keras.utils.set_random_seed(0)
+    source = keras.Input([5])
+    theirs = keras.Model(
+        source, [L.Dense(3, "softmax", name=name)(source) for name in "ab"[:heads]]
+    )
+    compiled = {"optimizer": "sgd", "loss": SPARSE, "run_eagerly": True, **compiled}
+    theirs.compile(**compiled)
+    theirs.save(path)
+    # Saving has made Keras take "accuracy" for that of one-hot labels.
+    theirs.compile(**compiled)
+    return theirs, bitgrad.load(path)
+
+
+def fit_alike(theirs, ours, *data, **settings):
+    want, got = (
+        model.fit(*data, shuffle=False, verbose=0, **settings)
+        for model in (theirs, ours)
+    )
+    assert got.epoch == want.epoch and list(got.history) == list(want.history)
+    assert got.history == {
+        key: pytest.approx(values, rel=1e-4) for key, values in want.history.items()
+    }
+    agree(ours.get_weights(), theirs.get_weights())
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"validation_split": 0.3, "batch_size": 5, "sample_weight": WEIGHTS},
+        {"validation_split": 0.25, "class_weight": BY_CLASS},
+        {"validation_data": (X, CLASSES), "batch_size": 5, "validation_steps": 2},
+        {"steps_per_epoch": 3},
+        {"steps_per_epoch": 2, "batch_size": 2},
+        {"initial_epoch": 1},
+    ],
+    ids=lambda settings: "+".join(settings),
+)
+def test_the_arguments_of_fit_are_kerass(settings, tmp_path):
+    theirs, ours = twins(
+        tmp_path / "model.h5", metrics=["accuracy"], weighted_metrics=[]
+    )
+    fit_alike(theirs, ours, X, CLASSES, epochs=3, **settings)
+
+
+COMPILED = {
+    "names": (
+        1,
+        lambda: {"optimizer": "rmsprop", "loss": "mse", "metrics": ["mae", "acc"]},
+    ),
+    "objects": (
+        1,
+        lambda: {
+            "optimizer": keras.optimizers.SGD(0.2, momentum=0.5, clipnorm=0.1),
+            "loss": keras.losses.MeanSquaredError(),
+            "metrics": [keras.metrics.CategoricalAccuracy()],
+        },
+    ),
+    "legacy": (
+        1,
+        lambda: {
+            "optimizer": keras.optimizers.legacy.Adam(0.1),
+            "loss": keras.losses.mean_absolute_error,
+        },
+    ),
+    "two outputs": (
+        2,
+        lambda: {
+            "loss": {"b": "mse", "a": "categorical_crossentropy"},
+            "loss_weights": {"b": 2.0},
+            "metrics": ["accuracy"],
+        },
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "file"),
+    [
+        *((name, file) for name in COMPILED for file in ("model.h5", "model.keras")),
+        ("objects", "folder"),
+    ],
+)
+def test_what_compile_was_given_comes_with_the_file(name, file, tmp_path):
+    heads, compiled = COMPILED[name]
+    theirs, ours = twins(tmp_path / file, heads, **compiled())
+    y = np.eye(3)[CLASSES] if heads == 1 else [np.eye(3)[CLASSES]] * heads
+    fit_alike(theirs, ours, X, y, epochs=2, validation_split=0.25)
+    assert ours.evaluate(X, y) == pytest.approx(
+        theirs.evaluate(X, y, verbose=0), rel=1e-4
+    )
+
+
+def test_a_compiled_setting_that_would_differ_must_be_given_again(tmp_path):
+    legacy, cosine = (
+        keras.optimizers.legacy,
+        keras.optimizers.schedules.CosineDecay(0.1, 9),
+    )
+    bop = (larq.optimizers.Bop.is_binary_variable, larq.optimizers.Bop())
+    settings = [
+        (
+            "optimizer",
+            larq.optimizers.CaseOptimizer(bop, default_optimizer=legacy.Adam()),
+            {"optimizer": "adam"},
+        ),
+        ("optimizer", keras.optimizers.Adam(amsgrad=True), {"optimizer": "adam"}),
+        ("optimizer", keras.optimizers.SGD(weight_decay=0.1), {"optimizer": "sgd"}),
+        ("optimizer", legacy.RMSprop(), {"optimizer": "rmsprop"}),
+        ("optimizer", keras.optimizers.SGD(cosine), {"learning_rate": cosine}),
+        (
+            "loss",
+            keras.losses.SparseCategoricalCrossentropy(ignore_class=0),
+            {"loss": SPARSE},
+        ),
+        ("metrics", [keras.metrics.SparseTopKCategoricalAccuracy(2)], {"metrics": []}),
+        ("weighted_metrics", ["accuracy"], {"metrics": []}),
+    ]
+    for name, value, given in settings:
+        _, ours = twins(tmp_path / "model.h5", **{name: value})
+        with pytest.raises(NotImplementedError, match="was compiled with"):
+            ours.fit(X, CLASSES, verbose=0)
+        assert ours.fit(X, CLASSES, verbose=0, **given).epoch == [0]
+    with h5py.File(tmp_path / "model.h5", "r+") as file:
+        file.attrs["training_config"] = "[1"
+    with pytest.raises(ValueError, match="cannot be read; give `loss`"):
+        bitgrad.load(tmp_path / "model.h5").fit(X, CLASSES)
+
+
+def test_callbacks_are_called_as_in_keras(tmp_path):
+    class Recorder(keras.callbacks.Callback):
+        def __init__(self):
+            super().__init__()
+            self.calls = []
+            for hook in dir(self):
+                if hook.startswith(("on_train", "on_epoch", "on_test")):
+                    setattr(self, hook, self.recording(hook))
+
+        def recording(self, hook):
+            return lambda *arguments: self.calls.append(
+                (hook, *arguments[:-1], list(arguments[-1] or ()))
+            )
+
+    def run(model):
+        # No epoch gains that much, so the first is the best.
+        stopping = keras.callbacks.EarlyStopping(
+            min_delta=9, patience=2, restore_best_weights=True
+        )
+        recorder = Recorder()
+        settings = {
+            "epochs": 9,
+            "batch_size": 5,
+            "validation_split": 0.25,
+            "shuffle": False,
+        }
+        history = model.fit(
+            X, CLASSES, callbacks=[stopping, recorder], verbose=0, **settings
+        )
+        return history.epoch, recorder.calls
+
+    theirs, ours = twins(tmp_path / "model.h5", metrics=["accuracy"])
+    epochs, calls = run(ours)
+    assert epochs == [0, 1, 2] and (epochs, calls) == run(theirs)
+    agree(ours.get_weights(), theirs.get_weights())
+
+    halting = keras.callbacks.LambdaCallback(
+        on_batch_end=lambda batch, logs: setattr(halting.model, "stop_training", True)
+    )
+    log = keras.callbacks.CSVLogger(tmp_path / "log.csv")
+    fit_alike(
+        theirs, ours, X, CLASSES, epochs=2, batch_size=5, callbacks=[halting, log]
+    )
+    assert (tmp_path / "log.csv").read_text().splitlines()[-1].startswith("0,")
+    for callback in (
+        keras.callbacks.ReduceLROnPlateau(),
+        keras.callbacks.ModelCheckpoint("best.h5"),
+    ):
+        with pytest.raises(NotImplementedError, match="needs a Keras model"):
+            ours.fit(X, CLASSES, callbacks=[callback])
+
+
+def test_a_dataset_without_end_needs_a_count_of_steps(tmp_path):
+    theirs, ours = twins(tmp_path / "model.h5")
+    data = tf.data.Dataset.from_tensor_slices((X, CLASSES)).batch(5).repeat()
+    with pytest.raises(ValueError, match="no end"):
+        ours.fit(data, steps_per_epoch=2, validation_data=data)
+    fit_alike(
+        theirs,
+        ours,
+        data,
+        epochs=2,
+        steps_per_epoch=2,
+        validation_data=data,
+        validation_steps=2,
+    )
 
 
 def test_the_manuals_code_runs(tmp_path, monkeypatch):

@@ -41,5 +41,5 @@ pub use imported::{Imported, Weight};
 #[cfg(feature = "keras")]
 pub use {
     graph::LayerCall,
-    keras::{Config, CustomLayer, SavedLayer},
+    keras::{Config, CustomLayer, SavedLayer, compile_config},
 };

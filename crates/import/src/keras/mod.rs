@@ -79,6 +79,17 @@ pub(crate) fn read(path: &Path, settings: &Settings, limits: Limits) -> Result<G
     flatten::graph(model, weights.map_err(about_weights)?, limits.max_layers)
 }
 
+/// The JSON of what a model's `compile` was given, if its file has that.
+///
+/// # Errors
+/// If the file is damaged, or takes more than `max_bytes`.
+pub fn compile_config(path: &Path, max_bytes: u64) -> Result<Option<String>> {
+    let config = file::open(path, max_bytes)?.config.unwrap_or_default();
+    let mut places = ["training_config", "compile_config"].into_iter().map(|key| &config[key]);
+    let found = places.find(|value| !value.is_null());
+    Ok(found.map(|value| value.as_str().map_or_else(|| value.to_string(), String::from)))
+}
+
 pub(crate) fn read_weights(path: &Path, limits: Limits) -> Result<Vec<SavedLayer>> {
     match file::open(path, limits.max_bytes)?.store {
         Some(Store::Layers(layers)) => Ok(layers),

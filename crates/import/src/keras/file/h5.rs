@@ -8,6 +8,8 @@ use super::json;
 use super::version::check_version;
 use crate::limits::damaged;
 
+const TRAINING: &str = "training_config";
+
 /// The weights that an `.h5` file holds for one layer. A nested model counts as one layer.
 #[derive(Clone, Debug)]
 pub struct SavedLayer {
@@ -39,7 +41,11 @@ pub(super) fn open(file: &Hdf5) -> Result<(Option<Value>, Vec<SavedLayer>)> {
     let root = file.root();
     let attributes = Attributes::of(&root)?;
     check_version(attributes.text("keras_version"))?;
-    let config = attributes.text("model_config").map(json::parse).transpose()?;
+    let mut config = attributes.text("model_config").map(json::parse).transpose()?;
+    // Where a SavedModel has it. It stays text, since a model opens whatever is in it.
+    if let (Some(Value::Object(config)), Some(text)) = (&mut config, attributes.text(TRAINING)) {
+        config.insert(TRAINING.into(), text.into());
+    }
     let groups = root.groups().map_err(broken)?;
     let is_whole = groups.iter().any(|group| group == "model_weights");
     let top = if is_whole { root.group("model_weights").map_err(broken)? } else { root };
