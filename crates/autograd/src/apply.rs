@@ -10,6 +10,7 @@ use crate::quantization::Quantization;
 use crate::rematerialize::Rematerialization;
 use crate::session::Session;
 use crate::step::is_within;
+use crate::tensor::mask::Mask;
 use crate::tensor::{Bounds, Content};
 use crate::{DType, Device, Error, ErrorKind, Result, Tensor, ambient, rules, scan};
 
@@ -56,7 +57,10 @@ pub fn apply_all(op: &Op, operands: &[&Tensor]) -> Result<Vec<Tensor>> {
         Effect::Random => true,
         Effect::Pure | Effect::MayFail => operands.iter().any(|operand| operand.per_rank),
     };
-    results.iter_mut().for_each(|result| result.per_rank = per_rank);
+    let mask = operands.iter().any(|operand| operand.mask.is_some()).then_some(Mask::Dropped);
+    for result in &mut results {
+        (result.per_rank, result.mask) = (per_rank, mask.clone());
+    }
     results[0].lacks_history = operands.iter().any(|operand| operand.lacks_history)
         && rules::passes_gradient(op, operands[0].dtype(), results[0].dtype());
     results[0].bounds = Bounds::of_result(op, operands, &results[0]).into();

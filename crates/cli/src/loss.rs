@@ -3,6 +3,7 @@
 use bitgrad::Imported;
 use bitgrad::losses::{binary_cross_entropy, cross_entropy, soft_cross_entropy};
 use bitgrad::{Cx, DType, Result, Step, Tensor};
+use bitgrad_autograd::internal::with_mask;
 use bitgrad_layers::internal::final_activation;
 
 use crate::model::Unpacked;
@@ -27,25 +28,29 @@ impl Head {
         }
         // The result needs none of the model's ops, so they are only traced.
         let mut probe = Step::eval_variadic(|cx, inputs| {
-            vec![Tensor::from(i32::from(is_sigmoid(&network.call(cx, inputs)[0])))]
+            let activation = final_activation(&network.call(cx, inputs)[0]);
+            vec![Tensor::from(["softmax", "sigmoid"].map(|it| i32::from(activation == Some(it))))]
         });
-        let sigmoid = probe.run(&unpacked.vars, std::slice::from_ref(input))?[0].item::<i32>() == 1;
-        Ok(if sigmoid { Self::Sigmoid } else { Self::Logits })
+        Ok(match probe.run(&unpacked.vars, std::slice::from_ref(input))?[0].to_vec::<i32>()[..] {
+            [1, _] => Self::Softmax,
+            [_, 1] => Self::Sigmoid,
+            _ => Self::Logits,
+        })
     }
 
-    /// The logits, and the output as Keras gives it.
+    /// The logits, with the output's mask, and the output as Keras gives it.
     pub fn forward(self, cx: &Cx, imported: &Imported, inputs: &[Tensor]) -> [Tensor; 2] {
-        let last = imported.without_sigmoid().call(cx, inputs).swap_remove(0);
-        match self {
-            Self::Logits => [last.clone(), last],
-            Self::Softmax => [last.clone(), last.softmax(-1)],
-            // Something such as a `Flatten` follows it.
-            Self::Sigmoid if is_sigmoid(&last) => {
-                let kept = last.clamp(EPSILON, 1.0 - EPSILON);
-                [kept.log() - (1.0 - &kept).log(), last]
-            }
-            Self::Sigmoid => [last.clone(), last.sigmoid()],
-        }
+        let (last, mask) = imported.call_with_masks(cx, inputs).swap_remove(0);
+        // The logits are out of reach behind a `Flatten`, or within a `TimeDistributed`.
+        let kept = final_activation(&last).map(|_| last.clamp(EPSILON, 1.0 - EPSILON));
+        let [logits, output] = match (self, kept) {
+            (Self::Logits, _) => [last.clone(), last],
+            (Self::Softmax, None) => [last.clone(), last.softmax(-1)],
+            (Self::Softmax, Some(kept)) => [kept.log(), last],
+            (Self::Sigmoid, None) => [last.clone(), last.sigmoid()],
+            (Self::Sigmoid, Some(kept)) => [kept.log() - (1.0 - &kept).log(), last],
+        };
+        [mask.into_iter().fold(logits, with_mask), output]
     }
 
     /// `labels` are class numbers, or probabilities for each logit. `are_probabilities` says whether
@@ -74,8 +79,4 @@ impl Head {
             }
         })
     }
-}
-
-fn is_sigmoid(tensor: &Tensor) -> bool {
-    final_activation(tensor) == Some("sigmoid")
 }

@@ -1,3 +1,4 @@
+use bitgrad_autograd::internal::split_mask;
 use bitgrad_autograd::{Cx, Tensor, Var};
 use bitgrad_layers::Network;
 
@@ -6,9 +7,6 @@ use bitgrad_layers::Network;
 pub struct Imported {
     pub(crate) network: Network<'static>,
     pub(crate) without_sigmoid: Network<'static>,
-    /// `without_sigmoid`, and behind its outputs the masks of those that have one.
-    pub(crate) with_masks: Network<'static>,
-    pub(crate) are_masked: Vec<bool>,
     pub(crate) sigmoids: Vec<String>,
     pub(crate) weights: Vec<Weight>,
 }
@@ -16,6 +14,9 @@ pub struct Imported {
 impl Imported {
     /// The model, with the file's names for its inputs and outputs. A final softmax is applied in
     /// prediction and export, and left out of what a loss takes.
+    ///
+    /// Where Keras carries a mask along with an output, the library's losses and metrics leave the
+    /// padding out. Any other loss of it is an error: see [`call_with_masks`](Self::call_with_masks).
     pub fn network(&self) -> &Network<'static> {
         &self.network
     }
@@ -30,22 +31,13 @@ impl Imported {
         self.sigmoids.iter().any(|name| name == output)
     }
 
-    /// The outputs of [`without_sigmoid`](Self::without_sigmoid), each with the mask that Keras
-    /// carries along with it, if there is one. That is 1 where a step counts and 0 for padding: the
-    /// weights for [`Loss::weighted_mean`](bitgrad_layers::losses::Loss::weighted_mean).
+    /// For a loss or a head of your own: the outputs of [`without_sigmoid`](Self::without_sigmoid),
+    /// each apart from the mask that Keras carries along with it, if there is one. That is 1 where a
+    /// step counts and 0 for padding, and it is then yours to apply, as the weights of
+    /// [`Loss::weighted_mean`](bitgrad_layers::losses::Loss::weighted_mean) for example.
     #[track_caller]
     pub fn call_with_masks(&self, cx: &Cx, inputs: &[Tensor]) -> Vec<(Tensor, Option<Tensor>)> {
-        let mut outputs = self.with_masks.call(cx, inputs);
-        let mut masks = outputs.split_off(self.are_masked.len()).into_iter();
-        let masks = self.are_masked.iter().map(|&is_masked| is_masked.then(|| masks.next())?);
-        let of_rows = |(output, mask): (Tensor, Option<Tensor>)| {
-            // A softmax's mask is one of elements, and has done its work. But behind a `Concatenate`,
-            // Keras counts only the rows that it leaves whole.
-            let mask = mask.filter(|mask| mask.shape() != output.shape());
-            let mask = mask.map(|it| if it.rank() == output.rank() { it.min(-1) } else { it });
-            (output, mask)
-        };
-        outputs.into_iter().zip(masks).map(of_rows).collect()
+        self.without_sigmoid.call(cx, inputs).iter().map(split_mask).collect()
     }
 
     /// What to give an optimizer: Keras's `trainable_weights`.

@@ -1,10 +1,12 @@
 //! The metrics that follow from counts of labels against predictions.
 
-use bitgrad_autograd::internal::{Extents, Requirement, refuse, report_confusion_matrix};
+use bitgrad_autograd::internal::{
+    Extents, Requirement, refuse, report_confusion_matrix, split_mask,
+};
 use bitgrad_autograd::{Cx, DType, Error, ErrorKind, Result, Tensor};
 
 use crate::floats::wide;
-use crate::targets::{check_logits, class_column, same_shape, unless_ignored};
+use crate::targets::{check_logits, class_column, same_shape, unless_ignored, unless_masked};
 
 /// A matrix of so many has 16 million cells, which each step brings to the host.
 const MAX_CLASSES: usize = 4096;
@@ -57,22 +59,25 @@ impl Confusion {
     /// Counts one batch, in a step of your own. A `Trainer` has `confusion`.
     #[track_caller]
     pub fn report(&self, cx: &Cx, name: &str, scores: &Tensor, labels: &Tensor) {
-        cx.named(name, || match self.counts(&wide(&scores.detach()), labels) {
+        let (scores, mask) = split_mask(scores);
+        cx.named(name, || match self.counts(&wide(&scores.detach()), labels, mask.as_ref()) {
             Ok(counts) => report_confusion_matrix(cx, name, &counts, self.is_binary),
             Err(error) => drop(cx.fail(error)),
         });
     }
 
-    fn counts(&self, scores: &Tensor, labels: &Tensor) -> Result<Tensor> {
+    fn counts(&self, scores: &Tensor, labels: &Tensor, mask: Option<&Tensor>) -> Result<Tensor> {
         if self.is_binary {
             check_logits(scores)?;
             let (targets, kept) = unless_ignored(&same_shape(scores, labels)?, self.ignored);
+            let kept = unless_masked(kept, mask, &targets)?;
             refuse(scores, targets.less(0.0) | targets.greater(1.0), Requirement::Probability);
             let [labels, predictions] =
                 [targets.greater(0.5), scores.greater(0.0)].map(|is_one| is_one.cast(DType::I32));
             return Ok(tally(2, &labels, &predictions, &scores.not_equal(scores), kept));
         }
         let (labels, kept) = unless_ignored(&class_column(scores, labels)?, self.ignored);
+        let kept = unless_masked(kept, mask, &labels)?;
         let classes = scores.extent(-1);
         if classes > MAX_CLASSES {
             let message =

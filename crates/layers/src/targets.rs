@@ -14,20 +14,28 @@ pub(crate) fn mean_of(
     target: &Tensor,
     each: impl FnOnce(&Tensor) -> Result<Tensor>,
 ) -> Tensor {
-    scored(name, prediction, target, |prediction| Ok(each(prediction)?.mean(..)))
+    scored(name, prediction, target, |prediction, mask| {
+        let scores = each(prediction)?;
+        Ok(match unless_masked(None, mask, &scores)? {
+            Some(kept) => internal::sum_over_weights(&kept.select(wide(&scores), 0.0), &kept),
+            None => scores.mean(..),
+        })
+    })
 }
 
-/// What `score` computes from the prediction, in at least `f32`, under a name.
+/// What `score` computes from the prediction, in at least `f32`, and from its mask, under a name.
 #[track_caller]
 pub(crate) fn scored(
     name: &str,
     prediction: &Tensor,
     target: &Tensor,
-    score: impl FnOnce(&Tensor) -> Result<Tensor>,
+    score: impl FnOnce(&Tensor, Option<&Tensor>) -> Result<Tensor>,
 ) -> Tensor {
     internal::named(&[prediction, target], name, || {
         let failed = |error: Error| internal::fail(&[prediction, target], error.context(name));
-        score(&wide(prediction)).unwrap_or_else(|error| wide(&failed(error)).mean(..))
+        let (prediction, mask) = internal::split_mask(prediction);
+        score(&wide(&prediction), mask.as_ref())
+            .unwrap_or_else(|error| wide(&failed(error)).mean(..))
     })
 }
 
@@ -35,6 +43,30 @@ pub(crate) fn scored(
 pub(crate) fn unless_ignored(targets: &Tensor, ignored: Option<i32>) -> (Tensor, Option<Tensor>) {
     let kept = ignored.map(|label| targets.not_equal(label));
     (kept.as_ref().map_or_else(|| targets.clone(), |kept| kept.select(targets, 0)), kept)
+}
+
+/// Which of these terms are `kept` and are not where a mask is 0, unless all are.
+pub(crate) fn unless_masked(
+    kept: Option<Tensor>,
+    mask: Option<&Tensor>,
+    terms: &Tensor,
+) -> Result<Option<Tensor>> {
+    let counted = mask.map(|mask| spread(&mask.not_equal(0.0), terms.dims())).transpose()?;
+    Ok(kept.into_iter().chain(counted).reduce(|kept, counted| kept & counted))
+}
+
+/// Sample weights in the shape of the terms, whose first axes they must have.
+pub(crate) fn spread(weights: &Tensor, terms: &[usize]) -> Result<Tensor> {
+    if weights.rank() == 0 || !terms.starts_with(weights.dims()) {
+        let message = format!(
+            "the loss has terms of {terms:?}, so the weights must have that shape or its first axes, \
+             not {:?}",
+            weights.dims()
+        );
+        return Err(Error::new(ErrorKind::Shape, message));
+    }
+    let aligned = [weights.dims(), &vec![1; terms.len() - weights.rank()]].concat();
+    Ok(weights.reshape(aligned).broadcast_to(terms))
 }
 
 /// Refuses probabilities, whose saturation would silently lose the gradient.

@@ -10,6 +10,7 @@ use crate::accumulate::Accumulator;
 use crate::grad::check_scalar;
 use crate::norm::Norm;
 use crate::rows::Rows;
+use crate::tensor::mask::check_mask_is_applied;
 use crate::{Cx, DType, Error, ErrorKind, Result, Role, Tensor, Var};
 
 /// One gradient for each of a set of parameters: unscaled, and `f32` in every precision.
@@ -115,13 +116,14 @@ impl Cx {
             self.fail(Error::new(ErrorKind::NoGradient, "the pass must begin again"));
             return failed();
         }
-        let slots = match self.slots_reaching(&loss, params) {
-            Ok(slots) => slots,
-            Err(error) => {
-                self.fail(error);
-                return failed();
-            }
-        };
+        let slots =
+            match check_mask_is_applied(&loss).and_then(|()| self.slots_reaching(&loss, params)) {
+                Ok(slots) => slots,
+                Err(error) => {
+                    self.fail(error);
+                    return failed();
+                }
+            };
         let loss = loss.widened().reshape([]);
         let total =
             self.sum_of_penalties().map_or_else(|| loss.clone(), |penalties| &loss + penalties);

@@ -4,6 +4,7 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use super::Use;
+use crate::tensor::mask::check_mask_is_applied;
 use crate::{Cx, DType, Tensor, Var};
 
 /// Is shown a BatchNorm's moving mean and variance, the same of its input, and that input's rows.
@@ -16,6 +17,9 @@ impl Cx {
     #[track_caller]
     pub fn metric(&self, name: &str, value: &Tensor) {
         let value = self.constant(value);
+        if let Err(error) = check_mask_is_applied(&value) {
+            return drop(self.fail(error.context(format_args!("the metric `{name}`"))));
+        }
         let mean = value.detach().fractional().mean(..).cast(DType::F32);
         let Some(weight) = value.mean_weight else {
             let weight = self.pass.rows;
@@ -29,6 +33,9 @@ impl Cx {
     /// Reports the `i32` counts of a square matrix.
     #[track_caller]
     pub(crate) fn confusion_matrix(&self, name: &str, counts: &Tensor, is_binary: bool) {
+        if let Err(error) = check_mask_is_applied(counts) {
+            return drop(self.fail(error));
+        }
         self.report(Use::Confusion { name: name.into(), is_binary }, self.constant(counts));
     }
 

@@ -32,4 +32,5 @@ pub use crate::step::{Compiled, Executable, Memory};
 pub use crate::storage::Bytes;
 pub use crate::tensor::Bounds;
 pub use crate::tensor::attention::weigh_values;
+pub use crate::tensor::mask::{split_mask, with_mask};
 pub use crate::vars::{Arrangement, Shared, is_under, share};

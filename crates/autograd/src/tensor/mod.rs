@@ -23,6 +23,7 @@ mod grid;
 mod host;
 mod index;
 mod integer;
+pub(crate) mod mask;
 mod matmul;
 #[cfg(feature = "ndarray")]
 mod ndarray;
@@ -95,6 +96,7 @@ pub struct Tensor {
     pub(crate) lacks_history: bool,
     /// If it is a weighted mean, which of its session's `mean_weights` it has, counted from 1.
     pub(crate) mean_weight: Option<std::num::NonZeroU32>,
+    pub(crate) mask: Option<mask::Mask>,
     pub(crate) session: Option<Arc<Session>>,
 }
 
@@ -196,6 +198,7 @@ impl Tensor {
             per_rank: false,
             lacks_history: false,
             mean_weight: None,
+            mask: None,
             session: None,
         }
     }
@@ -208,6 +211,7 @@ impl Tensor {
             rematerialization: self.rematerialization.filter(|_| stays),
             lacks_history: self.lacks_history && stays,
             mean_weight: self.mean_weight.filter(|_| stays),
+            mask: self.mask.filter(|_| stays),
             session,
             ..self
         }

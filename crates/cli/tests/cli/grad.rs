@@ -26,6 +26,18 @@ fn gives_larqs_keys_and_values_in_both_modes() {
 }
 
 #[test]
+fn padding_that_keras_masks_does_not_count() {
+    for case in ["tags", "tags_by_step", "flags", "flags_by_step", "whole_rows"] {
+        let folder = Folder::with_files(&format!("../../tests/fixtures/larq/masked/{case}"));
+        folder.run("grad model.h5 input.npy labels.npy -o out");
+        let (got, wanted) = (folder.read("out"), folder.read("train.safetensors"));
+        for key in SafeTensors::deserialize(&wanted).unwrap().names() {
+            assert_agrees(&floats(&got, key), &floats(&wanted, key), &format!("{case} {key}"));
+        }
+    }
+}
+
+#[test]
 fn a_label_out_of_range_writes_nothing() {
     let folder = Folder::with_case("dense");
     folder.write_npy("labels.npy", folder.npy("labels.npy").full_like(99));

@@ -20,12 +20,12 @@ mod transformer;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use bitgrad_autograd::internal::Bounds;
+use bitgrad_autograd::internal::{Bounds, Extents};
 use bitgrad_autograd::{Error, ErrorKind, Result, Role, Tensor, Vars, internal};
 use bitgrad_layers::Network;
 use bitgrad_layers::layers::Activation;
 
-use crate::graph::{Call, Graph, Layer, Math, Node, Op, Output, Value};
+use crate::graph::{Call, Graph, Layer, Math, Node, Op, Output};
 use crate::imported::{Imported, Weight};
 #[cfg(any(feature = "onnx", feature = "tflite"))]
 pub(crate) use evaluate::evaluate;
@@ -71,10 +71,10 @@ pub(crate) fn build(
     let fixed: Arc<[_]> = fixed.map(|weight| weight.var.clone()).collect();
     let keeps_dtypes = graph.keeps_dtypes;
     let masks: Vec<_> = outputs.iter().map(|value| graph.masks.get(value).copied()).collect();
-    // A final activation stays out of what a loss takes. The `extra` values follow the outputs.
-    let network = |keeps_sigmoid: bool, extra: Vec<Value>| {
+    // A final activation stays out of what a loss takes.
+    let network = |keeps_sigmoid: bool| {
         let (mut outputs, mut softmaxes) = (outputs.clone(), Vec::new());
-        let mut are_logits = vec![false; outputs.len() + extra.len()];
+        let mut are_logits = vec![false; outputs.len()];
         for (at, output) in outputs.iter_mut().enumerate() {
             let is_last = |axis| {
                 axis == -1 || shapes.get(at).is_some_and(|shape| axis == shape.len() as i32 - 1)
@@ -93,19 +93,23 @@ pub(crate) fn build(
                 _ => {}
             }
         }
-        let (program, fixed) = (program.clone(), fixed.clone());
-        let all_names = [names.clone(), vec![String::new(); extra.len()]].concat();
-        outputs.extend(extra);
-        let network = Network::new_variadic(specs.clone(), all_names, move |cx, inputs| {
-            let outputs =
-                program::run(cx, &program, &inputs::as_taken(inputs, keeps_dtypes), &outputs);
+        let (program, fixed, masks) = (program.clone(), fixed.clone(), masks.clone());
+        let network = Network::new_variadic(specs.clone(), names.clone(), move |cx, inputs| {
+            // Only a loss reads the masks.
+            let masks = if internal::is_exporting(cx) { &[] } else { &masks[..] };
+            let wanted: Vec<_> = outputs.iter().chain(masks.iter().flatten()).copied().collect();
+            let mut results =
+                program::run(cx, &program, &inputs::as_taken(inputs, keeps_dtypes), &wanted);
             internal::leave_untrained(cx, &fixed);
-            // The file says that these go into a softmax, even if they have come out of one.
-            let as_logits = |(output, &is_logits): (Tensor, _)| {
+            let mut computed = results.split_off(outputs.len()).into_iter();
+            let finished = |(at, output): (usize, Tensor)| {
+                // The file says that these go into a softmax, even if they have come out of one.
                 let plain = Bounds { source: None, ..internal::bounds(&output) };
-                if is_logits { internal::with_bounds(output, plain) } else { output }
+                let output =
+                    if are_logits[at] { internal::with_bounds(output, plain) } else { output };
+                masked(output, masks.get(at).and_then(|mask| mask.and_then(|_| computed.next())))
             };
-            outputs.into_iter().zip(&are_logits).map(as_logits).collect()
+            results.into_iter().enumerate().map(finished).collect()
         });
         softmaxes.into_iter().fold(network, |network, name| network.with_softmax(name))
     };
@@ -114,14 +118,18 @@ pub(crate) fn build(
     };
     let sigmoids = names.iter().zip(&outputs).filter(|(_, value)| is_sigmoid(**value));
     let sigmoids = sigmoids.map(|(name, _)| name.clone()).collect();
-    Ok(Imported {
-        network: network(true, Vec::new()),
-        without_sigmoid: network(false, Vec::new()),
-        with_masks: network(false, masks.iter().flatten().copied().collect()),
-        are_masked: masks.iter().map(Option::is_some).collect(),
-        sigmoids,
-        weights,
-    })
+    Ok(Imported { network: network(true), without_sigmoid: network(false), sigmoids, weights })
+}
+
+/// An output with the mask of its rows, if it has one.
+fn masked(output: Tensor, mask: Option<Tensor>) -> Tensor {
+    // A softmax's mask is one of elements, and has done its work. But behind a `Concatenate`, Keras
+    // counts only the rows that it leaves whole.
+    match mask.filter(|mask| mask.dims() != output.dims()) {
+        Some(mask) if mask.rank() == output.rank() => internal::with_mask(output, mask.min(-1)),
+        Some(mask) => internal::with_mask(output, mask),
+        None => output,
+    }
 }
 
 struct Builder<'a> {

@@ -6,7 +6,7 @@ use bitgrad_autograd::internal::{Extents, Requirement, refuse, sum_over_weights}
 use bitgrad_autograd::{Error, ErrorKind, Result, Tensor};
 
 use crate::floats::wide;
-use crate::targets::scored;
+use crate::targets::{scored, spread};
 use terms::{Terms, weighted};
 
 /// One of this module's losses, with class weights, sample weights or an ignored label.
@@ -14,6 +14,7 @@ use terms::{Terms, weighted};
 ///
 /// A loss has a *term* for each row of logits, or for each element where there are no classes. Its
 /// mean is that of the whole batch on any number of ranks, and as a metric that of all batches.
+/// Where an imported Keras model masks its output, the terms of the padding are ignored.
 ///
 /// ```
 /// # use {bitgrad_autograd::*, bitgrad_layers::losses::*};
@@ -161,8 +162,8 @@ impl Loss {
         targets: &Tensor,
         reduce: impl FnOnce(Terms) -> Result<Tensor>,
     ) -> Tensor {
-        scored(self.formula.name(), predictions, targets, |predictions| {
-            self.check().and_then(|()| reduce(self.terms(predictions, targets)?))
+        scored(self.formula.name(), predictions, targets, |predictions, mask| {
+            self.check().and_then(|()| reduce(self.terms(predictions, targets)?.masked(mask)?))
         })
     }
 
@@ -201,18 +202,4 @@ impl Formula {
             Self::Distillation { .. } => "distillation",
         }
     }
-}
-
-/// Sample weights in the shape of the terms, whose first axes they must have.
-fn spread(weights: &Tensor, terms: &[usize]) -> Result<Tensor> {
-    if weights.rank() == 0 || !terms.starts_with(weights.dims()) {
-        let message = format!(
-            "the loss has terms of {terms:?}, so the weights must have that shape or its first axes, \
-             not {:?}",
-            weights.dims()
-        );
-        return Err(Error::new(ErrorKind::Shape, message));
-    }
-    let aligned = [weights.dims(), &vec![1; terms.len() - weights.rank()]].concat();
-    Ok(weights.reshape(aligned).broadcast_to(terms))
 }

@@ -5,7 +5,9 @@ use bitgrad_autograd::{Error, ErrorKind, Keep, Result, Tensor};
 
 use super::{Formula, Loss};
 use crate::floats::wide;
-use crate::targets::{check_classes, check_logits, label_column, same_shape, unless_ignored};
+use crate::targets::{
+    check_classes, check_logits, label_column, same_shape, unless_ignored, unless_masked,
+};
 
 /// A loss before it is reduced. The tensors have one shape.
 pub struct Terms {
@@ -20,6 +22,17 @@ pub struct Terms {
 impl Terms {
     fn new(values: Tensor, kept: Option<Tensor>) -> Self {
         Self { values: zero_unless(kept.as_ref(), &values), weights: kept.as_ref().map(wide), kept }
+    }
+
+    /// Also ignores the terms where a mask is 0.
+    pub fn masked(self, mask: Option<&Tensor>) -> Result<Self> {
+        if mask.is_none() {
+            return Ok(self);
+        }
+        let kept = unless_masked(self.kept, mask, &self.values)?;
+        let weights = self.weights.map(|weights| zero_unless(kept.as_ref(), &weights));
+        let terms = Self::new(self.values, kept);
+        Ok(Self { weights: weights.or(terms.weights), ..terms })
     }
 }
 

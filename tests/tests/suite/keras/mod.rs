@@ -5,6 +5,7 @@ mod configs;
 mod containers;
 mod custom;
 mod damage;
+mod masked_losses;
 mod multi_bit;
 mod new_heads;
 pub mod recorded;

@@ -114,8 +114,9 @@ fn training_pass(
     let (network, params) = (model.network(), model.params());
     let step = Step::new_variadic(|cx, batch| {
         let (labels, inputs) = batch.split_last().unwrap();
-        let losses =
-            network.call(cx, inputs).into_iter().map(|logits| cross_entropy(&logits, labels));
+        // The recorded loss counts every sample, even where a mask reaches the output.
+        let outputs = model.call_with_masks(cx, inputs).into_iter();
+        let losses = outputs.map(|(logits, _)| cross_entropy(&logits, labels));
         let loss = losses.reduce(|sum, loss| sum + loss).unwrap();
         let gradients = cx.gradients(&loss, &params);
         [loss + cx.penalties()]
@@ -160,7 +161,7 @@ fn packed(network: &Network, vars: &Vars, inputs: &[Tensor]) -> Result<Vec<Tenso
     model.outputs().iter().map(output).collect()
 }
 
-fn safetensors(path: &Path) -> Result<BTreeMap<String, Tensor>> {
+pub fn safetensors(path: &Path) -> Result<BTreeMap<String, Tensor>> {
     let bytes = fs::read(path)?;
     let tensor = |(name, view): (String, safetensors::tensor::TensorView)| {
         let values: Vec<_> =

@@ -72,7 +72,7 @@ fn they_train_in_half_precision() {
         let (model, mut vars) = imported(&Import::new(case(name).join("model.h5"))).unwrap();
         let [x, want] = ["input", "output"].map(|stem| arrays(&case(name), stem).unwrap());
         let step = Step::new_variadic(|cx, x| {
-            let y = model.network().call(cx, x).remove(0);
+            let (y, _) = model.call_with_masks(cx, x).remove(0);
             vec![cx.gradients(&y.mean(..), &model.params()).global_norm(), y]
         });
         let got = step.precision(Precision::BF16).run(&mut vars, &x).unwrap();
