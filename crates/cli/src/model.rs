@@ -96,7 +96,7 @@ impl Unpacked {
     }
 
     /// The first input that leaves a size of its samples open.
-    pub fn open_input(&self) -> Option<&TensorSpec> {
+    fn open_input(&self) -> Option<&TensorSpec> {
         self.network().inputs().iter().find(|spec| spec.shape().iter().skip(1).any(Option::is_none))
     }
 

@@ -2,6 +2,9 @@
 
 use std::cell::Cell;
 use std::fmt::Display;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
 
 use bitgrad_autograd::{Error, ErrorKind, Result};
 
@@ -37,6 +40,14 @@ impl Budget {
         self.left.set(left);
         Ok(())
     }
+}
+
+/// A whole file, or what a pipe gives, of at most `max_bytes`.
+pub(crate) fn read_file(path: &Path, max_bytes: u64) -> Result<Vec<u8>> {
+    let (file, mut bytes) = (File::open(path)?, Vec::new());
+    Budget::new(max_bytes).spend(file.metadata()?.len(), "the file")?;
+    file.take(max_bytes).read_to_end(&mut bytes)?;
+    Ok(bytes)
 }
 
 /// The error for a file that is damaged, past a limit, or not what it was taken for.

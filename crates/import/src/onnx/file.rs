@@ -11,7 +11,7 @@ use bitgrad_ir::FileKind;
 use bitgrad_onnx::prost::encoding::{self, DecodeContext, WireType};
 use bitgrad_onnx::{Bytes, FunctionProto, GraphProto, Message, ModelProto, TensorProto};
 
-use crate::limits::{Budget, Limits, damaged, unsupported};
+use crate::limits::{Budget, Limits, damaged, read_file, unsupported};
 
 /// The versions of the standard ops whose meaning has been checked.
 const OPSETS: RangeInclusive<i64> = 1..=29;
@@ -40,11 +40,8 @@ pub(super) struct File {
 
 impl File {
     pub fn open(path: &Path, limits: Limits) -> Result<Self> {
-        let (file, mut bytes) = (fs::File::open(path)?, Vec::new());
-        Budget::new(limits.max_bytes).spend(file.metadata()?.len(), "the file")?;
-        file.take(limits.max_bytes).read_to_end(&mut bytes)?;
-        let (bytes, mut left) =
-            (Bytes::from(bytes), limits.max_layers.saturating_mul(MESSAGES_PER_NODE));
+        let bytes = Bytes::from(read_file(path, limits.max_bytes)?);
+        let mut left = limits.max_layers.saturating_mul(MESSAGES_PER_NODE);
         let broken = |cause: &dyn std::fmt::Display| {
             let hint = FileKind::of(&bytes).map_or("", |_| FileKind::Keras.hint(&bytes));
             damaged(format!("not an ONNX model, or a damaged one: {cause}{hint}"))

@@ -12,7 +12,6 @@ mod refusals;
 mod site;
 mod sparse;
 
-use std::io::Read;
 use std::path::Path;
 
 use bitgrad_autograd::{Error, ErrorKind, Result};
@@ -23,7 +22,7 @@ use refusals::Refusals;
 use site::{Draft, Site};
 
 use crate::graph::{Graph, Input, Output};
-use crate::limits::{Budget, Limits};
+use crate::limits::{Limits, read_file};
 
 /// With `output_layers`, only the ops in front of those are read, so those behind may be unknown.
 pub(crate) fn read(
@@ -32,9 +31,7 @@ pub(crate) fn read(
     input_shapes: &[Vec<usize>],
     output_layers: &[String],
 ) -> Result<Graph> {
-    let (source, mut bytes) = (std::fs::File::open(path)?, Vec::new());
-    Budget::new(limits.max_bytes).spend(source.metadata()?.len(), "the file")?;
-    source.take(limits.max_bytes).read_to_end(&mut bytes)?;
+    let bytes = read_file(path, limits.max_bytes)?;
     let file = File::parse(&bytes, limits.max_layers)?;
 
     let names = Names::of(&file);

@@ -22,7 +22,9 @@ impl Hdf5 {
     pub fn open(bytes: Vec<u8>, max_bytes: u64) -> Result<Self> {
         if !SIGNATURE.starts_with(&bytes[..bytes.len().min(SIGNATURE.len())]) {
             let hint = FileKind::Keras.hint(&bytes);
-            return Err(damaged(format!("not an .h5 or .keras file{hint}")));
+            return Err(damaged(format!(
+                "not an .h5 or .keras file, nor plain JSON in UTF-8{hint}"
+            )));
         }
         let file = File::from_bytes(bytes).map_err(broken)?;
         let (len, claimed) = (file.file_size(), file.superblock().eof_address);

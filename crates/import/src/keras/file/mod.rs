@@ -11,8 +11,6 @@ mod saved_model;
 mod values;
 mod version;
 
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 use bitgrad_autograd::Result;
@@ -25,7 +23,7 @@ pub use h5::SavedLayer;
 use hdf5::Hdf5;
 pub(crate) use objects::{Location, Objects, Rank};
 
-use crate::limits::{Budget, damaged};
+use crate::limits::{Budget, damaged, read_file};
 
 /// A model's configuration, its weights, or both.
 pub(crate) struct Saved {
@@ -55,9 +53,7 @@ pub(crate) fn open(path: &Path, max_bytes: u64) -> Result<Saved> {
         let (config, checkpoint) = saved_model::open(path, max_bytes)?;
         return Ok(Saved::of(Some(config), checkpoint));
     }
-    let (file, mut bytes) = (File::open(path)?, Vec::new());
-    Budget::new(max_bytes).spend(file.metadata()?.len(), "the file")?;
-    file.take(max_bytes).read_to_end(&mut bytes)?;
+    let bytes = read_file(path, max_bytes)?;
     if bytes.is_empty() {
         return Err(damaged("the file is empty"));
     }

@@ -47,7 +47,7 @@ pub(crate) fn quantizer_of_steps(affine: Affine, scale: Scale) -> FixedQuantizer
 
 impl Site<'_, '_> {
     /// Gives an output as the graph holds it.
-    pub fn set_at(&mut self, id: Id, value: Value) {
+    fn set_at(&mut self, id: Id, value: Value) {
         self.draft.slots[id] =
             Some(if self.has_data { Slot::Data(value) } else { Slot::Size(value) });
     }
