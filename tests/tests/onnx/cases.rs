@@ -53,7 +53,7 @@ fn check_all(parent: &Path) -> usize {
 
 #[test]
 fn the_fixtures_agree_with_pytorch_and_run_packed() {
-    assert_eq!(check_all(&case("")), 27);
+    assert_eq!(check_all(&case("")), 28);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! The import of ONNX and QONNX models.
 
+mod arithmetic;
 mod cases;
 mod damage;
 mod layouts;

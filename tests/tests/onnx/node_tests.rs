@@ -9,13 +9,11 @@ use crate::recorded::{Recorded, folders, imported};
 
 enum Verdict {
     Passed,
-    /// It is known to be missed, and is within its [`slack`].
-    Rounded,
     Refused(String),
     Wrong(String),
 }
 
-fn verdict(model: &Path, recorded: &Recorded, slack: Option<[f64; 2]>) -> Verdict {
+fn verdict(model: &Path, recorded: &Recorded) -> Verdict {
     let model = match imported(&Import::new(model)) {
         Ok(model) => model,
         Err(error) if error.kind() == ErrorKind::Unsupported => {
@@ -39,30 +37,7 @@ fn verdict(model: &Path, recorded: &Recorded, slack: Option<[f64; 2]>) -> Verdic
             _ => {}
         }
     }
-    match recorded.difference(&outputs, absolute, relative) {
-        None => Verdict::Passed,
-        Some(how) => match slack {
-            None => Verdict::Wrong(how),
-            Some([more, times]) => recorded
-                .difference(&outputs, absolute + more, relative * times)
-                .map_or(Verdict::Rounded, Verdict::Wrong),
-        },
-    }
-}
-
-/// For the tests that are known to be missed: what is added to the absolute tolerance, and the factor
-/// on the relative one, that they must still meet.
-fn slack(name: &str) -> Option<[f64; 2]> {
-    match name {
-        // It rounds to float16 after every op, and we do not. One element is two steps off.
-        "test_attention_4d_causal_fp16_expanded" => Some([0.0, 2.0]),
-        // They spell `LogSoftmax` out with a sum that rounds to 1, and expect the exact logarithm.
-        // ONNX's own reference evaluator fails them too.
-        _ if name.contains("small_log_probability") && name.contains("_expanded") => {
-            Some([f32::EPSILON.into(), 1.0])
-        }
-        _ => None,
-    }
+    recorded.difference(&outputs, absolute, relative).map_or(Verdict::Passed, Verdict::Wrong)
 }
 
 #[test]
@@ -70,14 +45,13 @@ fn slack(name: &str) -> Option<[f64; 2]> {
 fn each_passes_or_is_refused() {
     let parent = std::env::var_os("BITGRAD_ONNX_NODE_TESTS").expect("it names a folder");
     let folders = folders(parent.as_ref());
-    let (mut as_it_is, mut frozen, mut with_other_ops, mut refused, mut rounded) = (0, 0, 0, 0, 0);
+    let (mut as_it_is, mut frozen, mut with_other_ops, mut refused) = (0, 0, 0, 0);
     let (mut wrong, mut read, mut passed) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
     for folder in &folders {
         let (recorded, name) = (Recorded::read(folder), folder.file_name().unwrap().display());
         let models = ["model.onnx", "frozen.onnx"].map(|file| folder.join(file));
         let models = models.iter().filter(|model| model.exists());
-        let verdicts: Vec<_> =
-            models.map(|model| verdict(model, &recorded, slack(&name.to_string()))).collect();
+        let verdicts: Vec<_> = models.map(|model| verdict(model, &recorded)).collect();
         let ops: Vec<String> = serde_json::from_value(recorded.facts["ops"].clone()).unwrap();
         wrong.extend(verdicts.iter().find_map(|verdict| match verdict {
             Verdict::Wrong(how) => Some(format!("{name}: {how}")),
@@ -92,7 +66,6 @@ fn each_passes_or_is_refused() {
                 println!("{name}: {}", why.lines().nth(1).or(why.split(".onnx: ").last()).unwrap());
                 read.extend(ops.iter().filter(|op| why.contains(&format!("- {op}:"))).cloned());
             }
-            [.., Verdict::Rounded] => rounded += 1,
             _ => {}
         }
         if verdicts.iter().any(|verdict| matches!(verdict, Verdict::Passed)) {
@@ -101,8 +74,7 @@ fn each_passes_or_is_refused() {
     }
     println!(
         "Of {} node tests, {} pass, for {} ops: {as_it_is} as they are, and {frozen} with their further \
-         inputs as initializers. {with_other_ops} are refused for their ops, and {refused} for a type or a setting. \
-         {rounded} are known to be missed by rounding.",
+         inputs as initializers. {with_other_ops} are refused for their ops, and {refused} for a type or a setting.",
         folders.len(),
         as_it_is + frozen,
         passed.len(),
@@ -110,5 +82,5 @@ fn each_passes_or_is_refused() {
     assert!(wrong.is_empty(), "{} are wrong:\n{}", wrong.len(), wrong.join("\n"));
     let untested: Vec<_> = read.difference(&passed).collect();
     assert!(untested.is_empty(), "no test passes for {untested:?}");
-    assert!(as_it_is + frozen >= 1267, "fewer pass than did");
+    assert!(as_it_is + frozen >= 1303, "fewer pass than did");
 }

@@ -142,7 +142,8 @@ fn binary(function: Binary, x: &Tensor, y: &Tensor) -> Tensor {
     }
 }
 
-/// A probability that rounds to 1 still has its own logarithm, since 1 stays out of the sum.
+/// Unlike with `Tensor::log_softmax`, which is cheaper and suits a loss, a probability that rounds to 1
+/// still has its own logarithm, as ONNX asks: 1 stays out of the sum.
 fn log_softmax(x: &Tensor, axis: i32) -> Tensor {
     let shifted = x - x.detach().max(Keep([axis]));
     let peaks = shifted.equal(0.0).cast(x.dtype());

@@ -9,6 +9,9 @@ use crate::graph::{Coordinates, Filter, Nearest, Resize, Target};
 /// The tables are made on the host, whatever the limits on running a model are.
 pub(super) const MAX_LENGTH: usize = 1 << 20;
 
+/// How many cells a filter may reach on each side. Each is a gather.
+const MAX_REACH: usize = 128;
+
 pub(super) fn apply(cx: &Cx, resize: &Resize, operands: &[Tensor]) -> Tensor {
     resized(resize, operands).unwrap_or_else(|error| cx.fail(error))
 }
@@ -46,26 +49,33 @@ fn resized(resize: &Resize, operands: &[Tensor]) -> Result<Tensor> {
         }
         Ok(x.gather(axis, &Tensor::from_vec(cells, [new])?))
     };
-    let (taps, excludes_outside, a) = match resize.filter {
+    let (a, excludes_outside, narrowing) = match resize.filter {
         Filter::Nearest(nearest) => return gathered(&|source| rounded(nearest, source)),
-        Filter::Linear => (&[0.0, 1.0][..], false, None),
-        Filter::Cubic { a, excludes_outside } => {
-            (&[-1.0, 0.0, 1.0, 2.0][..], excludes_outside, Some(f64::from(a)))
-        }
+        Filter::Linear => (None, false, 1.0),
+        Filter::Cubic { a, excludes_outside } => (Some(a), excludes_outside, 1.0),
+        Filter::Antialiased { a, excludes_outside } => (a, excludes_outside, factor.min(1.0)),
     };
+    let support = if a.is_some() { 2.0 } else { 1.0 };
+    let reach = (support / narrowing).ceil() as usize;
+    if reach > MAX_REACH || reach * new > 2 * MAX_LENGTH {
+        let message = format!("antialiasing cannot shrink {old} cells to {new} at once");
+        return Err(Error::new(ErrorKind::Unsupported, message));
+    }
+    let taps: Vec<f64> = (1..=2 * reach).map(|tap| tap as f64 - reach as f64).collect();
     let weight = |source: f64, tap: f64| {
         let cell = source.floor() + tap;
         if excludes_outside && cell != inside(cell) {
             0.0
         } else {
-            kernel(a, (source - cell).abs())
+            kernel(a.map(f64::from), ((source - cell).abs() * narrowing).min(support))
         }
     };
+    let total = |&source: &f64| taps.iter().map(|&tap| weight(source, tap)).sum();
+    let totals: Vec<f64> = sources.iter().map(total).collect();
     let shape = [vec![new], vec![1; x.rank().saturating_sub(axis + 1)]].concat();
     let term = |&tap: &f64| -> Result<Tensor> {
-        let total = |source| taps.iter().map(|&tap| weight(source, tap)).sum::<f64>();
-        let weights = sources.iter().map(|&source| (weight(source, tap) / total(source)) as f32);
-        let weights = Tensor::from_vec(weights.collect(), &shape)?;
+        let share = |(&source, total): (&f64, &f64)| (weight(source, tap) / total) as f32;
+        let weights = Tensor::from_vec(sources.iter().zip(&totals).map(share).collect(), &shape)?;
         Ok(gathered(&|source| source.floor() + tap)? * weights)
     };
     taps[1..].iter().try_fold(term(&taps[0])?, |sum, tap| Ok(sum + term(tap)?))

@@ -45,6 +45,11 @@ pub(crate) enum Filter {
         a: f32,
         excludes_outside: bool,
     },
+    /// The linear one, or the cubic with this coefficient, as much wider as the axis shrinks.
+    Antialiased {
+        a: Option<f32>,
+        excludes_outside: bool,
+    },
 }
 
 /// How a coordinate is rounded.

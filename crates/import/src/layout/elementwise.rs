@@ -122,7 +122,7 @@ pub(super) fn common(operands: &[View], axis: usize) -> Result<Option<Size>> {
 }
 
 /// The view of a value that has lost these axes.
-fn reduced(mut x: View, axes: &[usize]) -> View {
+pub(super) fn reduced(mut x: View, axes: &[usize]) -> View {
     x.order.retain(|axis| !axes.contains(axis));
     axes.iter().for_each(|&axis| x.shape[axis] = Size::ONE);
     x

@@ -1,11 +1,15 @@
-//! Quantizers as people write them without a library: from roundings, clips and masked assignments.
+//! Functions that files spell out as several ops. Most are quantizers as people write them without a
+//! library: from roundings, clips and masked assignments.
 
 use bitgrad_autograd::Result;
 use bitgrad_layers::layers::Activation;
 
+use super::elementwise::reduced;
 use super::view::View;
 use super::writer::{Origin, Writer};
-use crate::graph::{Binary, Encoder, FixedQuantizer, Math, Op, Rounding, Scale, Unary, Value};
+use crate::graph::{
+    Binary, Encoder, FixedQuantizer, Math, Op, Reduction, Rounding, Scale, Unary, Value,
+};
 
 /// How many ops are looked through.
 const MAX_DEPTH: usize = 6;
@@ -82,6 +86,33 @@ impl Writer {
         // The second test may be of `y` itself, which is `x` where the first has failed.
         let is_of_x = tested == x || (tested, earlier[2]) == (y.value, x) && !holds_for_assigned;
         Ok((is_of_x && own == threshold && lie_alike(condition, y)).then_some(assigned))
+    }
+
+    /// `x - log(sum(exp(x)))` along an axis is a log-softmax. Op by op, the logarithm of a probability
+    /// near 1 would be lost when the sum is rounded.
+    pub fn as_log_softmax(&self, x: &View, subtracted: &View) -> Result<Option<View>> {
+        let Some((Op::Math(Math::Unary(Unary::Log)), sums)) = self.producer(subtracted.value)
+        else {
+            return Ok(None);
+        };
+        let Some((Op::Math(Math::Reduce { reduction: Reduction::Sum, axes, .. }), powers)) =
+            self.producer(sums[0])
+        else {
+            return Ok(None);
+        };
+        let is_of_x = matches!(
+            self.producer(powers[0]),
+            Some((Op::Math(Math::Activation(Activation::Exponential)), own)) if own == [x.value]
+        );
+        let is_summed = |&axis: &usize| {
+            x.position(axis).is_some_and(|at| axes.as_deref() == Some(&[at as i32]))
+        };
+        // The sums may have been transposed or reshaped since, which only their view tells.
+        let lies_as_summed = |&axis: &usize| {
+            x.shuffle.is_none() && reduced(x.with_value(subtracted.value), &[axis]) == *subtracted
+        };
+        let axis = (0..x.rank()).find(is_summed).filter(|axis| is_of_x && lies_as_summed(axis));
+        axis.map(|axis| self.scan(Math::LogSoftmax, x, axis)).transpose()
     }
 
     /// A comparison of a value with a number.

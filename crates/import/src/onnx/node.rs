@@ -1,6 +1,6 @@
 //! One node, as an op sees it.
 
-use bitgrad_autograd::{Error, Result, Tensor};
+use bitgrad_autograd::{DType, Error, Result, Tensor};
 use bitgrad_onnx::{AttributeProto, NodeProto};
 
 use crate::layout::{Kind, Size, View, Writer};
@@ -59,6 +59,8 @@ pub(super) struct Node<'a> {
     /// `None` for one that is left out.
     pub inputs: Vec<Option<Operand>>,
     pub opset: i64,
+    /// For a cast: the half precision that it rounds to.
+    pub rounding: Option<DType>,
 }
 
 impl Node<'_> {

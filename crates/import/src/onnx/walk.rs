@@ -9,6 +9,7 @@ use bitgrad_onnx::{GraphProto, NodeProto, TensorProto};
 use super::file::{File, too_many_nodes};
 use super::interface::{Port, layer_name, port_dtype};
 use super::node::{Node, Operand, open_size};
+use super::precisions::Precisions;
 use super::refusals::Refusals;
 use super::{ops, tensors};
 use crate::layout::{Kind, Size, View, Writer};
@@ -31,6 +32,7 @@ pub(super) struct Walk<'a> {
     max_layers: usize,
     tensors: HashMap<&'a str, Slot<'a>>,
     functions: HashSet<(&'a str, &'a str)>,
+    precisions: Precisions<'a>,
     refusals: Refusals,
 }
 
@@ -41,7 +43,8 @@ impl<'a> Walk<'a> {
         };
         let tensors = inputs.iter().enumerate().map(input).collect();
         let functions = file.functions.iter().map(|own| (&*own.domain, &*own.name)).collect();
-        Self { file, writer, max_layers, tensors, functions, refusals: Refusals::default() }
+        let (precisions, refusals) = Default::default();
+        Self { file, writer, max_layers, tensors, functions, precisions, refusals }
     }
 
     /// For each output's name and tensor: its name, its view and its dtype.
@@ -68,6 +71,7 @@ impl<'a> Walk<'a> {
     ) -> Result<Option<Vec<Operand>>> {
         let stored = graph.initializer.iter().map(|tensor| (&*tensor.name, Slot::Stored(tensor)));
         self.tensors.extend(stored);
+        self.precisions.note_graph(graph);
         let mut wanted: HashSet<&str> = results.iter().copied().collect();
         let mut nodes = Vec::new();
         for node in graph.node.iter().rev() {
@@ -83,6 +87,8 @@ impl<'a> Walk<'a> {
                 self.refusals.note(&node.op_type, layer, error);
                 None
             });
+            let is_float = |result: &_| matches!(result, Operand::View(x) if x.kind == Kind::Float);
+            self.precisions.note_node(node, results.iter().flatten().map(is_float));
             let slots = results.into_iter().flatten().map(Slot::Ready);
             let slots = slots.chain(std::iter::repeat_with(|| Slot::Refused));
             self.tensors.extend(node.output.iter().map(|name| &**name).zip(slots));
@@ -113,7 +119,8 @@ impl<'a> Walk<'a> {
                 operand => inputs.push(operand.flatten()),
             }
         }
-        let node = Node { writer: self.writer, proto, inputs, opset: self.file.opset };
+        let (opset, rounding) = (self.file.opset, self.precisions.rounding(proto));
+        let node = Node { writer: self.writer, proto, inputs, opset, rounding };
         let results = match op {
             ops::Op::Constant => vec![try_ops(|| self.constant(&node))??],
             ops::Op::ConstantOfShape => vec![try_ops(|| self.constant_of_shape(&node))??],

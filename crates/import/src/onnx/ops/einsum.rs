@@ -3,9 +3,10 @@
 use bitgrad_autograd::{Error, Result};
 use bitgrad_ir::MAX_RANK;
 
-use super::elementwise::check_does_not_wrap;
+use super::elementwise::{check_does_not_wrap, comparison};
+use super::indexing::zero;
 use super::shapes::product;
-use crate::graph::Reduction;
+use crate::graph::{Binary, Reduction};
 use crate::layout::{Kind, Size, View, Writer};
 use crate::limits::{damaged, unsupported};
 use crate::onnx::node::Node;
@@ -36,7 +37,7 @@ pub(super) fn einsum(node: &Node) -> Result<View> {
     let term = |(text, x): (&str, View)| {
         let letters = text.bytes().filter(u8::is_ascii_alphabetic).count();
         let labels = labels(text, x.rank().saturating_sub(letters))?;
-        (labels.len() == x.rank()).then_some(Term { x, labels }).ok_or_else(misfit)
+        (labels.len() == x.rank()).then_some(Term { x, labels }).ok_or_else(misfit)?.diagonal(w)
     };
     let terms = left.split(',').zip(all).map(term).collect::<Result<Vec<_>>>()?;
     let count = |label: &Label| terms.iter().filter(|term| term.labels.contains(label)).count();
@@ -47,7 +48,7 @@ pub(super) fn einsum(node: &Node) -> Result<View> {
             spanned.into_iter().chain((b'A'..=b'z').filter(|label| count(label) == 1)).collect()
         }
     };
-    if wanted.iter().any(|label| count(label) == 0) {
+    if wanted.iter().any(|label| count(label) == 0) || repeat(&wanted).is_some() {
         return Err(misfit());
     }
     let needed_from = |at: usize| -> Vec<Label> {
@@ -74,6 +75,18 @@ impl Term {
     /// Its labels that are among these, and those that are not.
     fn parted(&self, by: &[Label]) -> (Vec<Label>, Vec<Label>) {
         self.labels.iter().partition(|label| by.contains(label))
+    }
+
+    /// Keeps the elements whose positions agree along all axes of one label.
+    fn diagonal(mut self, w: &Writer) -> Result<Self> {
+        while let Some([first, second]) = repeat(&self.labels) {
+            let along = |at| w.along_axis(&w.iota(&self.x.shape[at])?, at, self.x.rank());
+            let is_kept = comparison(w, Binary::Equal, &along(first)?, &along(second)?)?;
+            let kept = w.select(&is_kept, &self.x, &zero(w, self.x.kind))?;
+            self.x = w.squeeze(&w.reduce(Reduction::Sum, &kept, &[second])?, &[second])?;
+            self.labels.remove(second);
+        }
+        Ok(self)
     }
 
     fn summed(&self, w: &Writer, kept: &[Label]) -> Result<Self> {
@@ -107,11 +120,13 @@ fn labels(text: &str, spanned: usize) -> Result<Vec<Label>> {
         return Err(misfit());
     }
     let numbers = (MAX_RANK - spanned..MAX_RANK).map(|number| number as Label);
-    let labels: Vec<_> = before.bytes().chain(numbers).chain(after.bytes()).collect();
-    if (1..labels.len()).any(|at| labels[..at].contains(&labels[at])) {
-        return Err(unsupported("a letter that a term repeats is not supported"));
-    }
-    Ok(labels)
+    Ok(before.bytes().chain(numbers).chain(after.bytes()).collect())
+}
+
+/// The first two places that have one label.
+fn repeat(labels: &[Label]) -> Option<[usize; 2]> {
+    (1..labels.len())
+        .find_map(|at| Some([labels[..at].iter().position(|&it| it == labels[at])?, at]))
 }
 
 fn misfit() -> Error {

@@ -4,7 +4,6 @@ use std::f32::consts::FRAC_2_PI;
 
 use bitgrad_autograd::{DType, Error, Result};
 use bitgrad_layers::layers::Activation;
-use bitgrad_onnx::DataType;
 
 use crate::graph::{Binary, FixedQuantizer, Math, Noise, Op, Rounding, Scale, Unary};
 use crate::layout::{Kind, View, Writer};
@@ -18,7 +17,7 @@ pub(super) fn arithmetic(node: &Node) -> Result<View> {
     let [a, b] = [a, b].map(|x| if kind == Kind::Float { x } else { w.cast(&x, Kind::INDEX) });
     let result = match node.op() {
         "Add" => w.add(&a, &b)?,
-        "Sub" => w.subtract(&a, &b)?,
+        "Sub" => w.as_log_softmax(&a, &b)?.map_or_else(|| w.subtract(&a, &b), Ok)?,
         "Mul" => w.multiply(&a, &b)?,
         _ if kind == Kind::Float => w.divide(&a, &b)?,
         // Integers are divided towards 0.
@@ -57,8 +56,11 @@ pub(super) fn variadic(node: &Node) -> Result<View> {
 }
 
 pub(super) fn pow(node: &Node) -> Result<View> {
-    let (w, x) = (node.writer, node.floats(0)?);
+    let (w, x) = (node.writer, node.input(0)?);
     let exponent = w.cast(&node.input(1)?, Kind::Float);
+    if x.kind != Kind::Float {
+        return whole_power(w, &x, &exponent);
+    }
     match w.number(&exponent)? {
         Some(0.5) => Ok(w.map(Math::Unary(Unary::Sqrt), &x).with_rank(exponent.rank())),
         // A whole power is a chain of products, whose length follows the exponent's digits.
@@ -67,6 +69,17 @@ pub(super) fn pow(node: &Node) -> Result<View> {
         }
         _ => w.binary(Binary::Pow, &x, &exponent),
     }
+}
+
+/// By products, which are exact or an error.
+fn whole_power(w: &Writer, x: &View, exponent: &View) -> Result<View> {
+    check_does_not_wrap(x)?;
+    let count = w.number(exponent)?.filter(|it| (0.0..32.0).contains(it) && it.fract() == 0.0);
+    let count = count.ok_or_else(|| {
+        unsupported("integers take one constant exponent, from 0 to 31; cast them to floats")
+    })?;
+    let ones = w.expand(&w.integer(1), &x.with_rank(exponent.rank()).shape)?;
+    (0..count as usize).try_fold(ones, |power, _| w.multiply(&power, x))
 }
 
 pub(super) fn modulo(node: &Node) -> Result<View> {
@@ -236,11 +249,7 @@ pub(super) fn cast(node: &Node) -> Result<View> {
         _ => w.cast(&x, kind),
     };
     let rounded = |dtype| w.map(Math::Cast(DType::F32), &w.map(Math::Cast(dtype), &result));
-    Ok(match tensors::data_type(to) {
-        Ok(DataType::Float16) => rounded(DType::F16),
-        Ok(DataType::Bfloat16) => rounded(DType::BF16),
-        _ => result,
-    })
+    Ok(node.rounding.map_or_else(|| result.clone(), rounded))
 }
 
 /// It drops in training, whatever mode the model was exported in.

@@ -164,14 +164,17 @@ pub(super) fn one_hot(node: &Node) -> Result<View> {
 fn indexed_rows(node: &Node) -> Result<(View, View)> {
     let (w, x, positions) = (node.writer, node.input(0)?, positions(node)?);
     let last = positions.axis(-1)?;
-    let count = positions.known(last).filter(|count| (1..=x.rank()).contains(count));
-    let count = count.ok_or_else(|| damaged("its indices do not fit its input"))?;
-    let mut joined = w.integer(0);
+    let sizes = usize::try_from(node.int("batch_dims", 0)).ok().zip(positions.known(last));
+    let sizes =
+        sizes.filter(|&(shared, own)| shared <= last && own > 0 && shared + own <= x.rank());
+    let (shared, own) = sizes.ok_or_else(|| damaged("its indices do not fit its input"))?;
+    let (count, mut joined) = (shared + own, w.integer(0));
     for (at, len) in x.shape[..count].iter().enumerate() {
-        let along =
-            w.squeeze(&w.slice(&positions, last, [&at.into(), &(at + 1).into()], 1)?, &[last])?;
-        joined =
-            w.add(&w.multiply(&joined, &w.scalar(len)?)?, &w.counted_from_start(&along, len)?)?;
+        let along = match at.checked_sub(shared) {
+            None => w.along_axis(&w.iota(len)?, at, last)?,
+            Some(at) => w.counted_from_start(&at_position(w, &positions, last, at)?, len)?,
+        };
+        joined = w.add(&w.multiply(&joined, &w.scalar(len)?)?, &along)?;
     }
     let rows = w.reshape(&x, &[&[product(&x.shape[..count])?], &x.shape[count..]].concat())?;
     Ok((rows, joined))
@@ -187,7 +190,12 @@ pub(super) fn triangle(node: &Node) -> Result<View> {
     w.select(&is_kept, &x, &zero(w, x.kind))
 }
 
-fn zero(w: &Writer, kind: Kind) -> View {
+/// One position along an axis, without that axis.
+pub(super) fn at_position(w: &Writer, x: &View, axis: usize, at: usize) -> Result<View> {
+    w.squeeze(&w.slice(x, axis, [&at.into(), &(at + 1).into()], 1)?, &[axis])
+}
+
+pub(super) fn zero(w: &Writer, kind: Kind) -> View {
     w.cast(&w.integer(0), kind)
 }
 

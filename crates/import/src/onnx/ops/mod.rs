@@ -125,15 +125,17 @@ fn standard(name: &str) -> Option<(Function, &'static str)> {
 
         "RNN" => (
             Many(recurrent::recurrent),
-            "activations=Tanh|Relu direction=forward|reverse|bidirectional hidden_size layout",
+            "activations=Sigmoid|Tanh|Relu direction=forward|reverse|bidirectional hidden_size layout",
         ),
         "GRU" => (
             Many(recurrent::recurrent),
-            "direction=forward|reverse|bidirectional hidden_size layout linear_before_reset",
+            "activations=Sigmoid|Tanh|Relu direction=forward|reverse|bidirectional hidden_size \
+             layout linear_before_reset",
         ),
         "LSTM" => (
             Many(recurrent::recurrent),
-            "direction=forward|reverse|bidirectional hidden_size input_forget=0 layout",
+            "activations=Sigmoid|Tanh|Relu direction=forward|reverse|bidirectional hidden_size \
+             input_forget=0 layout",
         ),
 
         "BatchNormalization" => {
@@ -174,7 +176,7 @@ fn standard(name: &str) -> Option<(Function, &'static str)> {
         "Pad" => (One(index::pad), "mode=constant|reflect|edge|wrap pads value"),
         "Gather" => (One(index::gather), "axis"),
         "GatherElements" => (One(index::gather_elements), "axis"),
-        "GatherND" => (One(index::gather_nd), "batch_dims=0"),
+        "GatherND" => (One(index::gather_nd), "batch_dims"),
         "ScatterElements" => (One(index::scatter_elements), "axis reduction=none"),
         "OneHot" => (One(index::one_hot), "axis"),
         "ScatterND" => (One(index::scatter_nd), "reduction=none"),
@@ -183,7 +185,7 @@ fn standard(name: &str) -> Option<(Function, &'static str)> {
         "Upsample" => (One(resize::resize), "mode=nearest|linear scales"),
         "Resize" => (
             One(resize::resize),
-            "antialias=0 axes cubic_coeff_a exclude_outside extrapolation_value \
+            "antialias axes cubic_coeff_a exclude_outside extrapolation_value \
              mode=nearest|linear|cubic keep_aspect_ratio_policy=stretch|not_larger|not_smaller \
              nearest_mode=round_prefer_floor|round_prefer_ceil|floor|ceil \
              coordinate_transformation_mode=half_pixel|half_pixel_symmetric|pytorch_half_pixel|\

@@ -3,9 +3,11 @@
 use bitgrad_autograd::Result;
 use bitgrad_layers::layers::Activation::{self, Relu, Sigmoid, Tanh};
 
-use crate::graph::Math;
-use crate::layout::{Size, View, Writer};
-use crate::limits::{damaged, unsupported};
+use super::elementwise::comparison;
+use super::indexing::at_position;
+use crate::graph::{Binary, Math};
+use crate::layout::{Kind, Size, View};
+use crate::limits::damaged;
 use crate::onnx::node::{Node, Operand};
 
 /// The positions of the optional inputs.
@@ -15,9 +17,6 @@ const FIRST_STATES: usize = 5;
 const PEEPHOLES: usize = 7;
 
 pub(super) fn recurrent(node: &Node) -> Result<Vec<Operand>> {
-    if node.operand(LENGTHS).or(node.operand(PEEPHOLES)).is_some() {
-        return Err(unsupported("`sequence_lens` and peepholes are not supported"));
-    }
     let (w, x, kernels) = (node.writer, node.floats(0)?, [node.weights(1)?, node.weights(2)?]);
     let (gates, states) = match node.op() {
         "LSTM" => (4, 2),
@@ -43,6 +42,8 @@ pub(super) fn recurrent(node: &Node) -> Result<Vec<Operand>> {
         _ => Err(damaged("a first state does not have 3 axes")),
     };
     let x = relaid(&x)?;
+    let steps_left = node.optional(LENGTHS)?.map(|lengths| steps_left(node, &x, &lengths));
+    let steps_left = steps_left.transpose()?;
     let run = |(direction, &reverse): (usize, &bool)| {
         let cell = Cell::new(node, &kernels, direction, units)?;
         let first = |at: usize| match node.operand(FIRST_STATES + at) {
@@ -50,9 +51,18 @@ pub(super) fn recurrent(node: &Node) -> Result<Vec<Operand>> {
             None => w.expand(&w.float(0.0), &[x.shape[0].clone(), units.into()]),
         };
         let firsts = (0..states).map(first).collect::<Result<Vec<_>>>()?;
-        let open = w.open_loop(&firsts, &[cell.sums(0, &x, 0..gates)?], 1)?;
+        let sequences = [cell.sums(0, &x, 0..gates)?].into_iter().chain(steps_left.clone());
+        let open = w.open_loop(&firsts, &sequences.collect::<Vec<_>>(), 1)?;
         let mut results = cell.step(&open.positions[0], &open.states)?;
         results.push(results[0].clone());
+        // Behind a sample's end, its states stay and its outputs are 0.
+        if let Some(left) = open.positions.get(1) {
+            let (zero, now) = (w.float(0.0), open.states.iter());
+            let counts = comparison(w, Binary::Greater, left, &zero)?;
+            for (result, otherwise) in results.iter_mut().zip(now.chain([&zero])) {
+                *result = w.zip(Math::Select, &[&counts, result, otherwise], Kind::Float)?;
+            }
+        }
         w.close_loop(open, &results, reverse)
     };
     let runs = reversals.iter().enumerate().map(run).collect::<Result<Vec<_>>>()?;
@@ -66,6 +76,17 @@ pub(super) fn recurrent(node: &Node) -> Result<Vec<Operand>> {
     [steps].into_iter().chain(last).map(|result| result.map(Operand::from)).collect()
 }
 
+/// `[batch, time, 1]`: how many steps each sample still has.
+fn steps_left(node: &Node, x: &View, lengths: &View) -> Result<View> {
+    if lengths.kind != Kind::INDEX || lengths.rank() != 1 {
+        return Err(damaged("`sequence_lens` must have an integer for each sample"));
+    }
+    let w = node.writer;
+    let left =
+        w.subtract(&w.along_axis(lengths, 0, 3)?, &w.along_axis(&w.iota(&x.shape[1])?, 1, 3)?)?;
+    w.expand(&w.cast(&left, Kind::Float), &[x.shape[0].clone(), x.shape[1].clone(), Size::ONE])
+}
+
 /// One direction.
 struct Cell<'a> {
     node: &'a Node<'a>,
@@ -73,6 +94,8 @@ struct Cell<'a> {
     kernels: [View; 2],
     /// Those of both kernels, end to end.
     biases: Option<View>,
+    /// An LSTM's weights of the cell for three of its gates, end to end.
+    peepholes: Option<View>,
     direction: usize,
     units: usize,
 }
@@ -85,52 +108,66 @@ impl<'a> Cell<'a> {
         units: usize,
     ) -> Result<Self> {
         let own = |x: &View| at_position(node.writer, x, 0, direction);
-        let biases = node.operand(BIASES).map(|_| node.floats(BIASES)).transpose()?;
-        let len = kernels[0].known(1).map(|rows| 2 * rows);
-        if biases.as_ref().is_some_and(|all| all.rank() != 2 || all.known(1) != len) {
-            return Err(damaged("its biases do not fit its weights"));
-        }
-        let (kernels, biases) =
-            ([own(&kernels[0])?, own(&kernels[1])?], biases.as_ref().map(own).transpose()?);
-        Ok(Self { node, kernels, biases, direction, units })
+        let vector = |at: usize, len: Option<usize>| {
+            let all = node.operand(at).map(|_| node.floats(at)).transpose()?;
+            if all.as_ref().is_some_and(|all| all.rank() != 2 || all.known(1) != len) {
+                return Err(damaged(format!("input {at} does not fit its weights")));
+            }
+            all.as_ref().map(own).transpose()
+        };
+        let biases = vector(BIASES, kernels[0].known(1).map(|rows| 2 * rows))?;
+        let peepholes = vector(PEEPHOLES, Some(3 * units))?;
+        let kernels = [own(&kernels[0])?, own(&kernels[1])?];
+        Ok(Self { node, kernels, biases, peepholes, direction, units })
     }
 
     /// The next states, given the sums of one step's inputs.
     fn step(&self, inputs: &View, states: &[View]) -> Result<Vec<View>> {
         let (w, h) = (self.node.writer, &states[0]);
-        let of = |activation: Activation, x: &View| w.map(Math::Activation(activation), x);
+        let of = |place: usize, x: &View| w.map(Math::Activation(self.activation(place)), x);
         let gate = |sums: &View, at: usize| self.part(sums, 1, at..at + 1);
         match self.node.op() {
             "LSTM" => {
                 let sums = w.add(inputs, &self.sums(1, h, 0..4)?)?;
-                let [input, output, forget] =
-                    [0, 1, 2].map(|at| gate(&sums, at).map(|x| of(Sigmoid, &x)));
-                let added = w.multiply(&input?, &of(Tanh, &gate(&sums, 3)?))?;
-                let cell = w.add(&w.multiply(&forget?, &states[1])?, &added)?;
-                Ok(vec![w.multiply(&output?, &of(Tanh, &cell))?, cell])
+                let opened = |at: usize, cell: &View| -> Result<View> {
+                    let own = gate(&sums, at)?;
+                    let Some(peepholes) = &self.peepholes else { return Ok(of(0, &own)) };
+                    let seen = w.multiply(cell, &self.part(peepholes, 0, at..at + 1)?)?;
+                    Ok(of(0, &w.add(&own, &seen)?))
+                };
+                let added = w.multiply(&opened(0, &states[1])?, &of(1, &gate(&sums, 3)?))?;
+                let cell = w.add(&w.multiply(&opened(2, &states[1])?, &states[1])?, &added)?;
+                Ok(vec![w.multiply(&opened(1, &cell)?, &of(2, &cell))?, cell])
             }
             "GRU" => {
                 let resets_after = self.node.flag("linear_before_reset", false);
                 let own = self.sums(1, h, 0..2 + usize::from(resets_after))?;
-                let opened =
-                    |at| w.add(&gate(inputs, at)?, &gate(&own, at)?).map(|x| of(Sigmoid, &x));
+                let opened = |at| w.add(&gate(inputs, at)?, &gate(&own, at)?).map(|x| of(0, &x));
                 let (update, reset) = (opened(0)?, opened(1)?);
                 let recalled = match resets_after {
                     true => w.multiply(&reset, &gate(&own, 2)?)?,
                     false => self.sums(1, &w.multiply(&reset, h)?, 2..3)?,
                 };
-                let new = of(Tanh, &w.add(&gate(inputs, 2)?, &recalled)?);
+                let new = of(1, &w.add(&gate(inputs, 2)?, &recalled)?);
                 Ok(vec![w.add(&new, &w.multiply(&update, &w.subtract(h, &new)?)?)?])
             }
-            _ => {
-                let named = self
-                    .node
-                    .attribute("activations")
-                    .and_then(|all| all.strings.get(self.direction));
-                let activation =
-                    if named.is_some_and(|name| name == b"Relu") { Relu } else { Tanh };
-                Ok(vec![of(activation, &w.add(inputs, &self.sums(1, h, 0..1)?)?)])
-            }
+            _ => Ok(vec![of(0, &w.add(inputs, &self.sums(1, h, 0..1)?)?)]),
+        }
+    }
+
+    /// The one at this place among those that `activations` lists for a direction.
+    fn activation(&self, place: usize) -> Activation {
+        let usual = match self.node.op() {
+            "LSTM" => &[Sigmoid, Tanh, Tanh][..],
+            "GRU" => &[Sigmoid, Tanh],
+            _ => &[Tanh],
+        };
+        let all = self.node.attribute("activations").map_or(&[][..], |all| &all.strings);
+        match all.get(self.direction * usual.len() + place).map(|name| &name[..]) {
+            Some(b"Sigmoid") => Sigmoid,
+            Some(b"Relu") => Relu,
+            Some(_) => Tanh,
+            None => usual[place],
         }
     }
 
@@ -147,8 +184,4 @@ impl<'a> Cell<'a> {
         let [start, end] = [gates.start, gates.end].map(|gate| Size::from(gate * self.units));
         self.node.writer.slice(x, axis, [&start, &end], 1)
     }
-}
-
-fn at_position(w: &Writer, x: &View, axis: usize, at: usize) -> Result<View> {
-    w.squeeze(&w.slice(x, axis, [&at.into(), &(at + 1).into()], 1)?, &[axis])
 }

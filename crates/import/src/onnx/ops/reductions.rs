@@ -16,43 +16,64 @@ pub(super) fn reduce(node: &Node) -> Result<View> {
         None if node.flag("noop_with_empty_axes", false) => Vec::new(),
         None => (0..x.rank()).collect(),
     };
-    if axes.iter().any(|&axis| x.known(axis) == Some(0)) {
-        return Err(unsupported("an axis without elements is not supported"));
-    }
     match node.op() {
         "ReduceMax" | "ReduceMin" => {}
         "ReduceSum" | "ReduceProd" | "ReduceL1" | "ReduceSumSquare" => check_does_not_wrap(&x)?,
         _ => drop(node.floats(0)?),
     }
+    let result = match axes.iter().any(|&axis| x.known(axis) == Some(0)) {
+        true => of_nothing(node, &x, &axes)?,
+        false => of_elements(node, &x, &axes)?,
+    };
+    if node.flag("keepdims", true) { Ok(result) } else { w.squeeze(&result, &axes) }
+}
+
+/// A reduction over an axis without elements, which it keeps with size 1.
+fn of_nothing(node: &Node, x: &View, axes: &[usize]) -> Result<View> {
+    let number = match (node.op(), x.kind) {
+        ("ReduceProd", _) | ("ReduceMin", Kind::Bool) => 1.0,
+        ("ReduceMin", Kind::Float) => f32::INFINITY,
+        ("ReduceMax" | "ReduceLogSum" | "ReduceLogSumExp", Kind::Float) => f32::NEG_INFINITY,
+        ("ReduceMean", _) | ("ReduceMax" | "ReduceMin", Kind::Integer(_)) => {
+            return Err(unsupported("an axis without elements is not supported"));
+        }
+        _ => 0.0,
+    };
+    let (w, mut shape) = (node.writer, x.shape.clone());
+    axes.iter().for_each(|&axis| shape[axis] = Size::ONE);
+    w.expand(&w.cast(&w.float(number), x.kind), &shape)
+}
+
+fn of_elements(node: &Node, x: &View, axes: &[usize]) -> Result<View> {
+    let w = node.writer;
     let (unary, sum) = (
         |function, x: &View| w.map(Math::Unary(function), x),
-        |x: &View| w.reduce(Reduction::Sum, x, &axes),
+        |x: &View| w.reduce(Reduction::Sum, x, axes),
     );
     let extreme = |reduction| {
-        let numbers = if x.kind == Kind::Bool { w.cast(&x, Kind::Float) } else { x.clone() };
-        w.reduce(reduction, &numbers, &axes).map(|result| w.cast(&result, x.kind))
+        let numbers = if x.kind == Kind::Bool { w.cast(x, Kind::Float) } else { x.clone() };
+        w.reduce(reduction, &numbers, axes).map(|result| w.cast(&result, x.kind))
     };
-    let result = match node.op() {
+    Ok(match node.op() {
         "ReduceMax" => extreme(Reduction::Max)?,
         "ReduceMin" => extreme(Reduction::Min)?,
-        "ReduceMean" => w.reduce(Reduction::Mean, &x, &axes)?,
-        "ReduceProd" => w.reduce(Reduction::Product, &x, &axes)?,
-        "ReduceSum" => sum(&x)?,
-        "ReduceL1" => sum(&unary(Unary::Abs, &x))?,
-        "ReduceSumSquare" => sum(&unary(Unary::Square, &x))?,
-        "ReduceL2" => unary(Unary::Sqrt, &sum(&unary(Unary::Square, &x))?),
-        "ReduceLogSum" => unary(Unary::Log, &sum(&x)?),
+        "ReduceMean" => w.reduce(Reduction::Mean, x, axes)?,
+        "ReduceProd" => w.reduce(Reduction::Product, x, axes)?,
+        "ReduceSum" => sum(x)?,
+        "ReduceL1" => sum(&unary(Unary::Abs, x))?,
+        "ReduceSumSquare" => sum(&unary(Unary::Square, x))?,
+        "ReduceL2" => unary(Unary::Sqrt, &sum(&unary(Unary::Square, x))?),
+        "ReduceLogSum" => unary(Unary::Log, &sum(x)?),
         _ => {
             // An infinite peak would leave NaN.
             let peak = w.map(Movement::StopGradient, &extreme(Reduction::Max)?);
             let is_finite =
                 comparison(w, Binary::Less, &unary(Unary::Abs, &peak), &w.float(f32::INFINITY))?;
             let peak = w.select(&is_finite, &peak, &w.float(0.0))?;
-            let powers = w.map(Math::Activation(Activation::Exponential), &w.subtract(&x, &peak)?);
+            let powers = w.map(Math::Activation(Activation::Exponential), &w.subtract(x, &peak)?);
             w.add(&unary(Unary::Log, &sum(&powers)?), &peak)?
         }
-    };
-    if node.flag("keepdims", true) { Ok(result) } else { w.squeeze(&result, &axes) }
+    })
 }
 
 pub(super) fn global_pool(node: &Node) -> Result<View> {

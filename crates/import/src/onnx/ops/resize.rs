@@ -79,12 +79,14 @@ fn coordinates(node: &Node, is_old: bool) -> Coordinates {
 }
 
 fn filter(node: &Node, is_old: bool) -> Filter {
+    let (a, excludes_outside) =
+        (node.float("cubic_coeff_a", -0.75), node.flag("exclude_outside", false));
     match (node.text("mode"), node.text("nearest_mode")) {
+        (mode @ ("linear" | "cubic"), _) if node.flag("antialias", false) => {
+            Filter::Antialiased { a: (mode == "cubic").then_some(a), excludes_outside }
+        }
         ("linear", _) => Filter::Linear,
-        ("cubic", _) => Filter::Cubic {
-            a: node.float("cubic_coeff_a", -0.75),
-            excludes_outside: node.flag("exclude_outside", false),
-        },
+        ("cubic", _) => Filter::Cubic { a, excludes_outside },
         (_, mode) if is_old || mode == "floor" => Filter::Nearest(Nearest::Floor),
         (_, "ceil") => Filter::Nearest(Nearest::Ceil),
         (_, "round_prefer_ceil") => Filter::Nearest(Nearest::TiesUp),
