@@ -57,9 +57,9 @@ pub fn apply_all(op: &Op, operands: &[&Tensor]) -> Result<Vec<Tensor>> {
         Effect::Random => true,
         Effect::Pure | Effect::MayFail => operands.iter().any(|operand| operand.per_rank),
     };
-    let mask = operands.iter().any(|operand| operand.mask.is_some()).then_some(Mask::Dropped);
+    let mask = operands.iter().any(|operand| operand.mask.is_some()).then_some(Mask::DROPPED);
     for result in &mut results {
-        (result.per_rank, result.mask) = (per_rank, mask.clone());
+        (result.per_rank, result.mask) = (per_rank, mask);
     }
     results[0].lacks_history = operands.iter().any(|operand| operand.lacks_history)
         && rules::passes_gradient(op, operands[0].dtype(), results[0].dtype());

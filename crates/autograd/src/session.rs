@@ -134,6 +134,8 @@ pub(crate) struct State {
     pub shard: Option<crate::ranks::Shard>,
     /// The sum of the weights of each weighted mean: what it counts for as a metric.
     pub mean_weights: Vec<Tensor>,
+    /// Those that models have given their outputs, for a loss.
+    pub masks: Vec<Tensor>,
     /// The state that layers have taken up, while a model is captured for streaming.
     pub ports: Option<Vec<StatePort>>,
     /// Whether a model is being captured for export.

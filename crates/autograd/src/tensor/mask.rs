@@ -3,29 +3,37 @@
 //! No op reads a mask or passes it on. Each only notes that it has dropped one, so that a loss that
 //! would count the padding is an error.
 
-use std::sync::Arc;
+use std::num::NonZeroU16;
 
 use crate::{Error, ErrorKind, Result, Tensor};
 
-#[derive(Clone)]
-pub(crate) enum Mask {
-    /// It has the tensor's first axes, and is 0 for padding.
-    Own(Arc<Tensor>),
+/// Which of its session's `masks` a tensor has, counted from 1. Every tensor has room for one.
+#[derive(Clone, Copy)]
+pub(crate) struct Mask(NonZeroU16);
+
+impl Mask {
     /// The tensor follows from one that had a mask.
-    Dropped,
+    pub const DROPPED: Self = Self(NonZeroU16::MAX);
 }
 
-/// Asks losses and metrics of `tensor` to leave out the places where `mask` is 0.
+/// Asks losses and metrics of a step's `tensor` to leave out the places where `mask`, which has its
+/// first axes, is 0.
 pub fn with_mask(tensor: Tensor, mask: Tensor) -> Tensor {
-    Tensor { mask: Some(Mask::Own(mask.into())), ..tensor }
+    let number = tensor.live_session().and_then(|session| {
+        let all = &mut session.state().masks;
+        let number = u16::try_from(all.len() + 1).ok().filter(|&number| number < u16::MAX)?;
+        all.push(mask);
+        NonZeroU16::new(number)
+    });
+    Tensor { mask: Some(number.map_or(Mask::DROPPED, Mask)), ..tensor }
 }
 
 /// The inverse of [`with_mask`], for a caller that will apply the mask.
 pub fn split_mask(tensor: &Tensor) -> (Tensor, Option<Tensor>) {
-    match &tensor.mask {
-        Some(Mask::Own(mask)) => (Tensor { mask: None, ..tensor.clone() }, Some((**mask).clone())),
-        Some(Mask::Dropped) | None => (tensor.clone(), None),
-    }
+    let mask = tensor.mask.zip(tensor.live_session()).and_then(|(Mask(number), session)| {
+        session.state().masks.get(usize::from(number.get()) - 1).cloned()
+    });
+    (Tensor { mask: tensor.mask.filter(|_| mask.is_none()), ..tensor.clone() }, mask)
 }
 
 /// For a loss or a metric.
