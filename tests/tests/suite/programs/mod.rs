@@ -2,6 +2,7 @@
 
 mod distillation;
 mod fine_tuning;
+mod released;
 mod segmentation;
 mod sensor_windows;
 
