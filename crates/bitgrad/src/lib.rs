@@ -107,7 +107,7 @@ pub mod keras {
 
 /// Runs packed models. A program that only predicts can depend on `bitgrad-runtime` alone.
 pub mod runtime {
-    pub use bitgrad_export::{DeviceRunner, Predict};
+    pub use bitgrad_export::DeviceRunner;
     pub use bitgrad_runtime::{Element, Limits, Model, Outputs, Port, Runner, Values};
 }
 

@@ -1,8 +1,9 @@
 //! Runs a packed model on batches of any size.
 
-use bitgrad::runtime::{DeviceRunner, Model, Predict, Runner};
+use bitgrad::runtime::{DeviceRunner, Model, Runner};
 use bitgrad::{Device, Result, Tensor};
 use bitgrad_autograd::internal::on_host;
+use bitgrad_export::Predict;
 
 pub struct Engine {
     model: Model,
