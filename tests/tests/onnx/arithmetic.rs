@@ -64,3 +64,15 @@ fn a_power_of_integers_is_exact_or_an_error() {
     assert_error(power(20, [3.0, -2.0]), &["i32"]);
     assert_error(power(-1, [3.0, -2.0]), &["exponent"]);
 }
+
+#[test]
+fn of_the_updates_that_the_data_sends_to_one_place_the_last_wins() {
+    let mut made = Made::taking(&[5]);
+    let positions = cast(&mut made, "x", DataType::Int64);
+    let old = made.floats(&Tensor::from([-1.0, -2.0, -3.0, -4.0]));
+    let new = made.floats(&Tensor::from([1.0, 2.0, 3.0, 4.0, 5.0]));
+    made.node("ScatterElements", &[&old, &positions, &new], &[]);
+    let scattered = |x: [f32; 5]| made.predict(&Tensor::from(x)).map(|y| y.to_vec::<f32>());
+    assert_eq!(scattered([2.0, 0.0, 2.0, -1.0, 0.0]).unwrap(), [5.0, -2.0, 3.0, 4.0]);
+    assert_error(scattered([2.0, 0.0, 4.0, -1.0, 0.0]), &["4"]);
+}

@@ -20,7 +20,16 @@ fn difference(folder: &Path) -> Result<Option<String>> {
     let sized =
         recorded.inputs.iter().fold(import, |import, x| import.input_shape(&x.shape()[1..]));
     let (model, vars) = imported(&sized)?;
-    let exported = export_network(model.network(), &vars)?;
+    let mut network: Network = model.network().clone();
+    if recorded.facts["fixed_batch"] == true {
+        let spec = |x: &Tensor| {
+            TensorSpec::new(x.dtype(), Vec::from_iter(x.shape().iter().copied().map(Some)))
+        };
+        let specs = recorded.inputs_for(&network).iter().map(spec).collect();
+        let (open, names) = (model.network(), network.outputs().to_vec());
+        network = Network::new_variadic(specs, names, |cx, x| open.call_with_softmax(cx, x));
+    }
+    let exported = export_network(&network, &vars)?;
     let mut runner = exported.to_model()?.runner(recorded.inputs[0].dim(0))?;
     let outputs = runner.predict(&recorded.inputs_for(model.network()))?;
     if let Some(difference) = recorded.difference(&outputs, TOLERANCE, TOLERANCE) {
@@ -53,7 +62,7 @@ fn check_all(parent: &Path) -> usize {
 
 #[test]
 fn the_fixtures_agree_with_pytorch_and_run_packed() {
-    assert_eq!(check_all(&case("")), 28);
+    assert_eq!(check_all(&case("")), 29);
 }
 
 #[test]

@@ -1,12 +1,12 @@
 //! Ops that take some of a tensor's elements, or put others around them.
 
-use bitgrad_autograd::{Result, Tensor};
+use bitgrad_autograd::Result;
 
-use super::elementwise::{check_alike, comparison};
+use super::elementwise::comparison;
 use super::shapes::product;
 use crate::graph::{Binary, Border, Math};
 use crate::layout::{Kind, Size, View, Writer};
-use crate::limits::{damaged, unsupported};
+use crate::limits::damaged;
 use crate::onnx::node::{Node, Operand, missing, open_size};
 
 pub(super) fn slice(node: &Node) -> Result<View> {
@@ -102,49 +102,6 @@ pub(super) fn gather_nd(node: &Node) -> Result<View> {
     node.writer.gather(&rows, 0, &positions)
 }
 
-/// An assignment to a slice.
-pub(super) fn scatter_nd(node: &Node) -> Result<View> {
-    let (rows, positions) = indexed_rows(node)?;
-    overwritten(node, &rows, &positions)
-}
-
-pub(super) fn scatter_elements(node: &Node) -> Result<View> {
-    let (w, x, positions) = (node.writer, node.input(0)?, positions(node)?);
-    let axis = x.axis(node.int("axis", 0))?;
-    if positions.rank() != x.rank() {
-        return Err(damaged("its inputs differ in rank"));
-    }
-    let mut joined = w.integer(0);
-    for (at, len) in x.shape.iter().enumerate() {
-        let along = match at == axis {
-            true => w.counted_from_start(&positions, len)?,
-            false => w.along_axis(&w.iota(&positions.shape[at])?, at, x.rank())?,
-        };
-        joined = w.add(&w.multiply(&joined, &w.scalar(len)?)?, &along)?;
-    }
-    overwritten(node, &w.reshape(&x, &[product(&x.shape)?])?, &joined)
-}
-
-/// A scatter's result, given its input as `rows`. Each row is gathered from those or the updates.
-fn overwritten(node: &Node, rows: &View, positions: &View) -> Result<View> {
-    let (w, x) = (node.writer, node.input(0)?);
-    let Some((len, positions)) = rows.known(0).zip(w.tensor(positions)?) else {
-        return Err(unsupported(
-            "its indices must be constants; export the model with fixed sizes and a batch of 1",
-        ));
-    };
-    let shape = [&[positions.size().into()], &rows.shape[1..]].concat();
-    let updates = w.reshape(check_alike(&node.input(2)?, &x)?, &shape)?;
-    w.spend(len)?;
-    let mut sources: Vec<_> = (0..len).map(|row| row as i32).collect();
-    for (update, position) in (len..).zip(positions.to_vec::<i32>()) {
-        let source = usize::try_from(position).ok().and_then(|row| sources.get_mut(row));
-        *source.ok_or_else(|| damaged("an index is out of range"))? = update as i32;
-    }
-    let sources = w.constant(Tensor::from_vec(sources, [len])?, Kind::INDEX, None);
-    w.reshape(&w.gather(&w.concat(&[rows.clone(), updates], 0)?, 0, &sources)?, &x.shape)
-}
-
 pub(super) fn one_hot(node: &Node) -> Result<View> {
     let (w, labels, values) = (node.writer, node.input(0)?, node.input(2)?);
     let depth = node.required_sizes(1)?.pop().ok_or_else(|| missing(1))?;
@@ -161,7 +118,7 @@ pub(super) fn one_hot(node: &Node) -> Result<View> {
 }
 
 /// The input with the indexed axes joined into its first, and the positions along that.
-fn indexed_rows(node: &Node) -> Result<(View, View)> {
+pub(super) fn indexed_rows(node: &Node) -> Result<(View, View)> {
     let (w, x, positions) = (node.writer, node.input(0)?, positions(node)?);
     let last = positions.axis(-1)?;
     let sizes = usize::try_from(node.int("batch_dims", 0)).ok().zip(positions.known(last));
@@ -199,7 +156,7 @@ pub(super) fn zero(w: &Writer, kind: Kind) -> View {
     w.cast(&w.integer(0), kind)
 }
 
-fn positions(node: &Node) -> Result<View> {
+pub(super) fn positions(node: &Node) -> Result<View> {
     let positions = Some(node.input(1)?).filter(|x| x.kind == Kind::INDEX);
     positions.ok_or_else(|| damaged("its indices must be int32 or int64"))
 }

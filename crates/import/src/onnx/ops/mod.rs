@@ -10,6 +10,7 @@ mod recurrent;
 mod reductions;
 mod resize;
 mod scan;
+mod scatter;
 mod shapes;
 mod sizes;
 
@@ -177,9 +178,9 @@ fn standard(name: &str) -> Option<(Function, &'static str)> {
         "Gather" => (One(index::gather), "axis"),
         "GatherElements" => (One(index::gather_elements), "axis"),
         "GatherND" => (One(index::gather_nd), "batch_dims"),
-        "ScatterElements" => (One(index::scatter_elements), "axis reduction=none"),
+        "ScatterElements" => (One(scatter::elements), "axis reduction=none"),
         "OneHot" => (One(index::one_hot), "axis"),
-        "ScatterND" => (One(index::scatter_nd), "reduction=none"),
+        "ScatterND" => (One(scatter::nd), "reduction=none"),
         "Trilu" => (One(index::triangle), "upper"),
 
         "Upsample" => (One(resize::resize), "mode=nearest|linear scales"),
