@@ -55,6 +55,20 @@ pub(crate) fn of_result(
     }
 }
 
+/// Refuses an output that is not the chunks' outputs, joined along an axis.
+pub(crate) fn check_outputs(lowered: &Lowered, names: &[String]) -> Result<()> {
+    for (&output, name) in lowered.outputs.iter().zip(names) {
+        if matches!(lowered.values[output].frames, Frames::Each(place) if !place.is_in_order()) {
+            let message = format!(
+                "cannot export for streaming: an axis of the output `{name}` runs through the \
+                 frames several times, so its order would depend on the chunks"
+            );
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+    }
+    Ok(())
+}
+
 pub(crate) fn check_ports(lowered: &Lowered, time: usize) -> Result<()> {
     for &LoweredPort { ref carried, current, companion, next } in &lowered.ports {
         let mut own = lowered.nodes.iter().filter(|node| carried.ops.contains(&node.origin));

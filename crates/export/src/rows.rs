@@ -22,6 +22,10 @@ impl Samples {
     pub fn along(axis: usize) -> Self {
         Self { axis, laps: 1 }
     }
+
+    pub fn is_in_order(self) -> bool {
+        self.laps == 1
+    }
 }
 
 /// An operand in the first trace, and where its samples lie if it has any.

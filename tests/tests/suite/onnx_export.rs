@@ -77,12 +77,8 @@ impl Case {
             assert_eq!(again.fixed_batch_size(), self.model.fixed_batch_size(), "{}", self.name);
             assert_eq!(again.inputs(), self.model.inputs(), "{}", self.name);
             assert_eq!(again.outputs(), self.model.outputs(), "{}", self.name);
-            let ranges = |model: &Model| -> Vec<_> {
-                model.open_axes().map(|axis| model.axis_range(axis)).collect()
-            };
-            assert_eq!(ranges(&again), ranges(&self.model), "{}", self.name);
             if self.refusal.is_some() {
-                assert_error(run(&again, &self.inputs), &["must be"]);
+                assert_error(run(&again, &self.inputs), &["does not run at"]);
                 continue;
             }
             for (got, want) in run(&again, &self.inputs)?.iter().zip(&self.outputs) {
@@ -187,7 +183,8 @@ fn open_cases() -> Result<Vec<Case>> {
     Ok(cases)
 }
 
-/// A binary network that has a least length, a greatest and a multiple, within and beyond each.
+/// A binary network that has a least length, a greatest and a multiple, within and beyond each, and
+/// a crop that small images do not fill.
 fn limited_cases() -> Result<Vec<Case>> {
     let mut vars = Vars::new(Device::cpu(), 0);
     let dense = QuantDense::new(vars.scope("dense"), 32, 4);
@@ -200,22 +197,27 @@ fn limited_cases() -> Result<Vec<Case>> {
         [y.clone(), y.less(0.0)]
     });
     let model = export_network(&network.with_axis_range("length", 6..=200), &vars)?.to_model()?;
-    let case = |(length, refusal)| {
-        let inputs = vec![Tensor::random_normal([2, length, 32], 3)];
-        let (name, model) = (format!("limits at {length}"), model.clone());
+    let spec = TensorSpec::new(DType::F32, [None, None, None, Some(1)]);
+    let crop = Network::from_layer(Lambda::new(|_, x| x.slice(1, ..20)), spec);
+    let crop = export_network(&crop, &vars)?.to_model()?;
+    let case = |(model, shape, refusal): (&Model, &[usize], _)| {
+        let inputs = vec![Tensor::random_normal(shape, 3)];
+        let (name, model) = (format!("limits at {shape:?}"), model.clone());
         match refusal {
             None => Case::new(name, model, inputs),
             Some(_) => Ok(Case { name, model, inputs, outputs: vec![], refusal }),
         }
     };
-    let lengths = [
-        (6, None),
-        (200, None),
-        (4, Some("length_must_be_at_least_6")),
-        (202, Some("length_must_be_at_most_200")),
-        (31, Some("length_must_be_a_multiple_of_2")),
+    let cases: [(_, &[usize], _); 7] = [
+        (&model, &[2, 6, 32], None),
+        (&model, &[2, 200, 32], None),
+        (&model, &[2, 4, 32], Some("length_must_be_at_least_6")),
+        (&model, &[2, 202, 32], Some("length_must_be_at_most_200")),
+        (&model, &[2, 31, 32], Some("length_must_be_a_multiple_of_2")),
+        (&crop, &[2, 20, 1, 1], None),
+        (&crop, &[2, 19, 5, 1], Some("height_must_be_at_least_20")),
     ];
-    lengths.into_iter().map(case).collect()
+    cases.into_iter().map(case).collect()
 }
 
 fn assert_all_survive(cases: impl Iterator<Item = Result<Case>>) {

@@ -236,6 +236,12 @@ fn counts_positions_and_margins_follow_the_size() {
 }
 
 #[test]
+fn any_diagonal_of_a_triangle_follows_the_size() {
+    let network = of(sequences(2), |_, x| x.matmul(&x.transpose(1, 2)).tril(3).triu(-5));
+    assert_equals_eval(&network, &new_vars(), &[&[1, 1, 2], &[2, 4, 2], &[1, 30, 2]]);
+}
+
+#[test]
 fn any_image_is_blended_to_a_fixed_size() {
     let network = of(images(3), |_, x| x.resize([12, 10], Interpolation::Bilinear));
     // Each axis grows, stays or shrinks.

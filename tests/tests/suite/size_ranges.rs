@@ -40,7 +40,7 @@ fn a_threshold_ends_the_range() {
 #[test]
 fn a_size_that_the_code_reads_runs_only_where_it_was_traced() {
     let (network, line) = (of(sequences(1), |_, x| x * (1 + x.dim(1) / 5000) as f32), line!());
-    let model = export_streaming(&network, &new_vars()).unwrap().into_model().unwrap();
+    let model = packed(&network, &new_vars());
     assert_eq!(model.axis_range("length"), Some(1..=4096));
     let place = format!("`Tensor::dim` at size_ranges.rs:{line}");
     assert_error(model.with_sizes(&[("length", 4097)]), &[&place, "with_axis_range"]);
@@ -49,6 +49,13 @@ fn a_size_that_the_code_reads_runs_only_where_it_was_traced() {
     // Each trace of this one makes a mask of its own, so there are fewer.
     let network = of(sequences(1), |_, x| Tensor::ones([x.dim(1), x.dim(1)]).matmul(x));
     assert_eq!(packed(&network, &new_vars()).axis_range("length"), Some(1..=256));
+}
+
+#[test]
+fn a_stream_is_refused_if_its_whole_would_take_another_branch() {
+    let (vars, network) = (new_vars(), branching(sequences(1), |shape| shape[1] > 400));
+    assert_error(export_streaming(&network, &vars), &["length 401", "`odd`"]);
+    assert!(export_streaming(&network.with_axis_range("length", 1..=400), &vars).is_ok());
 }
 
 #[test]

@@ -254,6 +254,7 @@ fn what_would_depend_on_the_chunks_is_refused_by_name() {
     refused(&|_, x| x.softmax(1), &["`max`", "from one frame to another"]);
     refused(&|_, x| x.pad(1, 1, 0, 0.0), &["`pad`", "from one frame to another"]);
     refused(&|_, x| x + Tensor::arange(x.dim(1)).unsqueeze(1), &["counts the frames"]);
+    refused(&|_, x| x.transpose(1, 2).flatten(1), &["the output", "several times"]);
     let with_the_last = |cx: &Cx, x: &Tensor| {
         let state = cx.state("last", &Tensor::zeros([x.dim(0), 1, 2]));
         let last = x.slice(1, x.dim(1) - 1..);

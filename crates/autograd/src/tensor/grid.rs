@@ -68,9 +68,10 @@ impl Tensor {
             let message = format!("{name}: {} has fewer than two axes", self.ty.shape);
             return fail(&[self], Error::new(ErrorKind::Shape, message));
         };
-        let end = |row: usize| (row as i64 + diagonal).clamp(-1, i32::MAX.into()) as i32;
-        let ends = Self::made(name, Self::from_fn(rows, end)).reshape([rows, 1]);
-        Self::arange(columns).beside(self).broadcast_to([rows, columns]).less_equal(ends)
+        // In ops, which an exported model runs for the sizes that it is given.
+        let column = Self::arange(columns).beside(self).broadcast_to([rows, columns]);
+        let row = Self::arange(rows).reshape([rows, 1]);
+        (column - row).less_equal(diagonal.max(i32::MIN.into()) as i32)
     }
 
     /// A constant in the session of `other`, so that a graph stores it and not what it grows into.

@@ -130,7 +130,10 @@ impl<'a> Builder<'a> {
         let ports = captures[0].carried.iter().zip(ports.as_chunks().0).map(port).collect();
         let lowered = Lowered { outputs, ports, ..self.lowered };
         rows::check_outputs(&lowered, self.subject.network.outputs())?;
-        self.subject.axes.time.map_or(Ok(()), |time| frames::check_ports(&lowered, time))?;
+        if let Some(time) = self.subject.axes.time {
+            frames::check_outputs(&lowered, self.subject.network.outputs())?;
+            frames::check_ports(&lowered, time)?;
+        }
         Ok(lowered)
     }
 

@@ -113,7 +113,7 @@ pub fn export_onnx(model: &Model, ops: OnnxOps) -> Result<OnnxFile> {
         values.define(value, symbols.value(size), DataType::Int64, Layout::Plain);
     }
 
-    let zero = ranges::zero_within(&builder, &symbols, &description.axes);
+    let zero = ranges::zero_within(&builder, &symbols, model);
     let translator = Translator::new(&values, &symbols);
     for (node, written) in graph.nodes().iter().zip(&description.nodes) {
         let layer = &description.layers[written.layer].name;

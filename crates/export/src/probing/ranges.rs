@@ -236,7 +236,7 @@ impl<'p, 'a> Trial<'p, 'a> {
     }
 
     /// A trace that the program does not describe may yet show what its expressions should be.
-    fn admit(&mut self, capture: Capture) -> Result<()> {
+    pub(super) fn admit(&mut self, capture: Capture) -> Result<()> {
         let subject = self.probes.subject;
         self.constant_bytes = self.grown_bytes(&capture);
         if self.lowered.describes(&capture, subject.vars) {

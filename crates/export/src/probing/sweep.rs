@@ -15,7 +15,7 @@ use super::ranges::Trial;
 /// How many sizes are traced in full: at least the first, and up to the second while that is cheap.
 const EVERY_SIZE: [usize; 2] = [256, 4096];
 /// The ops that the traces of a cheap range have together.
-const CHEAP_OPS: usize = 1 << 18;
+const CHEAP_OPS: usize = 1 << 20;
 /// Those of the samples from any other, and their least number for each axis.
 const SAMPLE_OPS: usize = 1 << 14;
 const LEAST_SAMPLES: usize = 32;
@@ -46,6 +46,13 @@ impl Trial<'_, '_> {
             return if self.is_cheap(&axes) { self.trace_all(&axes) } else { self.sample(&axes) };
         };
         let OpenAxis { ref name, most: found, multiple, .. } = self.axes[axis].clone();
+        // A stream gets as long as it likes, so its whole must not take a branch that no chunk takes.
+        if is_cut
+            && self.probes.subject.axes.time == Some(axis + 1)
+            && let Ok(beyond) = self.trace(&self.probes.with(axis, found + multiple))
+        {
+            self.admit(beyond)?;
+        }
         let mut end = (self.base[axis] / multiple).next_power_of_two() * multiple;
         self.axes[axis].most = end.min(found);
         if axes.len() > 1 || self.count(&axes) > EVERY_SIZE[1] {
