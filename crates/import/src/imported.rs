@@ -16,7 +16,8 @@ impl Imported {
     /// prediction and export, and left out of what a loss takes.
     ///
     /// Where Keras carries a mask along with an output, the library's losses and metrics leave the
-    /// padding out. Any other loss of it is an error: see [`call_with_masks`](Self::call_with_masks).
+    /// padding out. [`Cx::gradients`] and [`Cx::metric`] refuse anything else that follows from it: see
+    /// [`call_with_masks`](Self::call_with_masks).
     pub fn network(&self) -> &Network<'static> {
         &self.network
     }
