@@ -4,8 +4,10 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::Path;
 
-use bitgrad_autograd::{Error, ErrorKind};
+use bitgrad_autograd::{Error, ErrorKind, Result};
 use bitgrad_ir::FileKind;
+
+use crate::limits::damaged;
 
 /// A format that has a reader.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,13 +29,10 @@ impl Format {
     /// # Errors
     /// If the path cannot be read.
     pub fn of(path: &Path) -> io::Result<Option<Self>> {
-        let (metadata, mut start) = (fs::metadata(path)?, Vec::new());
-        if metadata.is_dir() {
+        if path.is_dir() {
             return Ok(Some(Self::of_folder(path)));
         }
-        if metadata.is_file() {
-            File::open(path)?.take(FileKind::START as u64).read_to_end(&mut start)?;
-        }
+        let start = start_of(path)?;
         Ok(match (FileKind::of(&start), &start[..]) {
             (_, [_, _, _, _, b'T', b'F', b'L', b'3', ..]) => Some(Self::Tflite),
             (Some(FileKind::Keras), _) => Some(Self::Keras),
@@ -42,6 +41,25 @@ impl Format {
             _ if start.trim_ascii_start().starts_with(b"{") => Some(Self::Keras),
             _ => Self::of_name(path),
         })
+    }
+
+    /// The format to read it in, or an error that says what else it is.
+    pub(crate) fn to_read(path: &Path) -> Result<Self> {
+        let start = start_of(path)?;
+        if is_from_torch_save(&start) {
+            let message = "this file is from `torch.save`, and only Python can load it; export the model \
+                           with `torch.onnx.export`, or save its `state_dict` as safetensors for `TorchWeights`";
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        match Self::of(path)? {
+            Some(format) => Ok(format),
+            // Keras's reader can read a pipe, and a file that starts in some other way.
+            None if cfg!(feature = "keras") && FileKind::of(&start).is_none() => Ok(Self::Keras),
+            None => {
+                let hint = FileKind::Keras.hint(&start);
+                Err(damaged(format!("not a Keras, ONNX or TFLite model{hint}")))
+            }
+        }
     }
 
     fn of_folder(folder: &Path) -> Self {
@@ -70,4 +88,23 @@ impl Format {
         let message = format!("reading {what} model needs bitgrad's feature `{feature}`");
         Error::new(ErrorKind::Unsupported, message)
     }
+}
+
+/// Enough of a file to hold the name of a zip file's first member. Nothing of a pipe or a folder.
+fn start_of(path: &Path) -> io::Result<Vec<u8>> {
+    let mut start = Vec::new();
+    if fs::metadata(path)?.is_file() {
+        File::open(path)?.take(512).read_to_end(&mut start)?;
+    }
+    Ok(start)
+}
+
+/// A zip file whose first member is `NAME/data.pkl`, or the pickle of PyTorch before 1.6.
+fn is_from_torch_save(start: &[u8]) -> bool {
+    let first_member = || {
+        let len = u16::from_le_bytes(*start.strip_prefix(b"PK\x03\x04")?.get(22..)?.first_chunk()?);
+        start.get(30..30 + usize::from(len))
+    };
+    first_member().is_some_and(|name| name.ends_with(b"/data.pkl"))
+        || start.starts_with(b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46")
 }

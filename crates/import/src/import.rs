@@ -155,8 +155,7 @@ impl Import {
 
     /// The one place that chooses a reader.
     fn graph(&self) -> Result<Graph> {
-        // Keras's reader can read a pipe, and says what else a file seems to be.
-        let format = Format::of(&self.path)?.unwrap_or(Format::Keras);
+        let format = Format::to_read(&self.path)?;
         #[cfg(feature = "keras")]
         self.keras.check_fits(format)?;
         match format {

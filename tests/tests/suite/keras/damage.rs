@@ -45,6 +45,11 @@ fn files_that_are_no_models_say_what_they_are() {
     assert_error(read(include_bytes!("../../../fixtures/models/fixed.bnn")), &["Model::load"]);
     let checkpoint = include_bytes!("../../../fixtures/checkpoints/version_1.safetensors");
     assert_error(read(checkpoint), &["looks like a checkpoint"]);
+    // How the two kinds of file from `torch.save` start.
+    let zipped = [b"PK\x03\x04".as_slice(), &[0; 22], b"\x0a\0\0\0m/data.pkl"].concat();
+    for start in [&zipped[..], b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8"] {
+        assert_error(read(start), &["`torch.save`", "torch.onnx.export"]);
+    }
     for name in ["model.h5", "model.keras"] {
         let bytes = fs::read(case("fine_tuning").join(name)).unwrap();
         for len in (2..bytes.len()).step_by(997).chain([bytes.len() - 1]) {
