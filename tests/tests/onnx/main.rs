@@ -11,3 +11,4 @@ mod published;
 mod quantizers;
 mod recorded;
 mod ties;
+mod training;

@@ -1,7 +1,7 @@
 //! Runs arithmetic without weights.
 
 use bitgrad_autograd::internal::Extents;
-use bitgrad_autograd::{Cx, DType, Error, ErrorKind, Keep, Tensor, internal};
+use bitgrad_autograd::{Cx, DType, Error, ErrorKind, Keep, Tensor, custom_vjp, internal};
 use bitgrad_ir::MAX_RANK;
 use bitgrad_layers::Layer;
 use bitgrad_layers::internal::{check_spatial_rank, floats};
@@ -127,6 +127,11 @@ fn binary(function: Binary, x: &Tensor, y: &Tensor) -> Tensor {
         Binary::Maximum => x.maximum(y),
         Binary::Minimum => x.minimum(y),
         Binary::SquaredDifference => (x - y).square(),
+        Binary::StraightThrough => {
+            let through = y.cast(x.dtype());
+            custom_vjp([&through], |_| (x.detach(), []), |dy, []| [dy.clone()])
+                .with_surrogate(|| through.clone())
+        }
         Binary::Pow => x.pow(y),
         Binary::FloorDivide => x.floor_divide(y),
         Binary::Remainder => x.remainder(y),

@@ -211,6 +211,8 @@ pub(crate) enum Binary {
     Maximum,
     Minimum,
     SquaredDifference,
+    /// The first operand, whose gradient goes to the second. They have one shape.
+    StraightThrough,
     Pow,
     FloorDivide,
     /// With the divisor's sign.

@@ -1,5 +1,7 @@
 //! The quantizer of formats that store their quantization parameters.
 
+use std::sync::Arc;
+
 use bitgrad_autograd::{Cx, DType, Tensor};
 use bitgrad_layers::internal::wide;
 use bitgrad_layers::quantizers::{Quantized, Quantizer};
@@ -12,13 +14,19 @@ pub(crate) struct FixedQuantizer {
     pub scale: Scale,
 }
 
+/// Passes the gradient to every weight, as Brevitas does. The scale is fixed, and the largest weights
+/// start on the last code, so one that had no gradient beyond it would soon be stuck there for good.
+#[derive(Debug)]
+struct KernelQuantizer(FixedQuantizer);
+
 /// How a float becomes a code.
 #[derive(Clone, Debug)]
 #[allow(clippy::large_enum_variant, reason = "a layer has only a few")]
 pub(crate) enum Encoder {
     /// -1 below 0, and +1 from there on.
     Sign,
-    /// `clamp(round(x / step + before) + after, low, high)`, where `after` is whole.
+    /// `clamp(round(x / step + before) + after, low, high)`, where `after` is whole. As in Brevitas
+    /// and PyTorch, the gradient stops where the clamp changes the code.
     Round { step: Scale, before: f32, rounding: Rounding, after: i32, low: i32, high: i32 },
     /// How many of these `x` reaches. Each broadcasts to it, and there is at least one.
     Thresholds(Vec<Tensor>),
@@ -62,6 +70,14 @@ impl FixedQuantizer {
         Self { encoder, zero_point: zero_point.into(), scale }
     }
 
+    /// As the quantizer of a kernel, whose variable holds the latent weights.
+    pub fn for_kernel(self) -> Arc<dyn Quantizer> {
+        match self.encoder {
+            Encoder::Round { .. } => Arc::new(KernelQuantizer(self)),
+            Encoder::Sign | Encoder::Thresholds(_) => Arc::new(self),
+        }
+    }
+
     /// The tensors that broadcast to what it quantizes.
     pub fn tensors(&mut self) -> Vec<&mut Tensor> {
         let mut tensors = match &mut self.encoder {
@@ -73,6 +89,26 @@ impl FixedQuantizer {
             tensors.push(scale);
         }
         tensors
+    }
+
+    /// With the zero point and the scale that give the codes their values.
+    fn decoded(&self, (codes, surrogate): (Tensor, Tensor)) -> Quantized {
+        let [low, high] = self.encoder.limits();
+        let (quantized, zero_point) = match self.encoder {
+            Encoder::Sign => (Quantized::signs(&codes, &surrogate), self.zero_point),
+            // Two levels lie half a step to either side of their middle.
+            _ if high - low == 1.0 => {
+                let middle = low + 0.5;
+                let signs = Quantized::signs(&(codes - middle), &((surrogate - middle) * 2.0));
+                (signs.scaled(0.5), (self.zero_point - middle) * 2.0)
+            }
+            _ => (Quantized::integers(self.bits(), &codes, &surrogate), self.zero_point),
+        };
+        let quantized = quantized.with_offset(-zero_point as f32);
+        match &self.scale {
+            Scale::Number(scale) => quantized.scaled(*scale),
+            Scale::Tensor(scale) => quantized.scaled(scale),
+        }
     }
 }
 
@@ -99,7 +135,8 @@ impl Encoder {
     }
 
     /// The codes, and the function whose gradient they take. For signs, any floats of their sign.
-    fn encode(&self, x: &Tensor) -> (Tensor, Tensor) {
+    /// Unless it `saturates`, a rounding has a gradient beyond its range too.
+    fn encode(&self, x: &Tensor, saturates: bool) -> (Tensor, Tensor) {
         let [low, high] = self.limits();
         let plus = |x: Tensor, term: f64| if term == 0.0 { x } else { x + term };
         match self {
@@ -111,8 +148,11 @@ impl Encoder {
                     Scale::Tensor(step) => wide(x) / step,
                 };
                 let (level, after) = (plus(level, f64::from(*before)), f64::from(*after));
-                let codes = plus(rounding.of(&level.detach()), after).clamp(low, high);
-                (codes, clipped(&plus(level, after), low, high))
+                let rounded = plus(rounding.of(&level.detach()), after);
+                let (codes, level) = (rounded.clamp(low, high), plus(level, after));
+                let surrogate =
+                    if saturates { codes.equal(&rounded).select(level, &codes) } else { level };
+                (codes, surrogate)
             }
             Self::Thresholds(thresholds) => {
                 let reached = thresholds.iter().map(|at| x.greater_equal(at).cast(DType::F32));
@@ -136,22 +176,7 @@ impl Quantizer for FixedQuantizer {
     }
 
     fn quantize(&self, _: &Cx, x: &Tensor, _: &[Tensor]) -> Quantized {
-        let ((codes, surrogate), [low, high]) = (self.encoder.encode(x), self.encoder.limits());
-        let (quantized, zero_point) = match self.encoder {
-            Encoder::Sign => (Quantized::signs(&codes, &surrogate), self.zero_point),
-            // Two levels lie half a step to either side of their middle.
-            _ if high - low == 1.0 => {
-                let middle = low + 0.5;
-                let signs = Quantized::signs(&(codes - middle), &((surrogate - middle) * 2.0));
-                (signs.scaled(0.5), (self.zero_point - middle) * 2.0)
-            }
-            _ => (Quantized::integers(self.bits(), &codes, &surrogate), self.zero_point),
-        };
-        let quantized = quantized.with_offset(-zero_point as f32);
-        match &self.scale {
-            Scale::Number(scale) => quantized.scaled(*scale),
-            Scale::Tensor(scale) => quantized.scaled(scale),
-        }
+        self.decoded(self.encoder.encode(x, true))
     }
 
     fn is_per_output_channel(&self) -> bool {
@@ -161,6 +186,20 @@ impl Quantizer for FixedQuantizer {
     /// Only the latent weights of signs may be clipped without changing a code.
     fn constraint(&self) -> Option<bitgrad_autograd::Constraint> {
         matches!(self.encoder, Encoder::Sign).then(|| bitgrad_autograd::Constraint::clip(1.0))
+    }
+}
+
+impl Quantizer for KernelQuantizer {
+    fn bits(&self) -> u32 {
+        self.0.bits()
+    }
+
+    fn quantize(&self, _: &Cx, x: &Tensor, _: &[Tensor]) -> Quantized {
+        self.0.decoded(self.0.encoder.encode(x, false))
+    }
+
+    fn is_per_output_channel(&self) -> bool {
+        true
     }
 }
 

@@ -5,7 +5,7 @@ use bitgrad_autograd::Result;
 use bitgrad_layers::layers::Activation;
 
 use super::elementwise::reduced;
-use super::view::View;
+use super::view::{Kind, View};
 use super::writer::{Origin, Writer};
 use crate::graph::{
     Binary, Encoder, FixedQuantizer, Math, Op, Reduction, Rounding, Scale, Unary, Value,
@@ -22,13 +22,26 @@ impl Writer {
         let ends = self.interval(x.value, MAX_DEPTH)?.map(|end| end.round_ties_even().into());
         Ok(match whole_numbers(ends).filter(|_| self.follows_data(x)) {
             Some(quantizer) => self.quantize_alike(x, quantizer),
-            None => self.map(Math::Unary(Unary::Round), x),
+            None => self.round_straight_through(x),
         })
     }
 
-    /// So does the clamping of one that has been rounded.
+    /// A file does not hold the backward rule that its rounding was trained with, which is this one.
+    pub fn round_straight_through(&self, x: &View) -> View {
+        let rounded = self.map(Math::Unary(Unary::Round), x);
+        if !self.follows_data(x) {
+            return rounded;
+        }
+        x.with_value(self.call(Math::Binary(Binary::StraightThrough), &[rounded.value, x.value]))
+    }
+
+    /// The clamping of a value that has been rounded gives codes too.
     pub(super) fn clamped_rounding(&self, x: &View, bounds: [f64; 2]) -> Option<View> {
-        let (Op::Math(Math::Unary(Unary::Round)), operands) = self.producer(x.value)? else {
+        let (Op::Math(Math::Binary(Binary::StraightThrough)), through) = self.producer(x.value)?
+        else {
+            return None;
+        };
+        let (Op::Math(Math::Unary(Unary::Round)), operands) = self.producer(through[0])? else {
             return None;
         };
         let quantizer = whole_numbers(bounds).filter(|_| self.follows_data(x))?;
@@ -113,6 +126,24 @@ impl Writer {
         };
         let axis = (0..x.rank()).find(is_summed).filter(|axis| is_of_x && lies_as_summed(axis));
         axis.map(|axis| self.scan(Math::LogSoftmax, x, axis)).transpose()
+    }
+
+    /// Whether `y` is a few ops behind one that has no slope, and `x` is floats that may have a gradient.
+    pub(super) fn is_stepped(&self, y: &View, x: &View) -> bool {
+        x.kind == Kind::Float && self.follows_data(x) && self.has_step(y.value, x.value, MAX_DEPTH)
+    }
+
+    /// Does not look behind `start`.
+    fn has_step(&self, value: Value, start: Value, depth: usize) -> bool {
+        use Binary::{Greater, GreaterEqual, Less, LessEqual};
+        match self.producer(value).filter(|_| value != start && depth > 0) {
+            Some((Op::Math(Math::Unary(Unary::Floor | Unary::Ceil)), _)) => true,
+            Some((Op::Math(Math::Binary(Less | LessEqual | Greater | GreaterEqual)), _)) => true,
+            Some((Op::Math(_), operands)) => {
+                operands.iter().take(3).any(|&operand| self.has_step(operand, start, depth - 1))
+            }
+            _ => false,
+        }
     }
 
     /// A comparison of a value with a number.

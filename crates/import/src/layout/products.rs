@@ -1,7 +1,5 @@
 //! Ops that want their channels last: products, pools and norms.
 
-use std::sync::Arc;
-
 use bitgrad_autograd::{Padding, Result, Tensor};
 use bitgrad_ir::{Axis, Window};
 use bitgrad_layers::internal::{LayerKind, LayerShape, ProductSettings};
@@ -184,7 +182,7 @@ impl Writer {
                 let compact = compacted(parameter, rank);
                 *parameter = if is_transposed { compact.transpose(-2, -1) } else { compact };
             }
-            settings.kernel.quantizer = Some(Arc::new(quantizer));
+            settings.kernel.quantizer = Some(quantizer.for_kernel());
             latent = source;
         }
         let weight = (latent, self.scanned(latent)?);

@@ -77,7 +77,14 @@ impl Writer {
                 && let [difference, quantized, subtracted] = &*noted
                 && (difference, subtracted) == (x, term)
             {
-                return self.expand(quantized, &x.shape);
+                if self.is_quantized(quantized) || self.rescaling(quantized).is_some() {
+                    return self.expand(quantized, &x.shape);
+                }
+                // The file has lost the `detach`, and without it the two gradients of `x` cancel.
+                if term.shape == x.shape && self.is_stepped(quantized, term) {
+                    let sum = self.binary(Binary::Add, a, b)?;
+                    return self.binary(Binary::StraightThrough, &sum, term);
+                }
             }
             if let Some(shifted) = self.shifted(x, term, 1.0)? {
                 return Ok(shifted);
@@ -94,10 +101,8 @@ impl Writer {
         if let Some(ternary) = self.as_ternary(&difference, [a, b]) {
             return Ok(ternary);
         }
-        if self.is_quantized(a) || self.rescaling(a).is_some() {
-            let noted = Rc::new([difference.clone(), a.clone(), b.clone()]);
-            self.facts(difference.value, |facts| facts.difference = Some(noted));
-        }
+        let noted = Rc::new([difference.clone(), a.clone(), b.clone()]);
+        self.facts(difference.value, |facts| facts.difference = Some(noted));
         Ok(difference)
     }
 

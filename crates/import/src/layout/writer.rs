@@ -47,7 +47,7 @@ pub(super) struct Facts {
     pub moved: Option<Rc<(Movement, Vec<Value>)>>,
     /// The value and the quantizer that give it.
     pub quantized: Option<(Value, FixedQuantizer)>,
-    /// It is the first of these views: the second, which is quantized, minus the third.
+    /// It is the first of these views: the second minus the third.
     pub difference: Option<Rc<[View; 3]>>,
     pub rescaling: Option<Rc<Rescaling>>,
     /// The values that hold it in other orders, so that it is transposed once.

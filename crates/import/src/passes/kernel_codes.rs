@@ -3,8 +3,6 @@
 //! It has run the quantizer, and may have folded BatchNorm into the result. So each output channel
 //! is small whole numbers times a scale of its own.
 
-use std::sync::Arc;
-
 use bitgrad_autograd::{DType, Tensor};
 use bitgrad_layers::internal::LayerKind;
 
@@ -33,7 +31,7 @@ pub(super) fn find_kernel_codes(graph: &mut Graph) {
             false if values.len() / outputs >= LEAST_DEPTH => channels.as_signs(),
             false => None,
         };
-        settings.kernel.quantizer = quantizer.map(|quantizer| Arc::new(quantizer) as _);
+        settings.kernel.quantizer = quantizer.map(FixedQuantizer::for_kernel);
     }
 }
 

@@ -5,7 +5,7 @@
 
 use bitgrad_autograd::{Result, Tensor};
 
-use crate::graph::{Binary, Encoder, FixedQuantizer, Math, Rounding, Scale, Unary};
+use crate::graph::{Binary, Encoder, FixedQuantizer, Rounding, Scale};
 use crate::layout::{Kind, Size, View, Writer};
 use crate::limits::{damaged, unsupported};
 use crate::onnx::node::{Node, missing, open_size};
@@ -45,7 +45,7 @@ pub(super) fn truncate(node: &Node) -> Result<View> {
     let (w, x, scale, zero) =
         (node.writer, node.floats(0)?, parameter(node, 1)?, parameter(node, 2)?);
     let level = w.add(&w.divide(&x, &scale)?, &zero)?;
-    let level = w.map(Math::Unary(Unary::Round), &level);
+    let level = w.round_straight_through(&level);
     let rounding = rounding(node, Rounding::Floor)?;
     if node.inputs.len() < 6 {
         let dropped = w.float(((bits(node, 3)? - bits(node, 4)?) as f32).exp2());
@@ -108,7 +108,7 @@ pub(super) fn quantize_linear(node: &Node) -> Result<View> {
     let codes = match w.uniform(&zero)? {
         Some(after) => codes(w, &x, &scale, [0.0, after], rounding, limits)?,
         None => {
-            let level = w.map(Math::Unary(Unary::Round), &w.divide(&x, &scale)?);
+            let level = w.round_straight_through(&w.divide(&x, &scale)?);
             whole(w, &w.add(&level, &zero)?, rounding, limits)
         }
     };
