@@ -34,8 +34,16 @@ use bitgrad_autograd::{Cx, Tensor};
 /// ```
 pub trait Layer: Send + Sync {
     /// The output for a batch. `cx` says whether this is training.
-    #[track_caller]
     fn forward(&self, cx: &Cx, x: &Tensor) -> Tensor;
+
+    /// `forward`, for calls through a `dyn Layer`. The library's layers blame their caller's line, which
+    /// passes through a vtable only if the trait asks for it. If `forward` did, the user's layers would
+    /// lose their own lines.
+    #[doc(hidden)]
+    #[track_caller]
+    fn forward_for_caller(&self, cx: &Cx, x: &Tensor) -> Tensor {
+        self.forward(cx, x)
+    }
 
     /// Whether prediction and export turn the logits of `forward` into probabilities. Unless a
     /// layer says so, they do not: see [`WithSoftmax`](crate::layers::WithSoftmax).
@@ -47,8 +55,9 @@ pub trait Layer: Send + Sync {
 macro_rules! layer_behind {
     ($($pointer:ty),+) => {$(
         impl<L: Layer + ?Sized> Layer for $pointer {
+            #[track_caller]
             fn forward(&self, cx: &Cx, x: &Tensor) -> Tensor {
-                (**self).forward(cx, x)
+                (**self).forward_for_caller(cx, x)
             }
 
             fn ends_in_softmax(&self) -> bool {

@@ -153,6 +153,7 @@ pub fn final_softmax(cx: &Cx, logits: &Tensor) -> Tensor {
 }
 
 impl Layer for Network<'_> {
+    #[track_caller]
     fn forward(&self, cx: &Cx, x: &Tensor) -> Tensor {
         match <[Tensor; 1]>::try_from(self.call(cx, std::slice::from_ref(x))) {
             Ok([output]) => output,

@@ -161,6 +161,7 @@ impl Built {
 }
 
 impl Layer for Built {
+    #[track_caller]
     fn forward(&self, cx: &Cx, x: &Tensor) -> Tensor {
         cx.named(&self.path, || self.layers.forward(cx, x))
     }

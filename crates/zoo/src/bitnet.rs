@@ -67,6 +67,7 @@ impl BitNet {
 }
 
 impl Layer for BitNet {
+    #[track_caller]
     fn forward(&self, cx: &Cx, tokens: &Tensor) -> Tensor {
         let x = self.blocks.iter().fold(self.embedding.forward(cx, tokens), |x, block| {
             cx.named(&block.path, || block.forward(cx, &x))
@@ -76,6 +77,7 @@ impl Layer for BitNet {
 }
 
 impl Layer for Block {
+    #[track_caller]
     fn forward(&self, cx: &Cx, x: &Tensor) -> Tensor {
         let x = x + self.attention.forward(cx, &self.attention_norm.forward(cx, x));
         let normalized = self.mlp_norm.forward(cx, &x);

@@ -185,17 +185,8 @@ fn errors_name_the_line_that_called_fit() {
 
 #[test]
 fn errors_in_layers_without_a_name_point_at_the_users_code() {
-    struct Mistaken;
-    impl Layer for Mistaken {
-        fn forward(&self, _: &Cx, x: &Tensor) -> Tensor {
-            x.reshape([7])
-        }
-    }
-    let models: [&dyn Layer; 3] = [
-        &Mistaken,
-        &bitgrad::layers::Frozen::new(Mistaken),
-        &Sequential::new().then(MaxPool2d::new(2)),
-    ];
+    let pool = || MaxPool2d::new(2);
+    let models: [&dyn Layer; 3] = [&pool(), &Frozen::new(pool()), &Sequential::new().then(pool())];
     for model in models {
         let (mut vars, _, sgd) = scale(0.1, None);
         let (mut trainer, data) =

@@ -9,7 +9,7 @@ use crate::cx::{Finished, StatePort, StatisticsObserver};
 use crate::session::Execution;
 use crate::size_reads::{SizeRead, SizeReads};
 use crate::step::Compiled;
-use crate::{Cx, Outcome, Result, Step, Tensor, TensorSpec, Var, Vars};
+use crate::{Cx, Outcome, Result, Step, Tensor, TensorSpec, Var, Vars, ambient};
 
 /// Runs a step's closure once, and commits nothing.
 pub fn pass<Mode>(
@@ -105,7 +105,12 @@ pub fn called_from<T>(
 /// [`Cx::named`], for a function that has tensors but no `Cx`, such as a loss.
 #[track_caller]
 pub fn named<T>(tensors: &[&Tensor], name: &str, body: impl FnOnce() -> T) -> T {
-    match tensors.iter().find_map(|tensor| tensor.live_session()) {
+    match tensors
+        .iter()
+        .find_map(|tensor| tensor.live_session())
+        .cloned()
+        .or_else(ambient::innermost)
+    {
         Some(session) => {
             session.within(Origin { layer: Some(name.into()), ..Origin::here() }, body)
         }

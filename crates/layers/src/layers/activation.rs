@@ -51,6 +51,7 @@ pub enum Activation {
 }
 
 impl Layer for Activation {
+    #[track_caller]
     fn forward(&self, cx: &Cx, x: &Tensor) -> Tensor {
         named_if_alone(cx, &format!("{self:?}"), || self.of(&floats(cx, x)))
     }

@@ -105,6 +105,7 @@ impl BatchNorm {
 }
 
 impl Layer for BatchNorm {
+    #[track_caller]
     fn forward(&self, cx: &Cx, x: &Tensor) -> Tensor {
         cx.named(&self.path, || {
             if let Err(error) = check_last_axes(x.dims(), self.moving_mean.shape()) {

@@ -52,6 +52,7 @@ impl Sequential {
 }
 
 impl Layer for Sequential {
+    #[track_caller]
     fn forward(&self, cx: &Cx, x: &Tensor) -> Tensor {
         let mut x = x.clone();
         for layer in &self.layers {
@@ -93,6 +94,7 @@ impl<B: Layer, S: Layer> Residual<B, S> {
 }
 
 impl<B: Layer, S: Layer> Layer for Residual<B, S> {
+    #[track_caller]
     fn forward(&self, cx: &Cx, x: &Tensor) -> Tensor {
         // The shortcut goes first, so that the sum can fuse with the end of the body.
         let shortcut = self.shortcut.forward(cx, x);
@@ -132,6 +134,7 @@ impl<L: Layer> Frozen<L> {
 }
 
 impl<L: Layer> Layer for Frozen<L> {
+    #[track_caller]
     fn forward(&self, cx: &Cx, x: &Tensor) -> Tensor {
         let caller = std::panic::Location::caller();
         cx.frozen(|cx| {
@@ -161,6 +164,7 @@ impl<L: Layer> WithSoftmax<L> {
 }
 
 impl<L: Layer> Layer for WithSoftmax<L> {
+    #[track_caller]
     fn forward(&self, cx: &Cx, x: &Tensor) -> Tensor {
         self.0.forward(cx, x)
     }
@@ -182,6 +186,7 @@ impl<F: Fn(&Cx, &Tensor) -> Tensor + Send + Sync> Lambda<F> {
 }
 
 impl<F: Fn(&Cx, &Tensor) -> Tensor + Send + Sync> Layer for Lambda<F> {
+    #[track_caller]
     fn forward(&self, cx: &Cx, x: &Tensor) -> Tensor {
         self.0(cx, x)
     }

@@ -25,6 +25,7 @@ impl Dropout {
 }
 
 impl Layer for Dropout {
+    #[track_caller]
     fn forward(&self, cx: &Cx, x: &Tensor) -> Tensor {
         if !(0.0..1.0).contains(&self.rate) {
             let message =

@@ -91,6 +91,7 @@ pub fn look_up(table: &Tensor, tokens: &Tensor) -> Tensor {
 }
 
 impl Layer for Embedding {
+    #[track_caller]
     fn forward(&self, cx: &Cx, tokens: &Tensor) -> Tensor {
         cx.named(&self.path, || {
             let table = cx.read(&self.table);

@@ -42,6 +42,7 @@ impl GroupNorm {
 }
 
 impl Layer for GroupNorm {
+    #[track_caller]
     fn forward(&self, cx: &Cx, x: &Tensor) -> Tensor {
         cx.named(&self.path, || {
             if let Err(error) = check_last_axes(x.dims(), &[self.channels]) {

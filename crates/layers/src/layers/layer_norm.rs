@@ -37,6 +37,7 @@ impl LayerNorm {
 }
 
 impl Layer for LayerNorm {
+    #[track_caller]
     fn forward(&self, cx: &Cx, x: &Tensor) -> Tensor {
         cx.named(&self.path, || {
             if let Err(error) = check_last_axes(x.dims(), &self.shape) {

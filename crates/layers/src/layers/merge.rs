@@ -89,6 +89,7 @@ impl Branches {
 }
 
 impl Layer for Branches {
+    #[track_caller]
     fn forward(&self, cx: &Cx, x: &Tensor) -> Tensor {
         let mut outputs = Vec::new();
         for branch in self.branches.layers() {

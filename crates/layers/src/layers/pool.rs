@@ -36,6 +36,7 @@ macro_rules! pools {
         }
 
         impl Layer for $name {
+            #[track_caller]
             fn forward(&self, cx: &Cx, x: &Tensor) -> Tensor {
                 match check_spatial_rank(stringify!($name), x.dims(), $rank) {
                     Ok(()) => floats(cx, x).$method(&self.size[..], &self.stride[..], self.padding),
@@ -70,6 +71,7 @@ macro_rules! global_pools {
         }
 
         impl Layer for $name {
+            #[track_caller]
             fn forward(&self, cx: &Cx, x: &Tensor) -> Tensor {
                 let spatial: Vec<usize> = (1..=$rank).collect();
                 match check_spatial_rank(stringify!($name), x.dims(), $rank) {

@@ -33,6 +33,7 @@ impl PRelu {
 }
 
 impl Layer for PRelu {
+    #[track_caller]
     fn forward(&self, cx: &Cx, x: &Tensor) -> Tensor {
         cx.named(&self.path, || {
             let (shape, alpha) = (x.dims(), self.alpha.shape());
@@ -101,6 +102,7 @@ impl RPRelu {
 }
 
 impl Layer for RPRelu {
+    #[track_caller]
     fn forward(&self, cx: &Cx, x: &Tensor) -> Tensor {
         cx.named(&self.path, || {
             if let Err(error) = check_last_axes(x.dims(), self.alpha.shape()) {

@@ -41,6 +41,7 @@ impl Quantize {
 }
 
 impl Layer for Quantize {
+    #[track_caller]
     fn forward(&self, cx: &Cx, x: &Tensor) -> Tensor {
         let quantized = self.quantized(cx, x);
         let values = cx.named(&self.path, || quantized.values().cast(cx.dtype()));

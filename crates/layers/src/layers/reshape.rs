@@ -18,6 +18,7 @@ impl Flatten {
 }
 
 impl Layer for Flatten {
+    #[track_caller]
     fn forward(&self, _: &Cx, x: &Tensor) -> Tensor {
         x.reshape([x.extent(0), x.dims().iter().skip(1).product()])
     }
@@ -37,6 +38,7 @@ impl Reshape {
 }
 
 impl Layer for Reshape {
+    #[track_caller]
     fn forward(&self, cx: &Cx, x: &Tensor) -> Tensor {
         if self.shape.iter().filter(|size| size.is_none()).count() > 1 {
             let message = format!("Reshape: only one size of {:?} may be `None`", self.shape);
@@ -63,6 +65,7 @@ impl Permute {
 }
 
 impl Layer for Permute {
+    #[track_caller]
     fn forward(&self, _: &Cx, x: &Tensor) -> Tensor {
         x.permute(&self.order[..])
     }

@@ -21,6 +21,7 @@ impl ZeroPadding {
 }
 
 impl Layer for ZeroPadding {
+    #[track_caller]
     fn forward(&self, cx: &Cx, x: &Tensor) -> Tensor {
         if let Err(error) = check_spatial_rank("ZeroPadding", x.dims(), self.margins.len()) {
             return cx.fail(error);
@@ -47,6 +48,7 @@ impl Cropping {
 }
 
 impl Layer for Cropping {
+    #[track_caller]
     fn forward(&self, cx: &Cx, x: &Tensor) -> Tensor {
         if let Err(error) = check_spatial_rank("Cropping", x.dims(), self.margins.len()) {
             return cx.fail(error);
@@ -80,6 +82,7 @@ impl Resizing {
 }
 
 impl Layer for Resizing {
+    #[track_caller]
     fn forward(&self, _: &Cx, x: &Tensor) -> Tensor {
         x.resize(&self.sizes[..], self.interpolation)
     }
@@ -105,6 +108,7 @@ impl UpSampling {
 }
 
 impl Layer for UpSampling {
+    #[track_caller]
     fn forward(&self, cx: &Cx, x: &Tensor) -> Tensor {
         let factors = match self.factors.spread(x.rank().saturating_sub(2)) {
             Ok(factors) if !factors.is_empty() && !factors.contains(&0) => factors,

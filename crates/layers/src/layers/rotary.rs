@@ -94,6 +94,7 @@ impl Rotary {
 }
 
 impl Layer for Rotary {
+    #[track_caller]
     fn forward(&self, cx: &Cx, x: &Tensor) -> Tensor {
         internal::named_if_alone(cx, "rotary", || {
             if !cx.is_streaming() {

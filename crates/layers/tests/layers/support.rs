@@ -26,7 +26,7 @@ pub fn set(vars: &mut Vars, path: &str, values: &[f32]) {
     vars.set(&var, &tensor(values, var.shape())).unwrap();
 }
 
-pub fn predict(layer: &dyn Layer, vars: &Vars, x: &Tensor) -> Result<Tensor> {
+pub fn predict(layer: &(impl Layer + ?Sized), vars: &Vars, x: &Tensor) -> Result<Tensor> {
     let outcome =
         Step::eval(|cx, [x]| [layer.forward(cx, x)]).run(vars, std::slice::from_ref(x))?;
     Ok(outcome[0].clone())

@@ -101,6 +101,7 @@ impl MultiHeadAttention {
 }
 
 impl Layer for MultiHeadAttention {
+    #[track_caller]
     fn forward(&self, cx: &Cx, x: &Tensor) -> Tensor {
         self.call(cx, x, x, None)
     }

@@ -33,6 +33,7 @@ pub struct ProductLayer {
 }
 
 impl Layer for ProductLayer {
+    #[track_caller]
     fn forward(&self, cx: &Cx, x: &Tensor) -> Tensor {
         cx.named(&self.path, || {
             if let Err(error) = self.first.shape.check_input(x.dims()) {

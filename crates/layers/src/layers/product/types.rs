@@ -73,6 +73,7 @@ macro_rules! layer {
         }
 
         impl Layer for $name {
+            #[track_caller]
             fn forward(&self, cx: &Cx, x: &Tensor) -> Tensor {
                 self.0.forward(cx, x)
             }

@@ -61,6 +61,7 @@ impl Bidirectional {
 }
 
 impl Layer for Bidirectional {
+    #[track_caller]
     fn forward(&self, cx: &Cx, x: &Tensor) -> Tensor {
         self.call(cx, x, None, &[]).output
     }

@@ -35,6 +35,7 @@ impl Masking {
 }
 
 impl Layer for Masking {
+    #[track_caller]
     fn forward(&self, cx: &Cx, x: &Tensor) -> Tensor {
         cx.named("Masking", || self.mask(x).unsqueeze(-1).select(floats(cx, x), 0.0))
     }

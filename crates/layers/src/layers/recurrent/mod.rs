@@ -111,6 +111,7 @@ pub fn without_dropout(layer: &Recurrent) -> Recurrent {
 }
 
 impl Layer for Recurrent {
+    #[track_caller]
     fn forward(&self, cx: &Cx, x: &Tensor) -> Tensor {
         self.call(cx, x, None, &[]).output
     }
