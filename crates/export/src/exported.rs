@@ -43,6 +43,12 @@ pub fn export(
         &Network::from_layer(model, TensorSpec::batch_of(DType::F32, sample_shape)),
         vars,
     )
+    .map_err(|error| match error.kind() {
+        ErrorKind::DType => {
+            error.context("`export` is for samples of f32, and `export_network` for any dtype")
+        }
+        _ => error,
+    })
 }
 
 /// Packs a network as it runs in eval mode, with one bit for each binary weight. The runtime then

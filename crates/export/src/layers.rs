@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 
-use bitgrad_autograd::Role;
 use bitgrad_autograd::internal::Trace;
+use bitgrad_autograd::{Role, Var};
 use bitgrad_ir::Op;
 use bitgrad_runtime::internal::{Layer, Product, Size};
 
@@ -18,14 +18,14 @@ pub(crate) struct Layers {
 
 impl Layers {
     /// Each run of ops under one name is a row. Outside any named layer, so is each product and each
-    /// pool, and each run of other ops.
+    /// pool, and each run of other ops. Such a product has the path of its weights, if they are a variable's.
     pub fn new(lowered: &Lowered, trace: &Trace) -> Self {
         let (values, of_one_sample) = (&lowered.values, lowered.sizes_at(1, &lowered.sizes));
         let mut rows: Vec<Layer> = Vec::new();
         let mut of_node = vec![None; lowered.nodes.len()];
         // The kinds of op in the last row, if that is such a run.
         let mut unnamed: Vec<&str> = Vec::new();
-        let is_uniform = lowered.uniform_values();
+        let (is_uniform, paths) = (lowered.uniform_values(), weight_paths(lowered));
         let layer_of = |node: &LoweredNode| trace.origins[node.origin].layer.as_deref();
         let own_products = lowered
             .nodes
@@ -39,7 +39,8 @@ impl Layers {
             .filter(|(_, node)| values[node.results[0]].depends_on_input)
         {
             let layer = &trace.origins[node.origin].layer;
-            let name = layer.as_deref().unwrap_or(node.op.name());
+            let weights = node.op.is_product().then(|| paths[node.operands[1]]).flatten();
+            let name = layer.as_deref().or(weights).unwrap_or(node.op.name());
             let folds =
                 layer.is_none() && !node.op.is_product() && !matches!(node.op, Op::Pool(..));
             let continues = match unnamed.is_empty() {
@@ -95,6 +96,19 @@ impl Layers {
         }
         layers
     }
+}
+
+/// For each value that is computed from variables alone, the path of the largest of them.
+fn weight_paths(lowered: &Lowered) -> Vec<Option<&str>> {
+    let mut vars: Vec<_> = lowered.values.iter().map(|value| value.var.as_ref()).collect();
+    for node in &lowered.nodes {
+        let sources = node.operands.iter().filter_map(|&operand| vars[operand]);
+        let largest = sources.max_by_key(|var| var.shape().iter().product::<usize>());
+        for &result in node.results.iter().filter(|&&it| !lowered.values[it].depends_on_input) {
+            vars[result] = vars[result].or(largest);
+        }
+    }
+    vars.into_iter().map(|var| var.map(Var::path)).collect()
 }
 
 fn sample_shape(shape: &[Size], lowered: &Lowered) -> Vec<Size> {

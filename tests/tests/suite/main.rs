@@ -3,6 +3,7 @@
 mod annealing;
 mod autodiff;
 mod averaging;
+mod bare_tensors;
 mod callbacks;
 mod checkpoints;
 mod compact_heap;

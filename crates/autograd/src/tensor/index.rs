@@ -1,4 +1,4 @@
-//! Ops that pick elements by position. Indices are `i32`, and one out of range is an error.
+//! Ops that pick elements by position. Indices are integers, and one out of range is an error.
 
 use std::ops::{Bound, RangeBounds};
 
@@ -64,7 +64,7 @@ impl Tensor {
     #[track_caller]
     pub fn gather(&self, axis: impl Axis, indices: &Self) -> Self {
         let axis = or_fail!(self, "gather", axis.resolve(self.rank()));
-        apply(Op::Gather { axis, batch: 0 }, &[self, indices])
+        apply(Op::Gather { axis, batch: 0 }, &[self, &indices.as_indices()])
     }
 
     /// Picks along an axis with other indices for each position of the other axes, which
@@ -81,7 +81,7 @@ impl Tensor {
             return fail(&[self, indices], Error::new(ErrorKind::Shape, message));
         }
         let last = self.rank() - 1;
-        let operands = [&self.transpose(axis, last), &indices.transpose(axis, last)];
+        let operands = [&self.transpose(axis, last), &indices.as_indices().transpose(axis, last)];
         apply(Op::Gather { axis: last, batch: last }, &operands).transpose(axis, last)
     }
 
@@ -92,16 +92,23 @@ impl Tensor {
     pub fn scatter_add(&self, axis: impl Axis, indices: &Self, size: usize) -> Self {
         let axis = or_fail!(self, "scatter_add", axis.resolve(self.rank()));
         let (op, terms) = (Op::ScatterAdd { axis, batch: 0, size }, self.widened());
+        let indices = &indices.as_indices();
         let sums = apply(op.clone(), &[&terms, indices]);
         sums.check_sum(&terms, |terms| apply(op.clone(), &[terms, indices]));
         self.narrowed(sums)
     }
 
-    /// For `i32` labels: a new last axis of `classes`, with an `f32` 1 at each label.
+    /// For integer labels: a new last axis of `classes`, with an `f32` 1 at each label.
     #[must_use]
     #[track_caller]
     pub fn one_hot(&self, classes: usize) -> Self {
         let (axis, ones) = (self.rank(), self.full_like(1).cast(DType::F32));
-        apply(Op::ScatterAdd { axis, batch: axis, size: classes }, &[&ones, self])
+        apply(Op::ScatterAdd { axis, batch: axis, size: classes }, &[&ones, &self.as_indices()])
+    }
+
+    /// Bytes as the `i32` that the ops take. They refuse any other dtype, so a mask picks nothing.
+    #[track_caller]
+    fn as_indices(&self) -> Self {
+        if self.dtype().is_narrow_integer() { self.detach().cast(DType::I32) } else { self.clone() }
     }
 }

@@ -77,6 +77,9 @@ impl Int8Layer {
 
 impl fmt::Display for Int8Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.layers.is_empty() {
+            return f.write_str("The model has no float layers, so nothing has changed");
+        }
         let percent = |error: f64| format!("{:.2}%", 100.0 * error);
         let mut rows = vec![["Float layer".to_string(), "Error in int8".to_string()]];
         rows.extend(self.layers.iter().map(|Int8Layer { name, outcome, outliers }| {

@@ -183,7 +183,7 @@ impl Checkpoint {
             more => format!(", and {more} more do not match"),
         };
         Err(self.mismatch(format!(
-            "{first}{more}; nothing was changed (`restore_part` loads a part of a checkpoint)"
+            "{first}{more}; nothing was changed (`restore_part` and `restore_matching` load a part of a checkpoint)"
         )))
     }
 
