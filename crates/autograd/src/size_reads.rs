@@ -67,6 +67,7 @@ impl Tensor {
 }
 
 /// A tensor's sizes, for code that has no branch on a rare one.
+#[doc(hidden)]
 pub trait Extents {
     /// [`Tensor::shape`].
     fn dims(&self) -> &[usize];

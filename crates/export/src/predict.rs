@@ -5,7 +5,8 @@ use bitgrad_cpu::Buffer;
 use bitgrad_ir::Type;
 use bitgrad_runtime::{Model, Port, Runner, Values};
 
-/// Either runner, for the command and the tests. The facade does not export it.
+/// Either runner, for the command and the tests. Hidden, so that the runners' docs do not list it.
+#[doc(hidden)]
 pub trait Predict {
     /// As [`DeviceRunner::run`](crate::DeviceRunner::run). A [`Runner`] takes only its own sizes.
     ///
