@@ -50,6 +50,7 @@ mod programs;
 mod promotion;
 mod pytorch;
 mod recurrent_models;
+mod released_files;
 #[cfg(unix)]
 mod replaced_files;
 mod replays;

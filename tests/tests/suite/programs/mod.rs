@@ -2,7 +2,6 @@
 
 mod distillation;
 mod fine_tuning;
-mod released;
 mod segmentation;
 mod sensor_windows;
 

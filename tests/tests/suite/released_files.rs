@@ -1,7 +1,7 @@
 //! Checkpoints and a model that a release really wrote, against what that release made of them.
 
 #[expect(dead_code, reason = "its `main` is for the release")]
-#[path = "../../../fixtures/releases/0.1.0/runs.rs"]
+#[path = "../../fixtures/releases/0.1.0/runs.rs"]
 mod runs;
 
 use std::path::{Path, PathBuf};
