@@ -6,11 +6,11 @@ use bitgrad_cpu::nan;
 use bitgrad_ir::passes::cast_without_nan;
 use bitgrad_ir::{Effect, Op, Pooling, Shape, Type};
 
+use crate::mask::Mask;
 use crate::quantization::Quantization;
 use crate::rematerialize::Rematerialization;
 use crate::session::Session;
 use crate::step::is_within;
-use crate::tensor::mask::Mask;
 use crate::tensor::{Bounds, Content};
 use crate::{DType, Device, Error, ErrorKind, Result, Tensor, ambient, rules, scan};
 

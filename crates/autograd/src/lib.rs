@@ -15,6 +15,7 @@ mod fusion;
 mod grad;
 pub mod internal;
 mod layer_norm;
+mod mask;
 mod norm;
 mod quantization;
 mod random;

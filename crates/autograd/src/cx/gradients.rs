@@ -8,9 +8,9 @@ use bitgrad_ir::{Shape, Type};
 
 use crate::accumulate::Accumulator;
 use crate::grad::check_scalar;
+use crate::mask::check_mask_is_applied;
 use crate::norm::Norm;
 use crate::rows::Rows;
-use crate::tensor::mask::check_mask_is_applied;
 use crate::{Cx, DType, Error, ErrorKind, Result, Role, Tensor, Var};
 
 /// One gradient for each of a set of parameters: unscaled, and `f32` in every precision.

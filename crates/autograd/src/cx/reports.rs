@@ -4,7 +4,7 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use super::Use;
-use crate::tensor::mask::check_mask_is_applied;
+use crate::mask::check_mask_is_applied;
 use crate::{Cx, DType, Tensor, Var};
 
 /// Is shown a BatchNorm's moving mean and variance, the same of its input, and that input's rows.

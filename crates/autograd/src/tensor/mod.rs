@@ -23,7 +23,6 @@ mod grid;
 mod host;
 mod index;
 mod integer;
-pub(crate) mod mask;
 mod matmul;
 #[cfg(feature = "ndarray")]
 mod ndarray;
@@ -52,6 +51,7 @@ pub use host::Element;
 pub use resize::Interpolation;
 pub use window::{ConvOptions, Padding};
 
+use crate::mask::Mask;
 use crate::quantization::Quantization;
 use crate::rematerialize::Rematerialization;
 use crate::scan::BodyId;
@@ -96,7 +96,7 @@ pub struct Tensor {
     pub(crate) lacks_history: bool,
     /// If it is a weighted mean, which of its session's `mean_weights` it has, counted from 1.
     pub(crate) mean_weight: Option<std::num::NonZeroU32>,
-    pub(crate) mask: Option<mask::Mask>,
+    pub(crate) mask: Option<Mask>,
     pub(crate) session: Option<Arc<Session>>,
 }
 
