@@ -2,7 +2,7 @@
 
 use alloc::vec;
 use alloc::vec::Vec;
-use core::ops::DerefMut;
+use core::ops::{DerefMut, Range};
 use core::{fmt, slice};
 
 use bitgrad_ir::{
@@ -14,6 +14,9 @@ use crate::{Buffer, Cpu, Encoded, Fault, Kernel, pipeline};
 
 /// An arena of up to this size stays in the caches, where it matters which core wrote a line last.
 const CACHED_ARENA: usize = 16 << 20;
+
+/// How many of the latest kernels without weights a node is compared with: a network's block has fewer.
+const SHARING_WINDOW: usize = 128;
 
 /// A fault, and where in a plan it arose.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,7 +35,8 @@ impl fmt::Display for NodeFault {
 
 impl core::error::Error for NodeFault {}
 
-/// A [`Plan`] with a [`Kernel`] for each node.
+/// A [`Plan`] with a [`Kernel`] for each node. Nodes that are alike share one, which a run of many
+/// small ops then finds in the caches.
 #[derive(Debug)]
 pub struct Executable {
     cpu: Cpu,
@@ -40,17 +44,22 @@ pub struct Executable {
     kernels: Vec<Kernel>,
     /// One for each node; `None` for views, and for all but the last node of a chain.
     calls: Vec<Option<Call>>,
+    /// The buffers of all calls, in one list that a run reads in order.
+    buffers: Vec<Located>,
     names: Vec<&'static str>,
     scratch_bytes: usize,
 }
 
-/// A kernel's position, and the place and length of each of its buffers.
+/// A buffer's place and length. `None` for an operand that has an in-place result, where the kernel
+/// reads it.
+type Located = Option<(Place, usize)>;
+
+/// A kernel's position, and those of its buffers.
 #[derive(Debug)]
 struct Call {
     kernel: usize,
-    /// `None` for one that has an in-place result, where the kernel reads it.
-    operands: Vec<Option<(Place, usize)>>,
-    results: Vec<(Place, usize)>,
+    operands: Range<usize>,
+    results: Range<usize>,
 }
 
 /// All that a kernel is made from, apart from its weights.
@@ -91,10 +100,19 @@ impl Executable {
         let chains = pipeline::find_chains(cpu, &graph, &known);
         let plan = Plan::for_caches(graph, allowance, &chains).map_err(Fault::from)?;
         let graph = plan.graph();
-        let locate = |&value: &Value| (plan.place(value), graph.type_of(value).bytes());
+        let mut buffers = Vec::new();
+        let mut locate = |values: &[Value], in_place: &[Option<usize>]| {
+            let start = buffers.len();
+            for (at, &value) in values.iter().enumerate() {
+                let is_own = !matches!(in_place.get(at), Some(Some(_)));
+                buffers.push(is_own.then(|| (plan.place(value), graph.type_of(value).bytes())));
+            }
+            start..buffers.len()
+        };
         let (mut wanted, mut calls) = (Vec::<(Signature, _)>::new(), Vec::new());
         // For each input, the kernels that hold it as their weights.
         let mut holders: Vec<Vec<usize>> = vec![Vec::new(); constants.len()];
+        let mut weightless = Vec::new();
         let mut is_chained = vec![false; graph.nodes().len()];
         chains.iter().for_each(|chain| is_chained[chain.clone()].fill(true));
         for (node @ Node { op, operands, results, .. }, is_chained) in
@@ -111,11 +129,11 @@ impl Executable {
                 Some(Place::Input(input)) if matches!(constants.get(input), Some(Some(_))) => {
                     (constants[input], &mut holders[input])
                 }
+                None if !matches!(op, Op::Scan(_)) => (None, &mut weightless),
                 _ => (None, &mut Vec::new()),
             };
             let in_place = plan.in_place_results(node);
-            let own = operands.iter().zip(&in_place);
-            let own = own.map(|(value, result)| result.is_none().then(|| locate(value))).collect();
+            let own = locate(operands, &in_place);
             let encoded = match operands.get(1).map(|&weights| plan.place(weights)) {
                 Some(Place::Input(input)) => encodings.get(input).copied().flatten(),
                 _ => None,
@@ -124,7 +142,8 @@ impl Executable {
                 return Err(Fault::BadBuffer.into());
             }
             let signature = Signature { op, operands: graph.types_of(operands), encoded, in_place };
-            let alike = holders.iter().copied().find(|&kernel| wanted[kernel].0 == signature);
+            let latest = &holders[holders.len().saturating_sub(SHARING_WINDOW)..];
+            let alike = latest.iter().copied().find(|&kernel| wanted[kernel].0 == signature);
             let kernel = alike.unwrap_or(wanted.len());
             if alike.is_none() {
                 admit(graph, node)?;
@@ -137,8 +156,7 @@ impl Executable {
                 };
                 wanted.push((signature, constants));
             }
-            let results = results.iter().map(locate).collect();
-            calls.push(Some(Call { kernel, operands: own, results }));
+            calls.push(Some(Call { kernel, operands: own, results: locate(results, &[]) }));
         }
         let mut kernels = Vec::with_capacity(wanted.len());
         for (Signature { op, operands, encoded, in_place }, constants) in wanted {
@@ -154,13 +172,13 @@ impl Executable {
             let routine = pipeline::prepare(cpu, graph, nodes, &known, &mut names[chain.clone()])?;
             calls[chain.end - 1] = Some(Call {
                 kernel: kernels.len(),
-                operands: operands.iter().map(|value| Some(locate(value))).collect(),
-                results: results.iter().map(locate).collect(),
+                operands: locate(&operands, &[]),
+                results: locate(results, &[]),
             });
             kernels.push(Kernel::of(routine, &graph.types_of(&operands), &graph.types_of(results)));
         }
         let scratch_bytes = kernels.iter().map(Kernel::scratch_bytes).max().unwrap_or(0);
-        Ok(Self { cpu, plan, kernels, calls, names, scratch_bytes })
+        Ok(Self { cpu, plan, kernels, calls, buffers, names, scratch_bytes })
     }
 
     /// The graph that runs, and where its values live.
@@ -265,7 +283,7 @@ impl Executable {
                 false => outputs[position].as_ptr().cast_mut(),
             };
             // SAFETY: the call is this plan's, and the lengths were checked against the plan.
-            unsafe { run(call, &self.kernels[call.kernel], input, output, arena, scratch) }
+            unsafe { run(call, self, input, output, arena, scratch) }
                 .map_err(|fault| NodeFault { node: Some(node), fault })?;
             finished(node, arena);
         }
@@ -277,19 +295,19 @@ impl Call {
     /// It has at most `N` operands, and as many results.
     ///
     /// # Safety
-    /// `output` gives the start of each output, to be written or only read. They and the arena have the lengths that this call's
-    /// plan gives them.
+    /// It is a call of `executable`. `output` gives the start of each output, to be written or only
+    /// read. They and the arena have the lengths that its plan gives them.
     unsafe fn run<const N: usize>(
         &self,
-        kernel: &Kernel,
+        executable: &Executable,
         input: Inputs,
         output: &mut dyn FnMut(usize, bool) -> *mut u8,
         arena: &mut [u8],
         scratch: &mut [u8],
     ) -> Result<(), Fault> {
-        let arena = arena.as_mut_ptr();
+        let (arena, buffers) = (arena.as_mut_ptr(), &executable.buffers);
         let mut operands: [&[u8]; N] = [&[]; N];
-        for (operand, &located) in operands.iter_mut().zip(&self.operands) {
+        for (operand, &located) in operands.iter_mut().zip(&buffers[self.operands.clone()]) {
             let Some((place, len)) = located else { continue };
             *operand = match place {
                 Place::Input(position) => input(position),
@@ -302,7 +320,8 @@ impl Call {
             };
         }
         let mut results: [&mut [u8]; N] = core::array::from_fn(|_| Default::default());
-        for (result, &(place, len)) in results.iter_mut().zip(&self.results) {
+        for (result, &located) in results.iter_mut().zip(&buffers[self.results.clone()]) {
+            let (place, len) = located.ok_or(Fault::BadBuffer)?;
             let start = match place {
                 Place::Input(_) => return Err(Fault::BadBuffer),
                 Place::Output(position) => output(position, true),
@@ -313,6 +332,6 @@ impl Call {
         }
         let (operands, results) =
             (&operands[..self.operands.len()], &mut results[..self.results.len()]);
-        kernel.run(operands, results, scratch)
+        executable.kernels[self.kernel].run(operands, results, scratch)
     }
 }

@@ -1,6 +1,6 @@
 //! Asks for memory ahead of its use, where a kernel uses too many places for hardware to follow.
 
-const CACHE_LINE: usize = 64;
+pub(crate) const CACHE_LINE: usize = 64;
 
 /// Asks for these values, which need not exist, to be brought into the second-level cache.
 #[inline(always)]

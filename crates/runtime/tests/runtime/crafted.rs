@@ -187,12 +187,12 @@ fn a_small_file_cannot_ask_for_much_memory() {
         sums.into_iter().reduce(|a, b| m.op(BINARY, &[0], &[a, b])).unwrap()
     };
     assert_refused(edited(&[1], keeps_many_values), "`max_memory`");
+    // Here and below, each op grows its image by one, so that no two are alike and can share a kernel.
     let tables_of_pools =
-        |m: &mut Draft| (0..400).fold(0, |x, _| m.op(POOL, &[0, 1, 2001, 1, 1, 1000, 1000], &[x]));
+        |m: &mut Draft| (0..400).fold(0, |x, _| m.op(POOL, &[0, 1, 2001, 1, 1, 1000, 1001], &[x]));
     assert_refused(edited(&[4000, 1], tables_of_pools), "`max_memory`");
     let repacks_one_constant_often = |m: &mut Draft| {
         let weights = m.constant(DType::Bit, &[1, 1024, 1024], &vec![0; 1 << 17]);
-        // Each pads by one, so that no two are alike and can share a kernel.
         (0..100).fold(0, |x, _| m.op(CONV, &[1, 0, 1, 1, 1, 1, 0, 1], &[x, weights]))
     };
     let (file, limits) =

@@ -417,3 +417,29 @@ fn a_run_allocates_nothing_on_any_thread() {
     let small = Model::random(rng, [1, 1, 1, 1], 3);
     assert!(allocations(&mut small.compile(Cpu::new(Isa::Reference).unwrap(), false)) > 0);
 }
+
+#[test]
+fn only_nodes_that_are_alike_share_a_kernel() {
+    let (rng, mut model) = (&mut Rng::with_seed(11), Model::default());
+    for (from, to, columns) in [(F32, I32, 40), (F32, Bit, 40), (I32, Bit, 40), (F32, I32, 41)] {
+        for _ in 0..3 {
+            let x = model.input(Data::random(rng, from, &[2, columns]));
+            let y = model.cast(to, x);
+            model.graph.output(y);
+        }
+    }
+    let (cpu, mut kernels) = (Cpu::best(), 0);
+    let count = &mut |_: &Graph, _: &_| {
+        kernels += 1;
+        Ok::<_, Fault>(())
+    };
+    let executable = Executable::admitting(cpu, model.graph.clone(), &[], &[], count).unwrap();
+    assert_eq!(kernels, 4);
+
+    let want = model.run_op_by_op(cpu);
+    let zeroed = |len| Buffer::zeroed(len).unwrap();
+    let mut got: Vec<_> = want.iter().map(|data| zeroed(data.bytes.len())).collect();
+    let workspace = &mut zeroed(executable.workspace_bytes());
+    executable.run(&|at| &model.inputs[at].bytes, &mut got, workspace).unwrap();
+    assert!(got.iter().zip(&want).all(|(got, want)| **got == *want.bytes));
+}

@@ -220,6 +220,7 @@ fn large_weights_with_a_row_for_each_output() {
         ([I8, Ternary], [1, 256, 1027]),
         ([U8, I2], [2, 4368, 61]),
         ([I4, U2], [6, 304, 870]),
+        ([I8, Ternary], [3, 560, 471]),
         ([I8, Ternary], [7, 528, 499]),
         ([U8, U2], [19, 272, 965]),
     ] {

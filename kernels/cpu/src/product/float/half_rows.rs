@@ -1,6 +1,6 @@
 //! A few rows of `f32` times the transpose of a matrix in half precision, as in the head of a language
-//! model that writes one token. The time goes into reading that matrix, so it is read once, in
-//! order, and widened in registers.
+//! model that writes one token. The time goes into reading that matrix, so it is read once, and
+//! widened in registers.
 
 use alloc::boxed::Box;
 
@@ -77,7 +77,11 @@ impl Vectorized for Task<'_> {
     #[inline(always)]
     fn run<V: Lanes>(self) {
         let HalfRows { is_f16, columns, vectors, .. } = *self.routine;
-        for (column, right) in (self.first..).zip(self.right.chunks_exact(vectors)) {
+        let own = self.right.len() / vectors;
+        for turn in 0..own {
+            // The two halves take turns, since memory serves two streams faster than one.
+            let index = turn / 2 + turn % 2 * own.div_ceil(2);
+            let (column, right) = (self.first + index, &self.right[index * vectors..][..vectors]);
             for (row, left) in self.left.chunks_exact(vectors).enumerate() {
                 let mut sum = V::splat(0);
                 for (&left, right) in left.iter().zip(right) {

@@ -6,7 +6,7 @@ use core::ops::Range;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
-use super::microkernel::{Job, Line, MR, Microkernels, NR, RowJob, RowKernels, Rows, Terms};
+use super::microkernel::{BLOCK, Job, Line, MR, Microkernels, NR, RowJob, RowKernels, Rows, Terms};
 use super::packing::Packing;
 use super::problem::Problem;
 use crate::Cpu;
@@ -128,18 +128,17 @@ impl InPlace {
                 },
             );
         }
-        let Job { row_offsets, short_words, to_floats, stride, .. } = *job;
+        let Job { row_offsets, to_floats, stride, .. } = *job;
         let (column_offsets, weights) =
             (&self.column_offsets[columns.clone()], self.rows(weights, columns));
-        let job =
-            RowJob { weights, planes, column_offsets, row_offsets, short_words, to_floats, stride };
+        let job = RowJob { weights, planes, column_offsets, row_offsets, to_floats, stride };
         // SAFETY: the kernels are this processor's.
         unsafe { (self.kernels.multiply)(&job, sums) }
     }
 
     /// The lines that one row's terms take.
     fn planes(&self) -> usize {
-        self.words.div_ceil(NR) * WORD_TERMS / self.terms.slots()
+        self.words.div_ceil(NR).next_multiple_of(BLOCK) * WORD_TERMS / self.terms.slots()
     }
 
     fn rows<'a>(&self, weights: &'a [u8], columns: Range<usize>) -> Rows<'a> {
@@ -172,7 +171,7 @@ fn split<T: Pod, const FIELDS: usize>(terms: &[T], planes: &mut [T]) {
                 planes[field * slots + slot] = own[slot][field];
             }
         }
-        let overlap = (line * LINE_TERMS - start) / FIELDS;
+        let overlap = ((line * LINE_TERMS - start) / FIELDS).min(slots);
         for plane in planes.chunks_exact_mut(slots).filter(|_| overlap > 0) {
             plane[..overlap].fill(T::zeroed());
         }

@@ -70,6 +70,8 @@ impl Forward {
         let end = tiling.dims.seen_by(last_query, past).end;
         for first in (0..end).step_by(KEYS) {
             let range = first..end.min(first + KEYS);
+            keys.fetch(range.clone());
+            values.fetch(range.clone());
             let columns = tiling.as_columns(keys, range.clone(), scratch.panels);
             let left = (buffers.queries, queries, &scratch.terms[..key_width]);
             tiling.multiply(left, columns, range.len(), scores);

@@ -5,6 +5,7 @@ use core::ops::Range;
 use bitgrad_ir::{Attention, Unary, WORD_BITS};
 
 use crate::Cpu;
+use crate::prefetch::CACHE_LINE;
 use crate::product::float::macrokernel::{LaneAxis, Left, MR, Macrokernel, Right, SharedSums};
 use crate::product::float::microkernel::{MAX_LANES, Microkernels};
 use crate::scalar::math;
@@ -243,6 +244,19 @@ impl Tiling {
 }
 
 impl<'a> Sequence<'a> {
+    /// Brings those of these keys that earlier runs left into the processor's caches, so that their
+    /// misses overlap. It loads them, since a long burst of prefetches is much slower.
+    #[inline]
+    pub fn fetch(&self, keys: Range<usize>) {
+        for key in keys.start..keys.end.min(self.past) {
+            let row = &self.parts[0][key * self.step..][..self.width];
+            for at in (0..row.len()).step_by(CACHE_LINE / size_of::<f32>()) {
+                // SAFETY: the element is in the row.
+                unsafe { row.as_ptr().add(at).read_volatile() };
+            }
+        }
+    }
+
     /// The elements from the first of these keys on, and how many of them lie there.
     #[inline]
     fn run(&self, keys: Range<usize>) -> (&'a [f32], usize) {

@@ -34,7 +34,7 @@ fn widen<const BITS: u32>(words: &[Line], to: &mut [Line]) {
     unsafe { super::generic::widen_words::<__m256i, BITS>(words, to) }
 }
 
-dots!(__m256i, ymm_reg, "avx2", vnni: "avx2,avxvnni" "{{vex}} ", [_mm256_madd_epi16, _mm256_add_epi16, _mm256_srli_epi16]);
+dots!(__m256i, ymm_reg, "avx2", vnni: "avx2,avxvnni" "{{vex}} ", [_mm256_maddubs_epi16, _mm256_madd_epi16, _mm256_add_epi16, _mm256_srli_epi16]);
 
 impl Vector for __m256i {
     const LANES: usize = 8;

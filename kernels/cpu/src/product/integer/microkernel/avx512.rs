@@ -19,7 +19,7 @@ pub(super) fn microkernels(has_vnni: bool, bits: u32) -> Microkernels {
     }
 }
 
-dots!(__m512i, zmm_reg, "avx512bw", vnni: "avx512bw,avx512vnni" "", [_mm512_madd_epi16, _mm512_add_epi16, _mm512_srli_epi16]);
+dots!(__m512i, zmm_reg, "avx512bw", vnni: "avx512bw,avx512vnni" "", [_mm512_maddubs_epi16, _mm512_madd_epi16, _mm512_add_epi16, _mm512_srli_epi16]);
 
 impl Vector for __m512i {
     const LANES: usize = 16;

@@ -80,7 +80,7 @@ mod row_major;
 #[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]
 mod simd128;
 
-pub(super) use self::row_major::{RowJob, RowKernels, Rows};
+pub(super) use self::row_major::{BLOCK, RowJob, RowKernels, Rows};
 use crate::Cpu;
 
 /// The columns of a panel.
@@ -255,6 +255,20 @@ trait Dot {
     unsafe fn zero() -> Self::Sum;
     unsafe fn add(sum: Self::Sum, terms: Self::Vector, weights: Self::Vector) -> Self::Sum;
     unsafe fn total(sum: Self::Sum) -> Self::Vector;
+
+    /// Starts one of the two sums of a [`BLOCK`] with its first products.
+    #[inline(always)]
+    unsafe fn begin_block(terms: Self::Vector, weights: Self::Vector) -> Self::Sum {
+        // SAFETY: the trait's contract.
+        unsafe { Self::add(Self::zero(), terms, weights) }
+    }
+
+    /// The total of its even and its odd fields. A short sum of the odd ones is four times too large.
+    #[inline(always)]
+    unsafe fn end_block([even, odd]: [Self::Sum; 2]) -> Self::Vector {
+        // SAFETY: the trait's contract.
+        unsafe { Self::total(even).add(Self::total(odd)) }
+    }
 
     /// Starts a sum of products that are four times too large. Only a short sum has such a one.
     #[inline(always)]

@@ -10,6 +10,8 @@ use crate::prefetch::{prefetch, prefetch_near};
 const STREAMS: usize = 4;
 /// How far ahead each asks for its weights, in words.
 const AHEAD: usize = 512;
+/// The lines of a row that are summed at a time. On AVX2, a third would overflow a short sum.
+pub(in super::super) const BLOCK: usize = 2;
 
 /// Some neighbouring columns. A word's terms are in order, from its lowest bits up.
 #[derive(Clone, Copy)]
@@ -24,12 +26,12 @@ pub(in super::super) struct Rows<'a> {
 /// As a [`Job`](super::Job), for [`Rows`].
 pub(in super::super) struct RowJob<'a> {
     pub weights: Rows<'a>,
-    /// For each row of terms, each line of weights and each field: the terms that meet it. The last
-    /// line ends with the row, and meets zeros where it overlaps the one before.
+    /// For each row of terms, each line of weights and each field: the terms that meet it. Lines fill
+    /// whole blocks. Those that would pass the row's end lie further back, and meet zeros where they
+    /// overlap the ones before.
     pub planes: &'a [Line],
     pub column_offsets: &'a [u32],
     pub row_offsets: &'a [i32],
-    pub short_words: usize,
     pub to_floats: bool,
     pub stride: usize,
 }
@@ -47,89 +49,103 @@ pub(in super::super) struct RowKernels {
 /// The processor has the instructions of `D`.
 #[inline(always)]
 pub(super) unsafe fn multiply<D: Dot>(job: &RowJob, sums: &mut [i32]) {
-    let (Rows { all, words, flips }, fields) = (job.weights, fields(D::TERMS, 2));
-    let (lines, columns) = (words.div_ceil(NR), job.column_offsets.len());
+    let (Rows { all, words, flips }, columns) = (job.weights, job.column_offsets.len());
+    let (blocks, block_planes) = (words.div_ceil(BLOCK * NR), BLOCK * fields(D::TERMS, 2));
     assert!(words >= NR && all.len() == columns * words);
-    assert!(job.planes.len() == job.row_offsets.len() * lines * fields);
-    // Odd fields have sums of their own. A long sum would otherwise wait for its last addition. For a
-    // short one they stay where they lie in their nibbles, and so fill it in half the lines.
-    let half = if D::IS_SHORT { job.short_words * D::Vector::LANES / NR / 2 } else { lines };
+    assert!(job.planes.len() == job.row_offsets.len() * blocks * block_planes);
     let each = columns.div_ceil(STREAMS);
+    for stream in 0..STREAMS {
+        prefetch_near(all.as_ptr().wrapping_add(stream * each * words), AHEAD);
+    }
+    prefetch_near(job.column_offsets.as_ptr(), columns);
 
     for first in 0..each {
         let own: [_; STREAMS] = core::array::from_fn(|it| (first + it * each).min(columns - 1));
         let starts = own.map(|column| all.as_ptr().wrapping_add(column * words));
+        let mut planes = job.planes.as_ptr();
         for (row, &row_offset) in job.row_offsets.iter().enumerate() {
-            let mut planes = job.planes.as_ptr().wrapping_add(row * lines * fields).cast::<u32>();
             // SAFETY: the caller's promise, and the lengths that were asserted.
             unsafe {
-                let (mut totals, mut start) = ([D::Vector::splat(0); STREAMS], 0);
-                while start < words {
-                    let (mut even, end) = ([D::zero(); STREAMS], words.min(start + 2 * half * NR));
-                    while start < end {
-                        let mut odd = [D::quadrupled_zero(); STREAMS];
-                        let end = end.min(start + half * NR);
-                        while start < end {
-                            let word = start.min(words - NR);
-                            unrolled!(stream < STREAMS, [0 1 2 3], {
-                                let line = starts[stream].add(word);
-                                prefetch_near(line.wrapping_add(AHEAD), NR);
-                                let sums = [&mut even[stream], &mut odd[stream]];
-                                add_line::<D>(line, flips, planes, sums);
-                            });
-                            (start, planes) = (start + NR, planes.add(fields * NR));
-                        }
-                        for stream in 0..STREAMS {
-                            match D::IS_SHORT {
-                                true => even[stream] = D::add_quarter(even[stream], odd[stream]),
-                                false => totals[stream] = totals[stream].add(D::total(odd[stream])),
-                            }
-                        }
+                let mut totals = [D::Vector::splat(0); STREAMS];
+                for block in 0..blocks {
+                    let lines =
+                        core::array::from_fn(|it| ((block * BLOCK + it) * NR).min(words - NR));
+                    let pairs = starts.as_chunks().0.iter().zip(totals.as_chunks_mut().0);
+                    for (&starts, totals) in pairs {
+                        add_block::<D>(starts, lines, flips, planes.cast(), totals);
                     }
-                    for stream in 0..STREAMS {
-                        totals[stream] = totals[stream].add(D::total(even[stream]));
-                    }
+                    planes = planes.add(block_planes);
                 }
                 for stream in 0..STREAMS {
                     let mut lanes = [0; NR];
                     totals[stream].store(lanes.as_mut_ptr());
                     let offsets = job.column_offsets[own[stream]].wrapping_add_signed(row_offset);
-                    let sum = lanes.into_iter().fold(offsets, u32::wrapping_add).cast_signed();
                     sums[row * job.stride + own[stream]] =
-                        if job.to_floats { (sum as f32).to_bits().cast_signed() } else { sum };
+                        lanes.into_iter().fold(offsets, u32::wrapping_add).cast_signed();
                 }
             }
         }
     }
+    for row in (0..job.row_offsets.len()).filter(|_| job.to_floats) {
+        for sum in &mut sums[row * job.stride..][..columns] {
+            *sum = (*sum as f32).to_bits().cast_signed();
+        }
+    }
 }
 
-/// Adds the products of a line's even and odd fields to two sums.
+/// Adds the products of one block of two rows, which share each load of terms. `lines` are the words
+/// at which the block's lines start in a row.
 ///
 /// # Safety
-/// As for [`multiply`]. The pointers are valid for a line, and for one for each field.
+/// As for [`multiply`]. The rows have those lines, and there are planes for each of their fields.
 #[inline(always)]
-unsafe fn add_line<D: Dot>(
-    line: *const u32,
+unsafe fn add_block<D: Dot>(
+    starts: [*const u32; 2],
+    lines: [usize; BLOCK],
     flips: u32,
     planes: *const u32,
-    sums: [&mut D::Sum; 2],
+    totals: &mut [D::Vector; 2],
 ) {
-    for vector in 0..NR / D::Vector::LANES {
-        let lane = vector * D::Vector::LANES;
-        if D::Vector::LANES < NR {
-            reload();
-        }
-        // SAFETY: the caller's promise.
-        unsafe {
-            let packed = D::Vector::load(line.add(lane)).xor(D::Vector::splat(flips));
-            for field in 0..fields(D::TERMS, 2) {
-                let weights = match D::IS_SHORT && field % 2 == 1 {
-                    true => packed.field(2 * (field as u32 - 1), 0x0C0C_0C0C),
-                    false => widen(packed, D::TERMS, 2, field),
-                };
-                let terms = D::Vector::load(planes.add(field * NR + lane));
-                *sums[field % 2] = D::add(*sums[field % 2], terms, weights);
+    let place = |vector: usize| (vector * D::Vector::LANES / NR, vector * D::Vector::LANES % NR);
+    // SAFETY: the caller's promise.
+    unsafe {
+        let mut next = [D::Vector::splat(0); 2];
+        for row in 0..2 {
+            next[row] = D::Vector::load(starts[row].add(lines[0])).xor(D::Vector::splat(flips));
+            for line in lines {
+                prefetch_near(starts[row].wrapping_add(line + AHEAD), NR);
             }
+        }
+        // Odd fields have sums of their own, which halves the wait for each one's last addition.
+        let mut sums = [[D::zero(); 2]; 2];
+        unrolled!(vector < BLOCK * NR / D::Vector::LANES, [0 1 2 3 4 5 6 7], {
+            reload();
+            // Weights are loaded one vector early, so that no product waits for them.
+            let (packed, (line, lane)) = (next, place(vector + 1));
+            for row in 0..if line < BLOCK { 2 } else { 0 } {
+                let from = starts[row].add(lines[line % BLOCK] + lane);
+                next[row] = D::Vector::load(from).xor(D::Vector::splat(flips));
+            }
+            let (line, lane) = place(vector);
+            unrolled!(field < fields(D::TERMS, 2), [0 1 2 3 4 5 6 7], {
+                let plane = planes.add((line * fields(D::TERMS, 2) + field) * NR);
+                let terms = D::Vector::load(plane.add(lane));
+                for row in 0..2 {
+                    // In a short sum they stay where they lie in their nibbles, which saves shifts.
+                    let weights = match D::IS_SHORT && field % 2 == 1 {
+                        true => packed[row].field(field as u32 / 2 * 4, 0x0C0C_0C0C),
+                        false => widen(packed[row], D::TERMS, 2, field),
+                    };
+                    let sum = &mut sums[row][field % 2];
+                    *sum = match vector == 0 && field < 2 {
+                        true => D::begin_block(terms, weights),
+                        false => D::add(*sum, terms, weights),
+                    };
+                }
+            });
+        });
+        for row in 0..2 {
+            totals[row] = totals[row].add(D::end_block(sums[row]));
         }
     }
 }

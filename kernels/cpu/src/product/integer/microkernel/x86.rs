@@ -4,7 +4,7 @@
 
 /// Defines `Vnni`, `Halves` and `Narrow` for a vector type and its class of registers.
 macro_rules! dots {
-    ($vector:ty, $class:ident, $features:literal, vnni: $vnni:literal $prefix:literal, [$madd:ident, $add:ident, $shift:ident]) => {
+    ($vector:ty, $class:ident, $features:literal, vnni: $vnni:literal $prefix:literal, [$maddubs:ident, $madd:ident, $add:ident, $shift:ident]) => {
         /// Four products of bytes, added in one instruction.
         struct Vnni;
 
@@ -83,6 +83,19 @@ macro_rules! dots {
             unsafe fn total(sum: $vector) -> $vector {
                 // SAFETY: the trait's contract.
                 unsafe { $madd(sum, Vector::splat(0x0001_0001)).add(Vector::splat(1 << 16)) }
+            }
+
+            /// A block's total stays below 2^15, so its sums need not start at `i16::MIN`.
+            #[inline(always)]
+            unsafe fn begin_block(terms: $vector, weights: $vector) -> $vector {
+                // SAFETY: the trait's contract.
+                unsafe { $maddubs(terms, weights) }
+            }
+
+            #[inline(always)]
+            unsafe fn end_block([even, odd]: [$vector; 2]) -> $vector {
+                // SAFETY: the trait's contract.
+                unsafe { $madd(Self::add_quarter(even, odd), Vector::splat(0x0001_0001)) }
             }
 
             #[inline(always)]
