@@ -47,6 +47,12 @@ pub fn optimize(graph: &mut Graph) {
     if FOR_TRAINING {
         rematerialize_large::rematerialize_large(graph, LARGE_BYTES);
     }
+    fuse(graph, false);
+    debug_assert!(is_well_typed(graph));
+}
+
+/// The passes that join nodes, which every device runs in this order.
+fn fuse(graph: &mut Graph, epilogues_can_sum: bool) {
     remove_dead_code(graph);
     fuse_maps::fuse_maps(graph);
     if FOR_TRAINING {
@@ -57,10 +63,9 @@ pub fn optimize(graph: &mut Graph) {
         fuse_maps::fuse_maps(graph);
     }
     fuse_epilogues::fuse_epilogues(graph);
-    if FOR_TRAINING && narrow_sums::narrow_sums(graph, false) {
+    if FOR_TRAINING && narrow_sums::narrow_sums(graph, epilogues_can_sum) {
         fuse_maps::fuse_maps(graph);
     }
-    debug_assert!(is_well_typed(graph));
 }
 
 fn is_well_typed(graph: &Graph) -> bool {

@@ -141,15 +141,11 @@ mod tests {
 
     #[test]
     fn each_buffer_takes_the_lowest_gap_that_a_search_of_all_offsets_finds() {
-        let mut state = 1u64;
-        let mut below = |end: usize| {
-            state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
-            (state >> 33) as usize % end
-        };
+        let mut rng = fastrand::Rng::with_seed(1);
         for (nodes, sharing) in (1..70).zip([Sharing::Any, Sharing::EqualSizes].iter().cycle()) {
             let lifetimes = sorted((0..40).map(|_| {
-                let first = below(nodes);
-                [1 + below(6), first, first + below(nodes - first)]
+                let first = rng.usize(..nodes);
+                [rng.usize(1..=6), first, rng.usize(first..nodes)]
             }));
             let (offsets, total) = pack(&lifetimes, nodes, *sharing, usize::MAX).unwrap();
             for (position, new) in lifetimes.iter().enumerate() {

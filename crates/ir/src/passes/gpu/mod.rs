@@ -8,10 +8,7 @@ mod sample_early;
 
 pub use defer_updates::SMALL_MAP;
 
-use super::{
-    finish_early, fuse_epilogues, fuse_maps, keep_small, narrow_sums, pack_early,
-    rematerialize_after_sums, rematerialize_large, remove_dead_code,
-};
+use super::{fuse, keep_small, pack_early, rematerialize_large, remove_dead_code};
 use crate::{DType, Graph, Product};
 
 /// What [`optimize_for_gpu`] weighs. It is estimated from the cards' published rates, not from timings.
@@ -68,16 +65,7 @@ pub fn optimize_for_gpu(graph: &mut Graph, costs: &GpuCosts) {
     rematerialize_products::rematerialize_products(graph, costs);
     remove_dead_code(graph);
     rematerialize_large::rematerialize_large(graph, LARGE_BYTES);
-    remove_dead_code(graph);
-    fuse_maps::fuse_maps(graph);
-    finish_early::finish_early(graph);
-    rematerialize_after_sums::rematerialize_after_sums(graph);
-    remove_dead_code(graph);
-    fuse_maps::fuse_maps(graph);
-    fuse_epilogues::fuse_epilogues(graph);
-    if narrow_sums::narrow_sums(graph, true) {
-        fuse_maps::fuse_maps(graph);
-    }
+    fuse(graph, true);
     defer_updates::defer_updates(graph);
     pair_with_maps::pair_with_maps(graph);
     debug_assert!(super::is_well_typed(graph));
