@@ -1,12 +1,13 @@
 // Runs a grid on the host, one block at a time, with a fiber for each thread.
 //
 // Kernels are built with GCC's thread and undefined-behaviour instrumentation, whose hooks are
-// defined here. So every access is checked: against the launch's buffers, for alignment, and in
-// shared memory for a missing barrier.
+// defined here. So every access is checked: against the launch's buffers, for alignment, and for a race
+// in shared or global memory.
 
 #include <cstdint>
 #include <cstdio>
 #include <cstring>
+#include <vector>
 
 #ifndef __x86_64__
 #error "the emulator's fibers are written for x86-64"
@@ -31,6 +32,19 @@ struct Access {
   bool several_lanes, several_warps;
 };
 
+// Who has touched a byte of global memory in this launch: nobody, one thread, or several that only read.
+struct Owner {
+  uint32_t thread : 31, has_written : 1;
+};
+
+constexpr uint32_t NOBODY = 0, READERS = 1, FIRST_THREAD = 2;
+
+// A buffer that the launch may write.
+struct Watched {
+  const void* start;
+  std::vector<Owner> owners;
+};
+
 Registers emulated_registers;
 alignas(128) unsigned char emulated_shared[MAX_SHARED];
 
@@ -41,6 +55,8 @@ static uint64_t blocks_started, block_epoch, warp_epochs[MAX_THREADS / WARP];
 static Access last_write[MAX_SHARED], last_read[MAX_SHARED];
 // The bytes of shared memory that an asynchronous copy may still write.
 static bool in_flight[MAX_SHARED];
+static std::vector<Watched> watched;
+static uint64_t first_block;
 static char failure[256];
 static struct {
   alignas(64) unsigned char stacks[MAX_THREADS][STACK_BYTES];
@@ -142,6 +158,11 @@ extern "C" const char* emulated_launch(const Launch* given) {
   *failure = 0;
   if ((launch.kernel(nullptr) + 7) / 8 * 8 != launch.args_bytes) return "the arguments do not fit the kernel's Args";
   emulated_registers = {{0, 0, 0}, {}, {launch.threads, 1, 1}, launch.grid};
+  first_block = blocks_started + 1;
+  watched.clear();
+  for (const Buffer* buffer = launch.buffers; buffer < launch.buffers + launch.buffer_count; buffer++) {
+    if (buffer->writable) watched.push_back({reinterpret_cast<void*>(buffer->address), std::vector<Owner>(buffer->bytes)});
+  }
   for (unsigned z = launch.grid.z; z-- > 0;) {
     for (unsigned y = launch.grid.y; y-- > 0;) {
       for (unsigned x = launch.grid.x; x-- > 0;) {
@@ -175,6 +196,20 @@ static void check_shared(size_t offset, size_t bytes, bool write) {
   }
 }
 
+// Nothing orders the blocks of a grid, and no kernel passes values among its threads through global memory.
+static void check_global(Owner* owners, size_t bytes, bool write) {
+  uint32_t own = FIRST_THREAD + (blocks_started - first_block) * launch.threads + thread();
+  for (Owner* owner = owners; owner < owners + bytes; owner++) {
+    if (owner->thread == NOBODY || owner->thread == own) {
+      *owner = {own, owner->has_written || write};
+    } else if (write || owner->has_written) {
+      emulated_fail("a race in global memory: one thread writes what another touches");
+    } else {
+      owner->thread = READERS;
+    }
+  }
+}
+
 static inline void check(const void* pointer, size_t bytes, bool write) {
   auto lies_in = [&](const void* start, size_t length) {
     size_t offset = uintptr_t(pointer) - uintptr_t(start);
@@ -185,8 +220,12 @@ static inline void check(const void* pointer, size_t bytes, bool write) {
   if (lies_in(emulated_shared, launch.shared_bytes)) {
     return check_shared(uintptr_t(pointer) - uintptr_t(emulated_shared), bytes, write);
   }
+  // These come first, so that a result that lies over an operand shows too.
+  for (auto& [start, owners] : watched) {
+    if (lies_in(start, owners.size())) return check_global(&owners[uintptr_t(pointer) - uintptr_t(start)], bytes, write);
+  }
   for (const Buffer* buffer = launch.buffers; buffer < launch.buffers + launch.buffer_count; buffer++) {
-    if (lies_in(reinterpret_cast<void*>(buffer->address), buffer->bytes) && (buffer->writable || !write)) return;
+    if (!write && lies_in(reinterpret_cast<void*>(buffer->address), buffer->bytes)) return;
   }
   emulated_fail(write ? "a write out of bounds" : "a read out of bounds");
 }

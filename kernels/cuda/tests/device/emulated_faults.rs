@@ -66,6 +66,17 @@ fn a_removed_barrier_is_caught() {
 
 #[test]
 #[ignore = "needs g++"]
+fn a_race_in_global_memory_is_caught() {
+    let random = Op::Random { shape: Shape::new(&[2048]).unwrap(), stream: 0 };
+    let (key, own) = ((DType::I32, &[4][..]), "u32 block = thread_in_grid();");
+    let twice = "u32 block = thread_in_grid() % 256;";
+    assert_caught(&random, key, [own, twice], "a race in global memory");
+    let peeks = format!("{own} if (args.result[0] > 1.0f) return;");
+    assert_caught(&random, key, [own, &peeks], "a race in global memory");
+}
+
+#[test]
+#[ignore = "needs g++"]
 fn a_barrier_that_some_threads_skip_is_caught() {
     let change = ["__syncthreads();", "if (lane < half) __syncthreads();"];
     assert_caught(&SUM, (DType::F32, &[100]), change, "did not all reach");
