@@ -1,6 +1,7 @@
 //! From an op and its types to launches.
 
 mod attention;
+mod blur_pool;
 mod map;
 mod movement;
 mod names;
@@ -15,6 +16,7 @@ mod sums;
 use bitgrad_ir::{Error, ErrorKind, Op, Output, Program, Result, Type, WORD_BITS};
 
 use crate::{Launch, Routine, Slot, Source};
+pub(crate) use blur_pool::{plan_blur_pool, plan_blur_pool_grad};
 
 /// Kernels index in 32 bits, and a size may still be rounded up.
 const MAX_ELEMENTS: usize = (1 << 31) - 1;
@@ -62,18 +64,23 @@ pub(crate) fn plan_with_epilogue(
     let (shape, inputs) = (own[0].shape, [&own, others].concat());
     let results = Op::Map { shape, program: program.clone() }.infer(&inputs).ok()?;
     operands.iter().chain(&inputs).chain(&results).try_for_each(check_size).ok()?;
-    let sums = program.outputs.iter().filter(|it| matches!(it, Output::ColumnSum(_))).count();
-    let loads = others.iter().filter(|ty| ty.shape.rows() > 1).count();
-    if program.uses_f64(&inputs) || sums > MAX_EPILOGUE_SUMS || loads > MAX_EPILOGUE_LOADS {
+    if !fits_epilogue(program, &inputs) {
         return None;
     }
     let follower = Some((program, others));
     let routine = routine(&Request { architecture, op, operands, results: &own, follower }).ok()?;
     let last = routine.launches.last().filter(|launch| launch.has_program)?;
-    if sums == 0 {
+    if !program.has_sums() {
         return Some(routine);
     }
     last.summed_tile.is_some().then(|| sums::add_slabs(routine, program, shape, &results))
+}
+
+/// Whether a kernel can run this program on its result, which is the first of the inputs.
+fn fits_epilogue(program: &Program, inputs: &[Type]) -> bool {
+    let sums = program.outputs.iter().filter(|it| matches!(it, Output::ColumnSum(_))).count();
+    let loads = inputs[1..].iter().filter(|ty| ty.shape.rows() > 1).count();
+    !program.uses_f64(inputs) && sums <= MAX_EPILOGUE_SUMS && loads <= MAX_EPILOGUE_LOADS
 }
 
 fn routine(request @ &Request { op, operands, .. }: &Request) -> Result<Routine> {

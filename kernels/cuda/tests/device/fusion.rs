@@ -7,7 +7,7 @@ use bitgrad_ir::Binary::{Add, Mul, Sub};
 use bitgrad_ir::DType::{self, BF16, Bit, Bool, F16, F32, I8};
 use bitgrad_ir::Instruction::{Binary, Cast, Select};
 use bitgrad_ir::Output::{ColumnSum, Store};
-use bitgrad_ir::{Conv, Fill, Graph, Op, Pooling, Program, Shape, Value};
+use bitgrad_ir::{Axis, Conv, Fill, Graph, Op, Pooling, Program, Shape, Value, Window};
 
 use crate::support::{Data, Rng, gpu, on_gpu};
 use crate::table::products::square;
@@ -26,6 +26,10 @@ impl Model {
 
     fn input(&mut self, dtype: DType, dims: &[usize]) -> Value {
         let data = Data::random(&mut self.rng, dtype, dims);
+        self.given(data)
+    }
+
+    fn given(&mut self, data: Data) -> Value {
         let value = self.graph.input(data.ty);
         self.values.insert(value, data);
         value
@@ -69,6 +73,31 @@ impl Model {
         let instructions = vec![Cast(BF16, 3), Select(0, 4, 1), Binary(Add, 5, 2)];
         let program = Program { inputs: 4, instructions, outputs: vec![Store(6)] };
         self.output(Op::Map { shape, program }, &[&others[..], &[dx]].concat());
+    }
+
+    /// A max pool and a depthwise convolution, over an image with many ties and a few NaN. It gives the
+    /// pooled image, and the gradient of the input.
+    fn blur_pool(&mut self, dtypes: [DType; 2], dims: &[usize], axes: [&[Axis]; 2]) -> [Value; 2] {
+        let ([dtype, weights], input) = (dtypes, Shape::new(dims).unwrap());
+        let [window, blur] = axes.map(|axes| Window::new(axes).unwrap());
+        let (channels, rng) = (input.columns(), &mut self.rng);
+        let conv = Conv { window: blur, groups: channels, fill: Fill::Zero };
+        let cell = || if rng.below(200) == 0 { f64::NAN } else { rng.below(7) as f64 / 3.0 - 1.0 };
+        let x = Data::from_fn(dtype, dims, cell);
+        let x = self.given(x);
+        let weights = self.input(weights, &conv.weights(channels, channels).unwrap());
+        let rounding = (dtype != F32).then(|| Program::single(Cast(dtype, 0)));
+
+        let pooled = self.push(Op::Pool(Pooling::MaxWithTap, window), &[x]);
+        let y = self.push(Op::Conv { conv, epilogue: rounding.clone() }, &[pooled[0], weights])[0];
+        [y, pooled[1]].into_iter().for_each(|value| self.graph.output(value));
+        let [shape, output] = [pooled[0], y].map(|value| self.graph.type_of(value).shape);
+        let dy = self.input(dtype, &output);
+        let mut share = self.push(Op::ConvInputGrad { conv, input: shape }, &[dy, weights]);
+        if let Some(program) = rounding {
+            share = self.push(Op::Map { shape, program }, &share);
+        }
+        [pooled[0], self.push(Op::PoolGrad { window, input }, &[share[0], pooled[1]])[0]]
     }
 
     /// Runs the whole graph, and returns the names of its kernels.
@@ -207,6 +236,55 @@ fn a_map_behind_a_pool_gets_rounded_values() {
         model.statistics(pooled[0]);
         assert_eq!(model.check(), ["pool", "add_slabs"]);
     }
+}
+
+const PAIR: Axis = Axis { size: 2, ..Axis::UNIT };
+
+/// With `same` padding, over so many pooled cells.
+fn blur(size: usize, stride: usize, cells: usize) -> Axis {
+    Axis { size, stride, ..Axis::UNIT }.padded_same(cells)
+}
+
+#[test]
+#[ignore = "needs a GPU or the emulator"]
+fn a_blur_pool_stores_neither_its_pooled_image_nor_the_gradient_of_that() {
+    let mut model = Model::new();
+    let axes = [&[PAIR; 2][..], &[blur(3, 2, 7), blur(3, 2, 8)]];
+    let [_, dx] = model.blur_pool([BF16; 2], &[3, 8, 9, 24], axes);
+    model.clip_and_add(dx);
+    assert_eq!(model.check(), ["blur_pool", "blur_pool_grad"]);
+
+    let (unit, triple) = (Axis::UNIT, Axis { size: 3, ..Axis::UNIT });
+    let check = |dtypes, dims: &[usize], pool: &[Axis], blur: &[Axis]| {
+        let mut model = Model::new();
+        let [_, dx] = model.blur_pool(dtypes, dims, [pool, blur]);
+        model.graph.output(dx);
+        assert_eq!(model.check(), ["blur_pool", "blur_pool_grad"], "{dims:?}");
+    };
+    check([F32; 2], &[2, 13, 8], &[triple], &[blur(5, 2, 11)]);
+    check([F16, Bit], &[2, 11, 8], &[PAIR], &[Axis { before: 1, after: 9, ..blur(4, 3, 10) }]);
+    check([F32; 2], &[1, 4, 3, 6, 8], &[PAIR, PAIR, unit], &[blur(2, 2, 3), unit, blur(3, 2, 6)]);
+}
+
+#[test]
+#[ignore = "needs a GPU or the emulator"]
+fn a_pool_and_a_blur_run_apart_if_one_kernel_would_leave_something_out() {
+    let dims = &[2, 9, 8];
+    // A padded pool, a last pooled cell that no window covers, and a stride that skips cells.
+    let valid = Axis { size: 3, stride: 2, ..Axis::UNIT };
+    for [pool, blur] in [[PAIR.padded_same(9), blur(3, 2, 9)], [PAIR, valid], [PAIR, blur(1, 2, 8)]]
+    {
+        let mut model = Model::new();
+        let [_, dx] = model.blur_pool([F32; 2], dims, [&[pool], &[blur]]);
+        model.graph.output(dx);
+        assert_eq!(model.check(), ["pool", "depthwise", "depthwise", "pool_grad"]);
+    }
+    // Another reader of the pooled image, and column sums of the gradient.
+    let mut model = Model::new();
+    let [pooled, dx] = model.blur_pool([F32; 2], dims, [&[PAIR], &[blur(3, 2, 8)]]);
+    model.graph.output(pooled);
+    model.statistics(dx);
+    assert_eq!(model.check(), ["pool", "depthwise", "depthwise", "pool_grad"]);
 }
 
 #[test]
