@@ -77,6 +77,7 @@ pub struct Launch {
 impl Launch {
     /// With these numbers of blocks. The second and third may be at most 65,535.
     pub(crate) fn new(source: Source, grid: [usize; 3]) -> Self {
+        debug_assert!(grid[1].max(grid[2]) <= u16::MAX.into(), "{} has {grid:?}", source.name);
         Self {
             source,
             grid,

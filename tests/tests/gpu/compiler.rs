@@ -18,7 +18,7 @@ fn a_quicknet_training_step_is_planned_in_half_the_memory_of_pytorch() {
 fn quicknet_moves_no_more_bytes_than_the_manual_says() {
     let [inference, training] = quicknet().map(|census| census.total());
     assert!(inference.bytes() < 3_500_000_000 && inference.launches <= 50, "{inference:?}");
-    assert!(training.bytes() < 13_700_000_000 && training.launches <= 540, "{training:?}");
+    assert!(training.bytes() < 12_850_000_000 && training.launches <= 540, "{training:?}");
 }
 
 fn quicknet() -> [Census; 2] {
@@ -34,5 +34,19 @@ fn quicknet_compiles_without_spills() {
     for source in distinct {
         let (_, log) = nvrtc.compile_with_log(&source.text()).unwrap();
         assert!(Nvrtc::keeps_to_registers(&log), "{log}\n{}", source.generated);
+    }
+}
+
+/// No single op has these kernels, so the op table does not bring them to the other architectures.
+#[test]
+fn a_blur_pool_compiles_without_spills_for_other_cards() {
+    let launches = Workload::QUICKNET.training(90).unwrap().launches;
+    for name in ["blur_pool", "blur_pool_grad"] {
+        let source = &launches.iter().find(|launch| launch.source.name == name).unwrap().source;
+        for architecture in [75, 80, 120] {
+            let nvrtc = Nvrtc::find(u32::MAX, architecture).unwrap();
+            let (_, log) = nvrtc.compile_with_log(&source.text()).unwrap();
+            assert!(Nvrtc::keeps_to_registers(&log), "sm_{architecture}: {log}");
+        }
     }
 }

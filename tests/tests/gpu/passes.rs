@@ -1,7 +1,9 @@
 //! The passes for a GPU change no bit. Here they take sums of any size for large.
 
+use bitgrad::layers::DepthwiseConv2d;
 use bitgrad::prelude::*;
 use bitgrad_autograd::internal::{self, Execution};
+use bitgrad_cuda::Census;
 use bitgrad_ir::passes::{GpuCosts, optimize_for_gpu};
 use bitgrad_ir::{DType, Graph, Op};
 use fastrand::Rng;
@@ -61,6 +63,33 @@ fn sums_are_repeated_for_each_pass_or_stored_as_halves() {
     };
     assert_eq!(found(repeating), (vec![16, 64, 64, 64, 64], 0));
     assert_eq!(found(storing), (vec![16, 64], 1));
+}
+
+/// QuickNet's transition. Its blur is constant, so no gradient needs the pooled image.
+#[test]
+fn a_step_with_a_blur_pool_has_the_bits_of_an_eager_one() {
+    let mut vars = Vars::new(gpu(), 5);
+    let mut net = vars.scope("net");
+    let stem = Conv2d::builder(net.scope("stem"), 3, 8, 3).padding(Padding::Same).build();
+    let blur = DepthwiseConv2d::builder(net.scope("blur"), 8, 3).strides(2).padding(Padding::Same);
+    let blur = blur.use_bias(false).trainable(false).build();
+    let model = Sequential::new()
+        .then(stem)
+        .then(Activation::Relu)
+        .then(MaxPool2d::new(2).strides(1))
+        .then(blur)
+        .then(GlobalAveragePool2d::new())
+        .then(Dense::new(net.scope("head"), 8, 3));
+    let (step, batch) = (training_step(&mut vars, model).precision(Precision::BF16), batch(5, 0));
+    step.check_graph_matches_eager(&vars, &batch).unwrap();
+
+    let trace = internal::pass(&step, &vars, &batch, Execution::Captured).unwrap().trace;
+    let mut graph = trace.unwrap().graph;
+    repeating(&mut graph);
+    let launches = Census::of(90, graph, |_| false).unwrap().launches;
+    let kernels = launches.iter().map(|launch| launch.source.name);
+    let pools: Vec<_> = kernels.filter(|name| name.contains("pool")).collect();
+    assert_eq!(pools, ["blur_pool", "blur_pool_grad"]);
 }
 
 /// Up to four products of any kind, with whatever may stand around a BatchNorm.

@@ -2,6 +2,7 @@
 
 mod defer_updates;
 mod narrow_early;
+mod pair_with_blurs;
 mod pair_with_maps;
 mod rematerialize_products;
 mod sample_early;
@@ -68,5 +69,6 @@ pub fn optimize_for_gpu(graph: &mut Graph, costs: &GpuCosts) {
     fuse(graph, true);
     defer_updates::defer_updates(graph);
     pair_with_maps::pair_with_maps(graph);
+    pair_with_blurs::pair_with_blurs(graph);
     debug_assert!(super::is_well_typed(graph));
 }

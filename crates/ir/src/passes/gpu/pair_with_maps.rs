@@ -16,6 +16,11 @@ pub(super) fn pair_with_maps(graph: &mut Graph) {
         // The latest moves the least.
         *partner = sources.filter(|&source| graph.nodes[source].op.can_lead_map()).max();
     }
+    move_down(graph, &partners);
+}
+
+/// Puts in front of each node the earlier one, if any, whose position it has in `partners`.
+pub(super) fn move_down(graph: &mut Graph, partners: &[Option<usize>]) {
     let mut nodes: Vec<Option<Node>> = graph.nodes.drain(..).map(Some).collect();
     let moved: Vec<_> = partners.iter().map(|it| it.and_then(|at| nodes[at].take())).collect();
     graph.nodes.extend(moved.into_iter().zip(nodes).flat_map(<[_; 2]>::from).flatten());
