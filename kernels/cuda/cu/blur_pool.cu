@@ -28,6 +28,7 @@ DEVICE void add_tap(float (&sums)[RUN], const float (&x)[RUN], bool inside, cons
 // cells that lie from its own position times the stride on, up to the next thread's.
 template <class T, class W, u32 POOL_TAPS, u32 TAPS, bool RECORDS, class Known, class Epilogue>
 struct BlurPool {
+  // The assembler would spill to fit more.
   static constexpr u32 BLOCKS = 1;
 
   struct Sizes {
@@ -86,6 +87,7 @@ struct BlurPool {
 // of the blur meet it in every thread. REACH pooled cells cover it.
 template <class T, class Y, class W, u32 TAPS, u32 CELLS, u32 REACH, class Known, class Epilogue>
 struct BlurPoolGrad {
+  // The assembler would spill to fit more.
   static constexpr u32 BLOCKS = 1;
 
   struct Sizes {

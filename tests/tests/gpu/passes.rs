@@ -70,7 +70,8 @@ fn sums_are_repeated_for_each_pass_or_stored_as_halves() {
 fn a_step_with_a_blur_pool_has_the_bits_of_an_eager_one() {
     let mut vars = Vars::new(gpu(), 5);
     let mut net = vars.scope("net");
-    let stem = Conv2d::builder(net.scope("stem"), 3, 8, 3).padding(Padding::Same).build();
+    let stem = Conv2d::builder(net.scope("stem"), 3, 8, 3).padding(Padding::Same);
+    let stem = stem.use_bias(false).build();
     let blur = DepthwiseConv2d::builder(net.scope("blur"), 8, 3).strides(2).padding(Padding::Same);
     let blur = blur.use_bias(false).trainable(false).build();
     let model = Sequential::new()

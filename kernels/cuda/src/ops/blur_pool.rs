@@ -13,6 +13,9 @@ const FILES: &[&str] = &[
     include_str!("../../cu/blur_pool.cu"),
 ];
 
+/// A thread takes many registers, and small blocks leave few of a multiprocessor's unused.
+const BLOCK_THREADS: usize = 64;
+
 /// Of the pool's window, and of a tile of the gradient. More would not fit the registers.
 const MAX_CELLS: usize = 4;
 
@@ -54,7 +57,8 @@ impl BlurPool {
 
     /// The kernel's arguments up to the pool's taps.
     fn launch(&self, name: &'static str, kernel: &str, code: &Code, rows: usize) -> Launch {
-        let (source, channels) = (Source::new(name, FILES, kernel), self.blur.in_channels);
+        let source = Source { threads: BLOCK_THREADS, ..Source::new(name, FILES, kernel) };
+        let channels = self.blur.in_channels;
         let launch = Launch::for_runs(code.define_in(source), rows, channels).runs(rows, channels);
         launch.reads(Slot::Operand(0)).reads(Slot::Operand(1))
     }
