@@ -1,8 +1,9 @@
 //! NCCL, loaded at run time. The group introduces the ranks to each other.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
+use std::mem::ManuallyDrop;
 use std::ptr::{null_mut, with_exposed_provenance, with_exposed_provenance_mut};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ use bitgrad_ir::{Error, ErrorKind, Result};
 use libloading::Library;
 
 use crate::Group;
+use crate::group::lock;
 use crate::timeout::{end_job, limited};
 
 /// The name without a version comes only with the headers.
@@ -33,11 +35,8 @@ struct UniqueId([u8; 128]);
 #[repr(transparent)]
 struct Communicator(*mut c_void);
 
-// SAFETY: any thread may use a communicator. The group's lock lets in one sum at a time, and its
-// state may be read, and it may be aborted, beside that.
+// SAFETY: any thread may use a communicator, one at a time.
 unsafe impl Send for Communicator {}
-// SAFETY: as above.
-unsafe impl Sync for Communicator {}
 
 type AllReduce = unsafe extern "C" fn(
     *const c_void,
@@ -98,8 +97,8 @@ fn failed(why: impl std::fmt::Display) -> Error {
 pub(crate) struct Nccl {
     group: Arc<Group>,
     functions: Functions,
-    /// It lives until the process ends.
-    communicator: Communicator,
+    /// It lives until the process ends. A thread that uploads may wait for the GPU while another adds.
+    communicator: Arc<Mutex<Communicator>>,
 }
 
 /// It succeeds on every rank or on none.
@@ -122,26 +121,36 @@ pub(crate) fn connect(group: &Arc<Group>, gpu: &Gpu) -> Result<Nccl> {
     // SAFETY: it writes one handle, and the GPU's context is current.
     let start = || unsafe { (functions.init_rank)(&mut communicator, count, id, rank) };
     group.conclude(functions.check(limited("NCCL to start", start)))?;
-    Ok(Nccl { group: group.clone(), functions, communicator })
+    Ok(Nccl { group: group.clone(), functions, communicator: Arc::new(Mutex::new(communicator)) })
 }
 
 impl Nccl {
     fn check_state(&self) -> Result<()> {
+        // The caller asks again, so it need not wait for another thread's turn.
+        let Ok(communicator) = self.communicator.try_lock() else { return Ok(()) };
         let mut state = SUCCESS;
         // SAFETY: it writes one result.
-        let result = unsafe { (self.functions.async_error)(self.communicator, &mut state) };
+        let result = unsafe { (self.functions.async_error)(*communicator, &mut state) };
         self.functions.check(result).and_then(|()| self.functions.check(state))
     }
 
     /// The other ranks' GPUs are waiting for this one's part of a sum, and nothing else would stop them.
     fn abort(&self, error: &Error) -> ! {
-        let (abort, communicator) = (self.functions.abort, self.communicator);
-        let (done, wait) = std::sync::mpsc::channel();
-        // SAFETY: the process ends before any result of the communicator's is used.
-        thread::spawn(move || done.send(unsafe { abort(communicator) }));
+        self.release();
+        end_job(format_args!("rank {} failed: {error}", self.group.rank()))
+    }
+
+    /// Aborting frees the communicator, so its lock is never given back.
+    fn release(&self) {
+        let (abort, communicator) = (self.functions.abort, self.communicator.clone());
+        let (done, wait) = mpsc::channel();
+        thread::spawn(move || {
+            let communicator = ManuallyDrop::new(lock(&communicator));
+            // SAFETY: no thread uses it again, and the process ends before any of its results is used.
+            done.send(unsafe { abort(**communicator) })
+        });
         // On a GPU that has failed, aborting can hang too.
         let _ = wait.recv_timeout(ABORT_TIME);
-        end_job(format_args!("rank {} failed: {error}", self.group.rank()))
     }
 }
 
@@ -150,9 +159,11 @@ impl DeviceSum for Nccl {
         let (own, total) =
             (with_exposed_provenance(own as usize), with_exposed_provenance_mut(total as usize));
         let all_reduce = self.functions.all_reduce;
-        // SAFETY: the caller vouches for the addresses and the stream.
-        let sum =
-            || unsafe { all_reduce(own, total, values, FLOAT32, SUM, self.communicator, queue) };
+        let sum = || {
+            let communicator = lock(&self.communicator);
+            // SAFETY: the caller vouches for the addresses and the stream.
+            unsafe { all_reduce(own, total, values, FLOAT32, SUM, *communicator, queue) }
+        };
         self.group.summing("adding up values with NCCL", values * size_of::<f32>(), || {
             let result = limited("NCCL to take a sum", sum);
             self.functions.check(result).unwrap_or_else(|error| self.abort(&error));
@@ -170,5 +181,69 @@ impl DeviceSum for Nccl {
         };
         limited("its GPU and the other ranks' sums", poll)
             .unwrap_or_else(|error| self.abort(&error));
+    }
+}
+
+#[cfg(all(test, feature = "threads"))]
+mod tests {
+    use std::sync::atomic::AtomicUsize;
+    use std::sync::atomic::Ordering::SeqCst;
+    use std::sync::{Barrier, LazyLock};
+
+    use super::*;
+
+    static POLLS: AtomicUsize = AtomicUsize::new(0);
+
+    /// A sum meets it when it has begun, and again before it ends.
+    static IN_SUM: LazyLock<Barrier> = LazyLock::new(|| Barrier::new(2));
+
+    fn functions() -> Functions {
+        extern "C" fn unique_id(_: &mut UniqueId) -> c_int {
+            SUCCESS
+        }
+        extern "C" fn init_rank(_: &mut Communicator, _: c_int, _: UniqueId, _: c_int) -> c_int {
+            SUCCESS
+        }
+        extern "C" fn all_reduce(
+            _: *const c_void,
+            _: *mut c_void,
+            _: usize,
+            _: c_int,
+            _: c_int,
+            _: Communicator,
+            _: *mut c_void,
+        ) -> c_int {
+            IN_SUM.wait();
+            IN_SUM.wait();
+            SUCCESS
+        }
+        extern "C" fn async_error(_: Communicator, _: &mut c_int) -> c_int {
+            POLLS.fetch_add(1, SeqCst);
+            SUCCESS
+        }
+        extern "C" fn abort(_: Communicator) -> c_int {
+            SUCCESS
+        }
+        extern "C" fn error_string(_: c_int) -> *const c_char {
+            c"".as_ptr()
+        }
+        Functions { unique_id, init_rank, all_reduce, async_error, abort, error_string }
+    }
+
+    #[test]
+    fn a_communicator_is_polled_neither_during_a_sum_nor_once_it_is_aborted() {
+        let communicator = Arc::new(Mutex::new(Communicator(null_mut())));
+        let group = Arc::new(crate::threads::groups(1).remove(0));
+        let nccl = Nccl { group, functions: functions(), communicator };
+        let polls = || nccl.check_state().map(|()| POLLS.swap(0, SeqCst)).unwrap();
+        let during_sum = thread::scope(|scope| {
+            // SAFETY: this sum touches nothing.
+            scope.spawn(|| unsafe { nccl.sum(0, 0, 0, null_mut()) }.unwrap());
+            IN_SUM.wait();
+            (polls(), IN_SUM.wait()).0
+        });
+        let afterwards = polls();
+        nccl.release();
+        assert_eq!([during_sum, afterwards, polls()], [0, 1, 0]);
     }
 }
