@@ -79,11 +79,8 @@ mod tests {
     /// Each launch mixes what it reads into what it writes, so any change of order that matters shows.
     #[test]
     fn every_order_that_the_edges_allow_leaves_the_same_memory() {
-        let mut state = 1u64;
-        let mut below = |end: usize| {
-            state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
-            (state >> 33) as usize % end
-        };
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut below = |end: usize| rng.usize(..end);
         for _ in 0..20 {
             let mut launch = |_| {
                 vec![

@@ -7,8 +7,9 @@ use std::sync::LazyLock;
 
 use bitgrad_cuda::{Nvrtc, plan};
 use bitgrad_ir::{Op, Type};
+use fastrand::Rng;
 
-use crate::support::{Rng, types};
+use crate::support::types;
 use crate::table::FAMILIES;
 
 /// The instructions that a product is written for. A card without one would get a slow imitation.
@@ -43,7 +44,7 @@ static OPS: LazyLock<Vec<(&str, Op, Vec<Type>)>> = LazyLock::new(|| {
     let wanted = std::env::var("BITGRAD_FAMILY").unwrap_or_default();
     let mut ops = Vec::new();
     for (family, cases) in FAMILIES.iter().filter(|(family, _)| family.contains(&wanted)) {
-        let cases = cases(&mut Rng(1)).into_iter();
+        let cases = cases(&mut Rng::with_seed(1)).into_iter();
         ops.extend(cases.map(|case| (*family, case.op, types(&case.operands))));
     }
     assert!(!ops.is_empty(), "no family is called {wanted}");

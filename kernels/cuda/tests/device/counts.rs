@@ -34,14 +34,16 @@ fn constant_weights_are_packed_in_no_run() {
 #[cfg(all(feature = "emulator", unix))]
 #[ignore = "needs the emulator"]
 fn the_emulator_runs_as_many_tensor_core_instructions_as_are_counted() {
-    use crate::support::{Rng, gpu, on_gpu, types};
+    use fastrand::Rng;
+
+    use crate::support::{gpu, on_gpu, types};
     use crate::table::FAMILIES;
 
     let (gpu, process) = (gpu(), libloading::os::unix::Library::this());
     // SAFETY: that is its type in `emulator/matrix.cpp`.
     let executed = unsafe { process.get::<extern "C" fn() -> u64>("emulated_matrix_instructions") };
     let (executed, mut seen) = (executed.unwrap(), std::collections::HashMap::new());
-    for case in FAMILIES.iter().flat_map(|(_, cases)| cases(&mut Rng(1))) {
+    for case in FAMILIES.iter().flat_map(|(_, cases)| cases(&mut Rng::with_seed(1))) {
         if !case.op.is_product() {
             continue;
         }

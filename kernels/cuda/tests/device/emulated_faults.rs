@@ -2,8 +2,9 @@
 
 use bitgrad_cuda::{Gpu, plan};
 use bitgrad_ir::{Conv, DType, Instruction, Op, Program, Reduction, Shape};
+use fastrand::Rng;
 
-use crate::support::{Data, Rng, run, types};
+use crate::support::{Data, run, types};
 
 /// Runs the op with `from` replaced by `to` in its kernels, and demands this complaint.
 #[track_caller]
@@ -20,7 +21,7 @@ fn assert_caught_in(
     complaint: &str,
 ) {
     let gpu = Gpu::emulated(90, 1 << 24).unwrap();
-    let random = |&(dtype, dims)| Data::random(&mut Rng(1), dtype, dims);
+    let random = |&(dtype, dims)| Data::random(&mut Rng::with_seed(1), dtype, dims);
     let operands: Vec<_> = operands.iter().map(random).collect();
     let mut routine = plan(90, op, &types(&operands)).unwrap();
     assert!(run(gpu, &routine, op, &operands).is_ok());

@@ -8,8 +8,9 @@ use bitgrad_ir::DType::{self, BF16, Bit, Bool, F16, F32, I8};
 use bitgrad_ir::Instruction::{Binary, Cast, Select};
 use bitgrad_ir::Output::{ColumnSum, Store};
 use bitgrad_ir::{Axis, Conv, Fill, Graph, Op, Pooling, Program, Shape, Value, Window};
+use fastrand::Rng;
 
-use crate::support::{Data, Rng, gpu, on_gpu};
+use crate::support::{Data, gpu, on_gpu};
 use crate::table::products::square;
 
 /// A graph, and the values that each of its ops gives by itself.
@@ -21,7 +22,7 @@ struct Model {
 
 impl Model {
     fn new() -> Self {
-        Self { rng: Rng(1), graph: Graph::default(), values: HashMap::new() }
+        Self { rng: Rng::with_seed(1), graph: Graph::default(), values: HashMap::new() }
     }
 
     fn input(&mut self, dtype: DType, dims: &[usize]) -> Value {
@@ -82,7 +83,8 @@ impl Model {
         let [window, blur] = axes.map(|axes| Window::new(axes).unwrap());
         let (channels, rng) = (input.columns(), &mut self.rng);
         let conv = Conv { window: blur, groups: channels, fill: Fill::Zero };
-        let cell = || if rng.below(200) == 0 { f64::NAN } else { rng.below(7) as f64 / 3.0 - 1.0 };
+        let cell =
+            || if rng.usize(..200) == 0 { f64::NAN } else { rng.usize(..7) as f64 / 3.0 - 1.0 };
         let x = Data::from_fn(dtype, dims, cell);
         let x = self.given(x);
         let weights = self.input(weights, &conv.weights(channels, channels).unwrap());

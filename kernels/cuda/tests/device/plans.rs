@@ -8,8 +8,9 @@ use bitgrad_ir::{
     Binary, Conv, DType, ErrorKind, Graph, Instruction, Op, Peers, Program, Reduction, Result, Sum,
     Type, Value,
 };
+use fastrand::Rng;
 
-use crate::support::{Data, Rng, gpu, on_gpu, on_reference};
+use crate::support::{Data, gpu, on_gpu, on_reference};
 
 fn bytes_of(values: &[f32]) -> Vec<u8> {
     values.iter().flat_map(|value| value.to_le_bytes()).collect()
@@ -67,7 +68,7 @@ fn the_first_index_out_of_range_is_reported_as_the_cpu_does() {
                 Some(513) => second,
                 _ => 4.0,
             });
-            let operands = [Data::random(&mut Rng(1), DType::F32, &[rows]), indices];
+            let operands = [Data::random(&mut Rng::with_seed(1), DType::F32, &[rows]), indices];
             let (got, want) = (
                 on_gpu(gpu(), &op, &operands).err().unwrap(),
                 on_reference(&op, &operands).err().unwrap(),

@@ -3,25 +3,10 @@
 use bitgrad_cpu::{Buffer, Cpu, Isa, Kernel};
 use bitgrad_cuda::{Gpu, Input, Output};
 use bitgrad_ir::{DType, Instruction, Op, Program, Result, Type};
+use fastrand::Rng;
 
 pub fn gpu() -> &'static Gpu {
     Gpu::open(0).unwrap()
-}
-
-/// SplitMix64.
-pub struct Rng(pub u64);
-
-impl Rng {
-    pub fn next(&mut self) -> u64 {
-        self.0 = self.0.wrapping_add(0x9E37_79B9_7F4A_7C15);
-        let z = (self.0 ^ self.0 >> 30).wrapping_mul(0xBF58_476D_1CE4_E5B9);
-        let z = (z ^ z >> 27).wrapping_mul(0x94D0_49BB_1331_11EB);
-        z ^ z >> 31
-    }
-
-    pub fn below(&mut self, end: usize) -> usize {
-        (self.next() % end as u64) as usize
-    }
 }
 
 /// An operand or a result.
@@ -44,13 +29,13 @@ impl Data {
     /// Floats from -1 to 1, small integers, any code, or fair bits.
     pub fn random(rng: &mut Rng, dtype: DType, dims: &[usize]) -> Self {
         Self::from_fn(dtype, dims, || match dtype {
-            DType::I32 => rng.below(19) as f64 - 9.0,
+            DType::I32 => rng.usize(..19) as f64 - 9.0,
             _ if dtype.is_narrow_integer() => {
                 let codes = dtype.codes().unwrap();
-                f64::from(*codes.start()) + rng.below(codes.count()) as f64
+                f64::from(*codes.start()) + rng.usize(..codes.count()) as f64
             }
-            DType::Bool => rng.below(2) as f64,
-            _ => rng.next() as i64 as f64 / i64::MAX as f64,
+            DType::Bool => rng.usize(..2) as f64,
+            _ => 2.0 * rng.f64() - 1.0,
         })
     }
 

@@ -4,7 +4,9 @@ use bitgrad_ir::DType::{Bool, F32, F64, I32};
 use bitgrad_ir::Op;
 
 use super::SUM_TOLERANCE;
-use crate::support::{Case, Data, Rng, on_reference};
+use fastrand::Rng;
+
+use crate::support::{Case, Data, on_reference};
 
 pub fn attention(rng: &mut Rng) -> Vec<Case> {
     let mut cases = Vec::new();
@@ -17,9 +19,9 @@ pub fn attention(rng: &mut Rng) -> Vec<Case> {
         (F32, true, [1, 2, 0, 2, 1, 4, 4], None),
         (F64, true, [1, 6, 4, 2, 1, 3, 5], None),
     ] {
-        let seed = rng.next();
+        let seed = rng.u64(..);
         let operands = |more: &mut dyn FnMut(&mut Rng) -> Vec<Data>, is_masked: bool| {
-            let rng = &mut Rng(seed);
+            let rng = &mut Rng::with_seed(seed);
             let shapes =
                 [[batch, queries, heads, d], [batch, keys, groups, d], [batch, keys, groups, e]];
             let mut operands: Vec<_> =

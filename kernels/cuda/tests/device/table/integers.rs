@@ -7,7 +7,9 @@ use bitgrad_ir::{Binary, Conv, Fill, Instruction, Op, Output, Product, Program};
 use super::products::square;
 use super::shape;
 use super::windows::{geometry, product, with_gradients};
-use crate::support::{Case, Data, Rng};
+use fastrand::Rng;
+
+use crate::support::{Case, Data};
 
 /// Zero, and the lowest and the highest code.
 fn fill(dtype: DType, turn: usize) -> Fill {
@@ -185,7 +187,7 @@ mod emulated {
     fn integer_products_run_on_dp4a() {
         let gpu = Gpu::emulated(75, 1 << 30).unwrap();
         for family in [integer_extremes, integer_matmuls, integer_layers] {
-            family(&mut Rng(2)).iter().for_each(|case| case.check(gpu));
+            family(&mut Rng::with_seed(2)).iter().for_each(|case| case.check(gpu));
         }
     }
 }

@@ -4,7 +4,9 @@ use bitgrad_ir::DType::{self, BF16, Bit, Bool, F16, F32, F64, I32, U8};
 use bitgrad_ir::{Binary, Enumeration, Instruction, Op, Output, Program, Reduction, Unary};
 
 use super::{SUM_TOLERANCE, shape};
-use crate::support::{Case, Data, Rng};
+use fastrand::Rng;
+
+use crate::support::{Case, Data};
 
 /// Ties, limits of every type, and values that a second rounding would move.
 const EDGES: [f64; 24] = [
@@ -37,13 +39,13 @@ const EDGES: [f64; 24] = [
 /// Edge values, and others of any size.
 fn wild(rng: &mut Rng, dtype: DType, dims: &[usize]) -> Data {
     Data::from_fn(dtype, dims, || {
-        let unit = (rng.next() >> 11) as f64 / (1u64 << 53) as f64;
-        let magnitude = match rng.below(4) {
-            0 | 1 => EDGES[rng.below(EDGES.len())],
+        let unit = rng.f64();
+        let magnitude = match rng.usize(..4) {
+            0 | 1 => EDGES[rng.usize(..EDGES.len())],
             2 => unit * 20.0,
-            _ => unit * 2f64.powi(rng.below(80) as i32 - 40),
+            _ => unit * 2f64.powi(rng.usize(..80) as i32 - 40),
         };
-        if rng.below(2) == 0 { magnitude } else { -magnitude }
+        if rng.bool() { magnitude } else { -magnitude }
     })
 }
 
@@ -136,7 +138,8 @@ pub fn column_sums(rng: &mut Rng) -> Vec<Case> {
         let op =
             Op::Map { shape: shape(dims), program: Program { inputs: 1, instructions, outputs } };
         // Sums of small integers are exact in any order.
-        cases.push(Case::exact(op, vec![Data::from_fn(F32, dims, || rng.below(19) as f64 - 9.0)]));
+        cases
+            .push(Case::exact(op, vec![Data::from_fn(F32, dims, || rng.usize(..19) as f64 - 9.0)]));
     }
     cases
 }
@@ -164,7 +167,7 @@ pub fn reductions(rng: &mut Rng) -> Vec<Case> {
                 });
             }
             if kind != Reduction::Sum {
-                let ties = Data::from_fn(F32, &dims, || [0.0, -0.0, -1.0][rng.below(3)]);
+                let ties = Data::from_fn(F32, &dims, || [0.0, -0.0, -1.0][rng.usize(..3)]);
                 cases.extend(
                     [ties, wild(rng, F32, &dims)].map(|x| Case::exact(op.clone(), vec![x])),
                 );
@@ -188,7 +191,7 @@ pub fn sorts(rng: &mut Rng) -> Vec<Case> {
     {
         for (descending, count) in [(false, length), (true, length), (true, length / 3)] {
             let op = Op::ArgSort { descending, count };
-            let ties = Data::from_fn(F32, &dims, || [0.0, -0.0, f64::NAN][rng.below(3)]);
+            let ties = Data::from_fn(F32, &dims, || [0.0, -0.0, f64::NAN][rng.usize(..3)]);
             let wild = [F32, F64, I32].map(|dtype| wild(rng, dtype, &dims));
             cases.extend(wild.into_iter().chain([ties]).map(|x| Case::exact(op.clone(), vec![x])));
         }
@@ -198,8 +201,8 @@ pub fn sorts(rng: &mut Rng) -> Vec<Case> {
 
 pub fn random(rng: &mut Rng) -> Vec<Case> {
     let case = |elements: usize| {
-        let key = Data::from_fn(I32, &[4], || f64::from(rng.next() as i32));
-        Case::exact(Op::Random { shape: shape(&[elements]), stream: rng.next() as u32 }, vec![key])
+        let key = Data::from_fn(I32, &[4], || f64::from(rng.i32(..)));
+        Case::exact(Op::Random { shape: shape(&[elements]), stream: rng.u32(..) }, vec![key])
     };
     [0, 1, 4, 1027].map(case).into()
 }

@@ -9,8 +9,9 @@ pub mod products;
 mod windows;
 
 use bitgrad_ir::Shape;
+use fastrand::Rng;
 
-use crate::support::{Case, Rng, gpu};
+use crate::support::{Case, gpu};
 
 /// Sums in `f32` against sums in `f64`, as a share of the largest result.
 const SUM_TOLERANCE: f64 = 1e-5;
@@ -30,7 +31,7 @@ macro_rules! families {
             #[test]
             #[ignore = "needs a GPU or the emulator"]
             fn $family() {
-                $module::$family(&mut Rng(1)).iter().for_each(|case| case.check(gpu()));
+                $module::$family(&mut Rng::with_seed(1)).iter().for_each(|case| case.check(gpu()));
             }
         )+
     };

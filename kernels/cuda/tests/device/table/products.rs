@@ -7,7 +7,9 @@ use bitgrad_ir::{Axis, Binary, Conv, Fill, Instruction, Op, Output, Program, Win
 
 use super::shape;
 use super::windows::{geometry, product, with_gradients};
-use crate::support::{Case, Data, Rng, gpu, run};
+use fastrand::Rng;
+
+use crate::support::{Case, Data, gpu, run};
 
 const FILLS: [Fill; 3] = [Fill::Zero, Fill::PlusOne, Fill::MinusOne];
 
@@ -162,7 +164,7 @@ pub fn stems(rng: &mut Rng) -> Vec<Case> {
     // Compiled for its sizes. An infinity must reach only the windows that hold it.
     let conv = square(3, 2, 64, 1, Fill::Zero);
     let [mut forward, _, weight_grad] = with_gradients(rng, conv, &[10, 64, 64, 3], 16, [BF16; 3]);
-    let pixel = || if rng.below(500) == 0 { f64::INFINITY } else { rng.below(9) as f64 };
+    let pixel = || if rng.usize(..500) == 0 { f64::INFINITY } else { rng.usize(..9) as f64 };
     forward.operands[0] = Data::from_fn(BF16, &[10, 64, 64, 3], pixel);
     cases.extend([forward, weight_grad]);
     cases
@@ -175,15 +177,15 @@ pub fn split_floats(rng: &mut Rng) -> Vec<Case> {
     // One term to a sum shows whether all 24 bits arrive, from 2^-100 up.
     let mut specials = [f32::INFINITY, f32::NEG_INFINITY, f32::NAN, f32::MAX].into_iter();
     let mut any = || {
-        let (sign, exponent) = (rng.below(2), 27 + rng.below(228));
-        f32::from_bits((sign << 31 | exponent << 23 | rng.below(1 << 23)) as u32)
+        let (sign, exponent) = (rng.usize(..2), 27 + rng.usize(..228));
+        f32::from_bits((sign << 31 | exponent << 23 | rng.usize(..1 << 23)) as u32)
     };
     let dy = Data::from_fn(F32, &[200, 1], || specials.next().unwrap_or_else(&mut any).into());
     let single = Case::exact(input_grad(200), vec![dy, Data::random(rng, Bit, &[3, 1])]);
 
     // Terms of one sign show whether additions round to nearest. Truncation would be off by 1e-5.
     let dy =
-        Data::from_fn(F32, &[4, 4001], || 1.0 + rng.below(1 << 23) as f64 / f64::from(1 << 23));
+        Data::from_fn(F32, &[4, 4001], || 1.0 + rng.usize(..1 << 23) as f64 / f64::from(1 << 23));
     let operands = vec![dy, Data::from_fn(Bit, &[3, 4001], || 1.0)];
     vec![single, Case { op: input_grad(4), operands, tolerance: 1e-6 }]
 }
@@ -214,11 +216,11 @@ pub fn phases(rng: &mut Rng) -> Vec<Case> {
                     size,
                     stride,
                     dilation: 1,
-                    before: rng.below(8),
+                    before: rng.usize(..8),
                     after: size,
                 };
                 let window = Window::new(&[axis(3, 2), axis(size, stride)]).unwrap();
-                let dims = [2, 1 + rng.below(4), 1 + rng.below(2 * stride + 2), inputs];
+                let dims = [2, rng.usize(1..=4), 1 + rng.usize(..2 * stride + 2), inputs];
                 let conv = Conv { window, groups, fill: Fill::Zero };
                 let [_, input_grad, _] = with_gradients(rng, conv, &dims, outputs, dtypes);
                 cases.push(input_grad);
@@ -237,7 +239,7 @@ pub fn phases(rng: &mut Rng) -> Vec<Case> {
 #[ignore = "needs a GPU or the emulator"]
 fn a_row_has_the_same_bits_in_either_main_loop() {
     let input_grad = |rows: usize| {
-        let rng = &mut Rng(3);
+        let rng = &mut Rng::with_seed(3);
         let (weights, dy) =
             (Data::random(rng, Bit, &[24, 128]), Data::random(rng, F16, &[rows, 128]));
         let op = Op::ConvInputGrad { conv: Conv::DENSE, input: shape(&[rows, 24]) };
@@ -253,15 +255,14 @@ fn a_row_has_the_same_bits_in_either_main_loop() {
 #[cfg(feature = "emulator")]
 mod emulated {
     use bitgrad_cuda::Gpu;
-
-    use crate::support::Rng;
+    use fastrand::Rng;
 
     #[test]
     #[ignore = "needs the emulator"]
     fn products_run_without_tensor_cores() {
         let gpu = Gpu::emulated(75, 1 << 30).unwrap();
         for family in [super::packed_geometries, super::packed_layers, super::tiled_geometries] {
-            family(&mut Rng(2)).iter().for_each(|case| case.check(gpu));
+            family(&mut Rng::with_seed(2)).iter().for_each(|case| case.check(gpu));
         }
     }
 
@@ -269,7 +270,7 @@ mod emulated {
     #[test]
     #[ignore = "needs the emulator"]
     fn products_run_on_a_card_without_one_bit_tensor_cores() {
-        let (gpu, rng) = (Gpu::emulated(120, 1 << 30).unwrap(), &mut Rng(2));
+        let (gpu, rng) = (Gpu::emulated(120, 1 << 30).unwrap(), &mut Rng::with_seed(2));
         let large = [super::packed_layers(rng).remove(0), super::pipelined_input_grad(rng)];
         super::packed_geometries(rng).iter().chain(&large).for_each(|case| case.check(gpu));
     }

@@ -4,7 +4,9 @@ use bitgrad_ir::DType::{self, BF16, Bit, F16, F32, F64};
 use bitgrad_ir::{Axis, Binary, Conv, Fill, Instruction, Op, Output, Pooling, Program, Window};
 
 use super::{SUM_TOLERANCE, shape};
-use crate::support::{Case, Data, Rng, on_reference};
+use fastrand::Rng;
+
+use crate::support::{Case, Data, on_reference};
 
 /// A window of this rank, and an input that it fits.
 pub fn geometry(
@@ -13,12 +15,13 @@ pub fn geometry(
     channels: usize,
     most_dilation: usize,
 ) -> (Window, Vec<usize>) {
-    let (mut axes, mut dims) = (Vec::new(), vec![1 + rng.below(3)]);
+    let (mut axes, mut dims) = (Vec::new(), vec![rng.usize(1..=3)]);
     for _ in 0..rank {
         let (size, stride, dilation) =
-            (1 + rng.below(3), 1 + rng.below(2), 1 + rng.below(most_dilation));
-        let axis = Axis { size, stride, dilation, before: rng.below(size), after: rng.below(size) };
-        dims.push(axis.span() + rng.below(12 / (rank * rank) + 1));
+            (rng.usize(1..=3), rng.usize(1..=2), rng.usize(1..=most_dilation));
+        let axis =
+            Axis { size, stride, dilation, before: rng.usize(..size), after: rng.usize(..size) };
+        dims.push(axis.span() + rng.usize(..12 / (rank * rank) + 1));
         axes.push(axis);
     }
     dims.push(channels);
@@ -44,8 +47,9 @@ pub fn pools(rng: &mut Rng) -> Vec<Case> {
             &[Pooling::MaxWithTap, Pooling::Average]
         };
         for &kind in kinds {
-            let cell =
-                || if rng.below(50) == 0 { f64::NAN } else { (rng.below(9) as f64 - 4.0) / 3.0 };
+            let cell = || {
+                if rng.usize(..50) == 0 { f64::NAN } else { (rng.usize(..9) as f64 - 4.0) / 3.0 }
+            };
             let forward =
                 Case::exact(Op::Pool(kind, window), vec![Data::from_fn(dtype, &dims, cell)]);
             if dtype != Bit {
@@ -122,7 +126,7 @@ pub fn convolutions(rng: &mut Rng) -> Vec<Case> {
         for rank in [0, 1, 2, 2, 2, 3] {
             let (window, dims) = geometry(rng, rank, inputs, 2);
             let fill = [Fill::Zero, Fill::PlusOne, Fill::MinusOne]
-                [if dtypes[0] == Bit { rng.below(3) } else { 0 }];
+                [if dtypes[0] == Bit { rng.usize(..3) } else { 0 }];
             cases.extend(with_gradients(
                 rng,
                 Conv { window, groups, fill },
