@@ -81,7 +81,7 @@ pub fn run(options: &Options) -> Result<()> {
     for weight in imported.weights() {
         let (prefix, tensor) = match positions.get(weight.var().path()) {
             Some(position) => ("grad", &outcome[2 + position]),
-            None if weight.name().contains("moving_") => ("after", vars.get(weight.var())?),
+            None if weight.var().path().contains("moving_") => ("after", vars.get(weight.var())?),
             None => continue,
         };
         // Nested models can repeat a name, which Keras tells apart only by position.

@@ -1,4 +1,4 @@
-//! Training an imported model further, against the passes that `fixtures/onnx/make_gradients.py` records.
+//! Training an imported model further, against the passes that the scripts in `fixtures/onnx` record.
 
 use std::path::Path;
 
@@ -50,6 +50,52 @@ fn a_training_pass_is_that_of_brevitas() -> Result<()> {
             }
         }
     }
+    Ok(())
+}
+
+#[test]
+fn hand_written_estimators_and_ties_have_the_gradients_of_pytorch() -> Result<()> {
+    check_estimators("estimators.onnx")?;
+    check_estimators("estimators_dynamo.onnx")
+}
+
+/// The cases are in `make_estimators.py`.
+fn check_estimators(file: &str) -> Result<()> {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/onnx/gradients");
+    let (model, mut vars) = imported(&Import::new(folder.join(file)))?;
+    let recorded = Safetensors::open(folder.join("estimators.safetensors"))?;
+    let params = model.params();
+    let mut step = Step::new_variadic(|cx, batch| {
+        let loss = cross_entropy(&model.network().forward(cx, &batch[0]), &batch[1]);
+        let gradients = cx.gradients(&loss, &params);
+        params.iter().map(|param| gradients.get(param).unwrap().clone()).chain([loss]).collect()
+    });
+    let outcome = step.run(&mut vars, &[recorded.get("input")?, recorded.get("labels")?])?;
+    assert_close(&outcome[params.len()], &values(&recorded.get("loss")?), 1e-5);
+
+    let (mut compared, mut wrong) = (0, Vec::new());
+    for weight in model.weights() {
+        let (kind, got) = match params.iter().position(|param| param == weight.var()) {
+            Some(at) => ("grad", &outcome[at]),
+            None => ("after", vars.get(weight.var())?),
+        };
+        let wanted = match weight.name() {
+            // A kernel for each group, which PyTorch does not have.
+            _ if weight.var().shape().len() == 3 => continue,
+            // The one variable that the file has no name for is a threshold minus the weights.
+            name if name.ends_with("/kernel") => -recorded.get("grad/w_threshold.last.weight")?,
+            name => recorded.get(&format!("{kind}/{name}"))?,
+        };
+        let wanted = if wanted.rank() == 2 { wanted.transpose(0, 1) } else { wanted };
+        let error = ((got - &wanted).abs().max(..) / wanted.abs().max(..)).item::<f32>();
+        wrong.extend((error.is_nan() || error > 1e-4).then_some((weight.name(), error)));
+        compared += 1;
+        let is_quantized = (weight.name().starts_with("w_") || weight.name().ends_with("/kernel"))
+            && got.shape() == [8, 5];
+        assert_eq!(weight.var().bits().is_some(), is_quantized, "{}", weight.name());
+    }
+    assert_eq!(wrong, [], "{file}");
+    assert_eq!(compared, recorded.tensors()?.len() - 3);
     Ok(())
 }
 

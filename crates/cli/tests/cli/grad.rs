@@ -1,3 +1,4 @@
+use bitgrad::data::Safetensors;
 use bitgrad::{DType, Tensor};
 use safetensors::SafeTensors;
 
@@ -22,6 +23,19 @@ fn gives_larqs_keys_and_values_in_both_modes() {
             assert_eq!(ours.tensor(key).unwrap().shape(), tensor.shape(), "{case} {key}");
             assert_agrees(&floats(&got, key), &floats(&wanted, key), key);
         }
+    }
+}
+
+#[test]
+fn gives_the_moving_statistics_of_an_onnx_model() {
+    let folder = Folder::with_files("../../tests/fixtures/onnx/gradients");
+    let recorded = Safetensors::open(folder.path("qonnx.safetensors")).unwrap();
+    folder.write_npy("input.npy", recorded.get("input").unwrap());
+    folder.write_npy("labels.npy", recorded.get("labels").unwrap());
+    folder.run("grad qonnx.onnx input.npy labels.npy -o out");
+    let (got, wanted) = (folder.read("out"), folder.read("qonnx.safetensors"));
+    for key in ["after/1.running_mean", "after/1.running_var"] {
+        assert_agrees(&floats(&got, key), &floats(&wanted, key), key);
     }
 }
 

@@ -40,11 +40,12 @@ pub(super) fn build(mut scope: Scope<'_>, layer: &Layer, input_shape: &[usize]) 
             let product = completed(settings, values, input_shape).build(scope);
             unary(move |cx, x| product.forward(cx, x))
         }
-        Op::BatchNorm { affine, axis, momentum } => {
+        Op::BatchNorm { affine, axis, momentum, is_unbiased } => {
             let trained = norm::batch_norm(scope, first().elements(), affine, momentum, trainable);
             let along_axis = |norm| -> Function {
-                Arc::new(move |cx, operands| {
-                    norm::along(cx, &norm, &operands[0], operands.get(1), axis)
+                Arc::new(move |cx, operands| match is_unbiased {
+                    true => norm::unbiased(cx, &norm, &operands[0]),
+                    false => norm::along(cx, &norm, &operands[0], operands.get(1), axis),
                 })
             };
             in_inference = trainable.then(|| along_axis(trained.in_inference()));
@@ -68,6 +69,14 @@ pub(super) fn build(mut scope: Scope<'_>, layer: &Layer, input_shape: &[usize]) 
             let builder = PRelu::builder(scope, first().dims()).trainable(trainable);
             let prelu = builder.alpha_regularizer(regularizer).alpha_constraint(constraint).build();
             unary(move |cx, x| prelu.forward(cx, x))
+        }
+        Op::LearnedLeakyRelu => {
+            let alpha = scope.var("alpha", first().dims()).value(first()).param();
+            unary(move |cx, x| x.greater(0.0).select(x, (x * cx.read(&alpha)).cast(x.dtype())))
+        }
+        Op::Bias => {
+            let bias = scope.var("bias", first().dims()).value(first()).param();
+            unary(move |cx, x| x + cx.read(&bias))
         }
         Op::Embedding { shape, rules: Rules { regularizer, constraint } } => {
             let table = scope.var("embeddings", shape).value(first());

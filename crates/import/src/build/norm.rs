@@ -55,6 +55,15 @@ pub(super) fn along(
     }
 }
 
+/// `norm` over the last axis. Its moving variance is the unbiased one only for images and volumes.
+pub(super) fn unbiased(cx: &Cx, norm: &BatchNorm, x: &Tensor) -> Tensor {
+    if !cx.is_training() || matches!(x.rank(), 0 | 4 | 5) {
+        return norm.forward(cx, x);
+    }
+    let pixels = x.reshape([x.elements() / x.extent(-1).max(1), 1, 1, x.extent(-1)]);
+    norm.forward(cx, &pixels).reshape(x.dims())
+}
+
 /// `shape` ends in the sizes of the `axes`.
 pub(super) fn layer_norm(
     scope: Scope<'_>,

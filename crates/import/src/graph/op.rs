@@ -33,6 +33,8 @@ pub(crate) enum Op {
         affine: Affine,
         axis: i32,
         momentum: f32,
+        /// Whether the moving variance is the unbiased one at every rank, as in PyTorch.
+        is_unbiased: bool,
     },
     LayerNorm {
         affine: Affine,
@@ -47,6 +49,10 @@ pub(crate) enum Op {
     },
     /// The shape of its weight says which axes share a slope.
     PRelu(Rules),
+    /// PyTorch's `PRelu`, which has its slope at 0 too, where Keras's has none.
+    LearnedLeakyRelu,
+    /// Adds its weight, for a product whose sums are scaled first.
+    Bias,
     Embedding {
         shape: [usize; 2],
         rules: Rules,
@@ -202,7 +208,7 @@ pub(crate) enum Unary {
     Not,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Binary {
     Add,
     Subtract,
@@ -377,7 +383,8 @@ impl Op {
             Self::LayerNorm { affine, .. } => of_norm(affine),
             Self::Standardize { statistics: None, .. } => states(&["mean", "variance", "count"]),
             Self::Transformer(op) => params(&op.params()),
-            Self::PRelu(_) => params(&[Some("alpha")]),
+            Self::PRelu(_) | Self::LearnedLeakyRelu => params(&[Some("alpha")]),
+            Self::Bias => params(&[Some("bias")]),
             Self::Embedding { .. } => params(&[Some("embeddings")]),
             Self::Adopt(weights) | Self::Custom(Custom { weights, .. }) => {
                 weights.iter().map(|(name, role)| (name.as_str(), *role)).collect()

@@ -12,6 +12,8 @@ pub(crate) struct FixedQuantizer {
     pub encoder: Encoder,
     pub zero_point: f64,
     pub scale: Scale,
+    /// The slope of the codes everywhere, if the file states one. Otherwise the encoder has its own.
+    pub slope: Option<Scale>,
 }
 
 /// Passes the gradient to every weight, as Brevitas does. The scale is fixed, and the largest weights
@@ -55,7 +57,7 @@ pub(crate) enum Rounding {
 impl FixedQuantizer {
     /// `±scale`.
     pub fn signs(scale: Scale) -> Self {
-        Self { encoder: Encoder::Sign, zero_point: 0.0, scale }
+        Self { encoder: Encoder::Sign, zero_point: 0.0, scale, slope: None }
     }
 
     /// The codes `clamp(round(x / scale) + zero_point, low, high)`, as in TFLite and ONNX.
@@ -67,7 +69,7 @@ impl FixedQuantizer {
     ) -> Self {
         let (step, after) = (scale.clone(), zero_point);
         let encoder = Encoder::Round { step, before: 0.0, rounding, after, low, high };
-        Self { encoder, zero_point: zero_point.into(), scale }
+        Self { encoder, zero_point: zero_point.into(), scale, slope: None }
     }
 
     /// As the quantizer of a kernel, whose variable holds the latent weights.
@@ -85,14 +87,32 @@ impl FixedQuantizer {
             Encoder::Thresholds(thresholds) => thresholds.iter_mut().collect(),
             Encoder::Sign | Encoder::Round { .. } => Vec::new(),
         };
-        if let Scale::Tensor(scale) = &mut self.scale {
-            tensors.push(scale);
+        for scale in [&mut self.scale].into_iter().chain(&mut self.slope) {
+            if let Scale::Tensor(scale) = scale {
+                tensors.push(scale);
+            }
         }
         tensors
     }
 
-    /// With the zero point and the scale that give the codes their values.
-    fn decoded(&self, (codes, surrogate): (Tensor, Tensor)) -> Quantized {
+    /// With this slope everywhere, in the values that the codes stand for.
+    pub fn with_slope(self, slope: f32) -> Self {
+        let slope = match &self.scale {
+            Scale::Number(scale) => Scale::Number(slope / scale),
+            Scale::Tensor(scale) => Scale::Tensor(scale.equal(0.0).select(0.0, slope / scale)),
+        };
+        Self { slope: Some(slope), ..self }
+    }
+
+    /// The codes, with the zero point and the scale that give them their values.
+    fn quantized(&self, x: &Tensor, saturates: bool) -> Quantized {
+        let (codes, own) = self.encoder.encode(x, saturates);
+        let surrogate = match &self.slope {
+            None => own,
+            Some(Scale::Number(1.0)) => x.clone(),
+            Some(Scale::Number(slope)) => wide(x) * *slope,
+            Some(Scale::Tensor(slope)) => wide(x) * slope,
+        };
         let [low, high] = self.encoder.limits();
         let (quantized, zero_point) = match self.encoder {
             Encoder::Sign => (Quantized::signs(&codes, &surrogate), self.zero_point),
@@ -176,7 +196,7 @@ impl Quantizer for FixedQuantizer {
     }
 
     fn quantize(&self, _: &Cx, x: &Tensor, _: &[Tensor]) -> Quantized {
-        self.decoded(self.encoder.encode(x, true))
+        self.quantized(x, true)
     }
 
     fn is_per_output_channel(&self) -> bool {
@@ -195,7 +215,7 @@ impl Quantizer for KernelQuantizer {
     }
 
     fn quantize(&self, _: &Cx, x: &Tensor, _: &[Tensor]) -> Quantized {
-        self.0.decoded(self.0.encoder.encode(x, false))
+        self.0.quantized(x, false)
     }
 
     fn is_per_output_channel(&self) -> bool {

@@ -19,8 +19,17 @@ const ANY: [f32; 2] = [f32::NEG_INFINITY, f32::INFINITY];
 impl Writer {
     /// The rounding of a value that has been clamped gives codes.
     pub fn round(&self, x: &View) -> Result<View> {
+        if self.may_be_kernel(x) {
+            let (inner, ends) = self.under_clamps(x.value)?;
+            if let Some(quantizer) = whole_numbers(ends.map(|end| end.round_ties_even().into())) {
+                return Ok(x.with_value(self.rounded_weights(inner, quantizer)?));
+            }
+        }
+        if !self.follows_data(x) {
+            return Ok(self.round_straight_through(x));
+        }
         let ends = self.interval(x.value, MAX_DEPTH)?.map(|end| end.round_ties_even().into());
-        Ok(match whole_numbers(ends).filter(|_| self.follows_data(x)) {
+        Ok(match whole_numbers(ends) {
             Some(quantizer) => self.quantize_alike(x, quantizer),
             None => self.round_straight_through(x),
         })
@@ -36,27 +45,111 @@ impl Writer {
     }
 
     /// The clamping of a value that has been rounded gives codes too.
-    pub(super) fn clamped_rounding(&self, x: &View, bounds: [f64; 2]) -> Option<View> {
-        let (Op::Math(Math::Binary(Binary::StraightThrough)), through) = self.producer(x.value)?
+    pub(super) fn clamped_rounding(&self, x: &View, bounds: [f64; 2]) -> Result<Option<View>> {
+        let (rounded, [low, high]) = self.under_clamps(x.value)?;
+        let bounds = [bounds[0].max(low.into()), bounds[1].min(high.into())];
+        Ok(match self.under_rounding(rounded).zip(whole_numbers(bounds)) {
+            Some((inner, quantizer)) if self.follows_data(x) => {
+                Some(x.with_value(self.quantized(inner, quantizer)))
+            }
+            Some((inner, quantizer)) if self.may_be_kernel(x) => {
+                Some(x.with_value(self.rounded_weights(inner, quantizer)?))
+            }
+            _ => None,
+        })
+    }
+
+    /// The `x` of a value that is `round(x)`.
+    pub(super) fn under_rounding(&self, value: Value) -> Option<Value> {
+        let rounded = match self.producer(value)? {
+            (Op::Math(Math::Binary(Binary::StraightThrough)), through) => {
+                self.producer(through[0])?
+            }
+            rounded => rounded,
+        };
+        matches!(rounded.0, Op::Math(Math::Unary(Unary::Round))).then(|| rounded.1[0])
+    }
+
+    /// What a value is without the clamps that it ends in, and their bounds.
+    pub(super) fn under_clamps(&self, mut value: Value) -> Result<(Value, [f32; 2])> {
+        let mut ends = ANY;
+        // A `Clip` applies its upper bound last.
+        for (end, wanted) in [(1, Binary::Minimum), (0, Binary::Maximum)] {
+            if let Some((Op::Math(Math::Binary(function)), operands)) = self.producer(value)
+                && function == wanted
+                && let Some(bound) = self.single(operands[0])?.filter(|bound| !bound.is_nan())
+            {
+                (value, ends[end]) = (operands[1], bound);
+            }
+        }
+        Ok((value, ends))
+    }
+
+    fn may_be_kernel(&self, x: &View) -> bool {
+        self.is_constant(x) && x.rank() >= 2
+    }
+
+    /// Rounds a constant. If that is weights over their step, then those are the latent values.
+    fn rounded_weights(&self, levels: Value, mut quantizer: FixedQuantizer) -> Result<Value> {
+        let Some((
+            Op::Math(Math::Binary(function @ (Binary::Divide | Binary::Multiply))),
+            operands,
+        )) = self.producer(levels)
         else {
-            return None;
+            return Ok(self.quantized(levels, quantizer));
         };
-        let (Op::Math(Math::Unary(Unary::Round)), operands) = self.producer(through[0])? else {
-            return None;
-        };
-        let quantizer = whole_numbers(bounds).filter(|_| self.follows_data(x))?;
-        Some(x.with_value(self.quantized(operands[0], quantizer)))
+        let (weights, factor) = (self.scanned(operands[0])?, self.scanned(operands[1])?);
+        let steps = if function == Binary::Divide { factor } else { 1.0 / factor };
+        let codes = self.scanned(levels)?.round();
+        // A product and a quotient may fall on either side of a tie.
+        if weights.shape() == codes.shape()
+            && steps.to_vec::<f32>().iter().all(|step| step.is_normal())
+            && (weights / &steps).round().to_vec::<f32>() == codes.to_vec::<f32>()
+            && let Encoder::Round { step, .. } = &mut quantizer.encoder
+        {
+            *step = Scale::of(steps);
+            return Ok(self.quantized(operands[0], quantizer));
+        }
+        Ok(self.quantized(levels, quantizer))
     }
 
     /// The `difference` of two values that are 0 or 1, such as `x > t` and `x < -t`, is ternary.
-    pub(super) fn as_ternary(&self, difference: &View, terms: [&View; 2]) -> Option<View> {
+    pub(super) fn as_ternary(&self, difference: &View, terms: [&View; 2]) -> Result<Option<View>> {
         let is_flag = |x: &View| {
-            self.source(x).is_some_and(|(_, FixedQuantizer { encoder, zero_point, scale })| {
+            self.source(x).is_some_and(|(_, FixedQuantizer { encoder, zero_point, scale, .. })| {
                 matches!((encoder, scale), (Encoder::Sign, Scale::Number(scale)) if zero_point * f64::from(scale) == -0.5 && zero_point.abs() == 1.0)
             })
         };
-        let quantizer = whole_numbers([-1.0, 1.0]).filter(|_| terms.into_iter().all(is_flag))?;
-        Some(self.quantize_alike(difference, quantizer))
+        if !terms.into_iter().all(is_flag) {
+            return Ok(None);
+        }
+        let ternary = |step, rounding| FixedQuantizer {
+            scale: Scale::Number(1.0),
+            ..FixedQuantizer::linear(Scale::Number(step), 0, [-1, 1], rounding)
+        };
+        // Weights keep their latent values, on which this is a rounding.
+        if self.may_be_kernel(difference)
+            && terms.into_iter().all(|term| lie_alike(term, difference))
+            && let [Some([high, weights]), Some([same, low])] = terms.map(|term| self.flagged(term))
+            && weights == same
+            && let Some((high, low)) = self.single(high)?.zip(self.single(low)?)
+            && (high > 0.0 && low == -high && (2.0 * high).is_normal())
+        {
+            let quantizer = ternary(2.0 * high, Rounding::TiesToZero);
+            return Ok(Some(difference.with_value(self.quantized(weights, quantizer))));
+        }
+        Ok(Some(self.quantize_alike(difference, ternary(1.0, Rounding::TiesToEven))))
+    }
+
+    /// The two values of a flag that is set where the first is less than the second.
+    fn flagged(&self, flag: &View) -> Option<[Value; 2]> {
+        let (side, quantizer) = self.source(flag)?;
+        match (self.producer(side)?, quantizer.scale) {
+            ((Op::Math(Math::Binary(Binary::Subtract)), operands), Scale::Number(..0.0)) => {
+                Some([operands[0], operands[1]])
+            }
+            _ => None,
+        }
     }
 
     /// `s[s == 0] = 1`, where `s` is `sign(x)`, is a sign without a 0.
@@ -66,13 +159,13 @@ impl Writer {
         yes: &View,
         no: &View,
     ) -> Result<Option<View>> {
-        let (Some(latent), Some((Binary::Equal, tested, 0.0))) =
+        let (Some((latent, has_zeros)), Some((Binary::Equal, tested, 0.0))) =
             (self.under_sign(no.value), self.comparison(condition.value)?)
         else {
             return Ok(None);
         };
-        let is_own =
-            self.under_sign(tested).unwrap_or(tested) == latent && lie_alike(condition, no);
+        let (tested, finds_zeros) = self.under_sign(tested).unwrap_or((tested, true));
+        let is_own = tested == latent && (finds_zeros || !has_zeros) && lie_alike(condition, no);
         let signs = || self.quantized(latent, FixedQuantizer::signs(Scale::Number(1.0)));
         Ok((is_own && self.uniform(yes)? == Some(1.0)).then(|| no.with_value(signs())))
     }
@@ -174,7 +267,8 @@ impl Writer {
             Math::Binary(function) => function,
             _ => return Ok(ANY),
         };
-        let commutes = matches!(function, Binary::Add | Binary::Multiply);
+        let commutes =
+            matches!(function, Binary::Add | Binary::Multiply | Binary::Maximum | Binary::Minimum);
         let (x, number) = match self.single(operands[1])? {
             None if commutes => (operands[1], self.single(operands[0])?),
             number => (operands[0], number),

@@ -17,6 +17,7 @@ mod ramps;
 mod reshape;
 mod scan;
 mod size;
+mod straight_through;
 mod ties;
 mod view;
 mod writer;

@@ -121,7 +121,7 @@ impl Writer {
         let weights = weights.iter().map(weight).collect::<Result<_>>()?;
         let affine =
             Affine { epsilon, gamma: Some(Rules::default()), beta: Some(Rules::default()) };
-        let op = Op::BatchNorm { affine, axis: -1, momentum };
+        let op = Op::BatchNorm { affine, axis: -1, momentum, is_unbiased: true };
         Ok(x.with_value(self.call_layer(op, weights, &[x.value])))
     }
 
@@ -152,7 +152,7 @@ impl Writer {
         let slopes = self.evaluated(aligned.values[1])?;
         let slopes = if slopes.rank() == 0 { slopes.reshape([1]) } else { slopes };
         let weights = vec![(aligned.values[1], slopes)];
-        let value = self.call_layer(Op::PRelu(Rules::default()), weights, &aligned.values[..1]);
+        let value = self.call_layer(Op::LearnedLeakyRelu, weights, &aligned.values[..1]);
         Ok(Some(self.result(value, &aligned, Kind::Float)))
     }
 

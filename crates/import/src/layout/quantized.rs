@@ -46,8 +46,8 @@ impl Writer {
     pub fn sign(&self, x: &View) -> Result<View> {
         let one = Scale::Number(1.0);
         // `sign(sign(x) + 0.1)` is how a sign without a 0 is written.
-        if let Some((latent, FixedQuantizer { encoder, zero_point, scale })) = self.source(x)
-            && is_ternary(&encoder)
+        if let Some((latent, FixedQuantizer { encoder, zero_point, scale, .. })) = self.source(x)
+            && is_sign(&encoder)
             && (-1.0 < zero_point && zero_point < 0.0)
             && matches!(scale, Scale::Number(scale) if scale > 0.0)
         {
@@ -62,43 +62,40 @@ impl Writer {
         Ok(self.quantize_alike(x, quantizer))
     }
 
-    /// The `x` of a value that is `sign(x)`, with its zeros.
-    pub(super) fn under_sign(&self, value: Value) -> Option<Value> {
-        let (latent, FixedQuantizer { encoder, zero_point, scale }) =
+    /// The `x` of a value that is `sign(x)`, and whether that can be 0.
+    pub(super) fn under_sign(&self, value: Value) -> Option<(Value, bool)> {
+        let (latent, FixedQuantizer { encoder, zero_point, scale, .. }) =
             self.facts(value, |facts| facts.quantized.clone())?;
-        (is_ternary(&encoder) && zero_point == 0.0 && matches!(scale, Scale::Number(1.0)))
-            .then_some(latent)
+        (is_sign(&encoder) && zero_point == 0.0 && matches!(scale, Scale::Number(1.0)))
+            .then_some((latent, !matches!(encoder, Encoder::Sign)))
     }
 
     pub fn add(&self, a: &View, b: &View) -> Result<View> {
         for (x, term) in [(a, b), (b, a)] {
-            // `x + (quantized - x).detach()` is how PyTorch passes a gradient straight through.
-            if let Some(noted) = self.facts(x.value, |facts| facts.difference.clone())
-                && let [difference, quantized, subtracted] = &*noted
-                && (difference, subtracted) == (x, term)
-            {
-                if self.is_quantized(quantized) || self.rescaling(quantized).is_some() {
-                    return self.expand(quantized, &x.shape);
-                }
-                // The file has lost the `detach`, and without it the two gradients of `x` cancel.
-                if term.shape == x.shape && self.is_stepped(quantized, term) {
-                    let sum = self.binary(Binary::Add, a, b)?;
-                    return self.binary(Binary::StraightThrough, &sum, term);
-                }
+            if let Some(result) = self.as_straight_through_sum(x, term)? {
+                return Ok(result);
             }
             if let Some(shifted) = self.shifted(x, term, 1.0)? {
                 return Ok(shifted);
             }
         }
-        self.binary(Binary::Add, a, b)
+        let sum = self.binary(Binary::Add, a, b)?;
+        if let Some([codes, x]) = [[a, b], [b, a]].into_iter().find(|[x, _]| self.is_quantized(x)) {
+            let noted = Rc::new([sum.clone(), codes.clone(), x.clone()]);
+            self.facts(sum.value, |facts| facts.sum = Some(noted));
+        }
+        Ok(sum)
     }
 
     pub fn subtract(&self, a: &View, b: &View) -> Result<View> {
+        if let Some(result) = self.as_straight_through_difference(a, b)? {
+            return Ok(result);
+        }
         if let Some(shifted) = self.shifted(a, b, -1.0)? {
             return Ok(shifted);
         }
         let difference = self.binary(Binary::Subtract, a, b)?;
-        if let Some(ternary) = self.as_ternary(&difference, [a, b]) {
+        if let Some(ternary) = self.as_ternary(&difference, [a, b])? {
             return Ok(ternary);
         }
         let noted = Rc::new([difference.clone(), a.clone(), b.clone()]);
@@ -133,7 +130,13 @@ impl Writer {
         self.facts(x.value, |facts| facts.rescaling.clone()).filter(|own| own.result == *x)
     }
 
-    fn rescaled(&self, result: View, codes: &View, function: Binary, scale: &View) -> View {
+    pub(super) fn rescaled(
+        &self,
+        result: View,
+        codes: &View,
+        function: Binary,
+        scale: &View,
+    ) -> View {
         if self.is_quantized(codes) && self.follows_data(scale) && codes.shape == result.shape {
             let (codes, scale) = (codes.clone(), scale.with_rank(result.rank()));
             let noted = Rc::new(Rescaling { result: result.clone(), codes, function, scale });
@@ -143,11 +146,22 @@ impl Writer {
     }
 
     /// `x` between two numbers, if that is a narrower range of its codes.
-    pub fn narrowed(&self, x: &View, bounds: [f64; 2]) -> Option<View> {
-        let Some((latent, mut quantizer)) = self.source(x) else {
-            return self.clamped_rounding(x, bounds);
-        };
-        let FixedQuantizer { encoder: Encoder::Round { low, high, .. }, zero_point, scale } =
+    pub fn narrowed(&self, x: &View, bounds: [f64; 2]) -> Result<Option<View>> {
+        match self.source(x) {
+            Some(source) => Ok(self.narrowed_codes(x, source, bounds)),
+            None => self.clamped_rounding(x, bounds),
+        }
+    }
+
+    fn narrowed_codes(
+        &self,
+        x: &View,
+        (latent, mut quantizer): (Value, FixedQuantizer),
+        bounds: [f64; 2],
+    ) -> Option<View> {
+        // The encoder's own gradient stops at the new bounds.
+        quantizer.slope = None;
+        let FixedQuantizer { encoder: Encoder::Round { low, high, .. }, zero_point, scale, .. } =
             &mut quantizer
         else {
             return None;
@@ -302,16 +316,18 @@ impl Writer {
     }
 }
 
-fn is_ternary(encoder: &Encoder) -> bool {
+/// With or without a code for 0.
+fn is_sign(encoder: &Encoder) -> bool {
     matches!(
         encoder,
-        Encoder::Round {
-            step: Scale::Number(1.0),
-            before: 0.0,
-            rounding: Rounding::AwayFromZero,
-            after: 0,
-            low: -1,
-            high: 1
-        }
+        Encoder::Sign
+            | Encoder::Round {
+                step: Scale::Number(1.0),
+                before: 0.0,
+                rounding: Rounding::AwayFromZero,
+                after: 0,
+                low: -1,
+                high: 1
+            }
     )
 }

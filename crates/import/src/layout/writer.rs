@@ -49,6 +49,8 @@ pub(super) struct Facts {
     pub quantized: Option<(Value, FixedQuantizer)>,
     /// It is the first of these views: the second minus the third.
     pub difference: Option<Rc<[View; 3]>>,
+    /// It is the first of these views: the second, which is quantized, plus the third.
+    pub sum: Option<Rc<[View; 3]>>,
     pub rescaling: Option<Rc<Rescaling>>,
     /// The values that hold it in other orders, so that it is transposed once.
     pub arranged: Vec<(Vec<Option<usize>>, Value)>,

@@ -1,9 +1,9 @@
 //! Makes a product's bias of the constant that is added to it.
 
-use bitgrad_layers::layers::Activation;
+use bitgrad_layers::layers::{Activation, Merge};
 
 use super::cut::needed;
-use crate::graph::{Binary, Graph, Math, Movement, Node, Op, Value};
+use crate::graph::{Binary, Call, Graph, Math, Movement, Node, Op, Value};
 
 /// So that it can be trained. `name` gives the file's name for a constant. Returns each new weight as
 /// its layer, its place there, and the constant.
@@ -34,22 +34,48 @@ pub(crate) fn fold_biases(
             continue;
         };
         let is_alone = uses[product] == 1 && calls[call.layer] == 1 && calls[adder] == 1;
-        let layer = &mut graph.layers[call.layer];
-        if let Op::Product(settings) = &mut layer.op
+        let is_vector_of = |outputs| bias.rank() <= 1 && bias.size() == outputs;
+        let (own, weight) = if calls[adder] == 1
+            && channels_behind_products(graph, call).is_some_and(is_vector_of)
+        {
+            let weight = bias.reshape([bias.size()]);
+            graph.layers[adder].op = Op::Bias;
+            (adder, weight)
+        } else if let Op::Product(settings) = &mut graph.layers[call.layer].op
             && is_alone
             && !settings.has_bias
             && settings.activation == Activation::Linear
-            && (bias.rank() <= 1 && bias.size() == settings.shape.outputs)
+            && is_vector_of(settings.shape.outputs)
         {
             settings.has_bias = true;
-            let name = name(term).unwrap_or_else(|| format!("{}/bias", layer.path));
-            folded.push((call.layer, layer.weights.len(), term));
-            layer.weights.push((name, bias.reshape([bias.size()])));
             graph.layers[adder].op = Movement::Identity.into();
-            if let Node::Call(call) = &mut graph.nodes[sum - first] {
-                call.operands = vec![product];
-            }
+            (call.layer, bias.reshape([bias.size()]))
+        } else {
+            continue;
+        };
+        let layer = &mut graph.layers[own];
+        let name = name(term).unwrap_or_else(|| format!("{}/bias", layer.path));
+        folded.push((own, layer.weights.len(), term));
+        layer.weights.push((name, weight));
+        if let Node::Call(call) = &mut graph.nodes[sum - first] {
+            call.operands = vec![product];
         }
     }
     folded
+}
+
+/// The output channels of a product that takes a further op: its sums are scaled by what follows from
+/// the data, or it is written group by group.
+fn channels_behind_products(graph: &Graph, call: &Call) -> Option<usize> {
+    let outputs = |&value: &Value| match graph.producer(value)? {
+        (Op::Product(settings), _) if !settings.has_bias => Some(settings.shape.outputs),
+        _ => None,
+    };
+    match graph.op(call) {
+        Op::Math(Math::Binary(Binary::Multiply | Binary::Divide)) => {
+            graph.producer(call.operands[1]).and(outputs(&call.operands[0]))
+        }
+        Op::Math(Math::Merge(Merge::Concatenate(_))) => call.operands.iter().map(outputs).sum(),
+        _ => None,
+    }
 }

@@ -24,12 +24,12 @@ pub(super) fn quantized_values(graph: &Graph) -> Vec<Option<Requantize>> {
     known
 }
 
-/// Whether its further operands are only lengths or positions.
+/// Whether its further operands are only lengths or positions, or only take a gradient.
 fn has_one_source(op: &Op) -> bool {
     use Movement::{Expand, Gather, ReshapeAs, ReshapeTo, Slice, TakeAlong};
     matches!(
         op,
-        Op::Math(Math::Resize(_))
+        Op::Math(Math::Resize(_) | Math::Binary(Binary::StraightThrough))
             | Op::Movement(
                 ReshapeAs | ReshapeTo(_) | Expand(_) | Slice { .. } | Gather(_) | TakeAlong(_)
             )
@@ -78,7 +78,7 @@ impl Flow {
             Op::Movement(Movement::UnfoldTime) => Self::Mixes,
             Op::Movement(_)
             | Op::Math(
-                Math::Binary(Binary::Maximum | Binary::Minimum)
+                Math::Binary(Binary::Maximum | Binary::Minimum | Binary::StraightThrough)
                 | Math::Merge(Merge::Maximum | Merge::Minimum | Merge::Concatenate(_))
                 | Math::Reduce { reduction: Reduction::Max | Reduction::Min, .. }
                 | Math::Resize(Resize { filter: Filter::Nearest(_), .. })

@@ -1,6 +1,7 @@
 use std::fs;
 use std::path::Path;
 
+use bitgrad::data::Npy;
 use bitgrad::prelude::*;
 use bitgrad::{Import, export_network};
 use bitgrad_tests::support::assert_error;
@@ -121,6 +122,24 @@ fn a_model_can_end_in_front_of_what_is_refused() {
     let mut step = Step::eval(|cx, [x]| [model.network().forward(cx, x)]);
     let y = step.run(&vars, &[Tensor::full([2, 5, 3], -2.0)]).unwrap();
     assert_eq!(y[0].to_vec::<f32>(), [2.0; 30]);
+}
+
+#[test]
+fn gradients_are_those_of_keras_also_at_corners() -> Result<()> {
+    let folder = cases().with_file_name("gradients");
+    let (model, mut vars) = imported(&Import::new(folder.join("model.tflite")))?;
+    let params = model.params();
+    let mut step = Step::new(|cx, [x]| {
+        let gradients = cx.gradients(&model.network().forward(cx, x).square().mean(..), &params);
+        let flat = |param| gradients.get(param).map(|it| it.reshape([it.size()])).unwrap();
+        [Tensor::concat(&params.iter().map(flat).collect::<Vec<_>>(), 0)]
+    });
+    let read = |name| Npy::open(folder.join(name))?.read();
+    let (got, wanted) = (step.run(&mut vars, &[read("input.npy")?])?, read("gradients.npy")?);
+    assert_eq!(got[0].shape(), wanted.shape());
+    let error = (&got[0] - &wanted).abs().max(..) / wanted.abs().max(..);
+    assert!(error.item::<f32>() < 1e-4, "{error}");
+    Ok(())
 }
 
 #[test]

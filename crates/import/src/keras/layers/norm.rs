@@ -24,7 +24,7 @@ pub(super) fn batch_norm(options: &mut Options) -> Op {
     options.only("virtual_batch_size", ());
     options.only("adjustment", ());
     let axis = options.only_axis(&axes);
-    Op::BatchNorm { affine, axis, momentum }
+    Op::BatchNorm { affine, axis, momentum, is_unbiased: false }
 }
 
 pub(super) fn layer_norm(options: &mut Options) -> Op {

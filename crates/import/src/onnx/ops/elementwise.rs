@@ -50,7 +50,27 @@ pub(super) fn variadic(node: &Node) -> Result<View> {
         "Min" => Binary::Minimum,
         _ => node.floats(0).map(|_| Binary::Add)?,
     };
-    let combine = |result: View, x: &View| w.binary(function, &result, check_alike(x, &all[0])?);
+    // PyTorch's newer exporter writes a clamp as these two, unless it optimizes.
+    if let [x, bound] = &all[..]
+        && function != Binary::Add
+        && (x.kind, bound.rank()) == (Kind::Float, 0)
+        && w.number(bound)?.is_some_and(f64::is_finite)
+    {
+        let bound = Some(check_alike(bound, x)?.clone());
+        let bounds = if function == Binary::Maximum { [bound, None] } else { [None, bound] };
+        return clipped(w, x.clone(), bounds);
+    }
+    let combine = |result: View, x: &View| {
+        let combined = w.binary(function, &result, check_alike(x, &all[0])?)?;
+        let can_tie = function != Binary::Add && x.kind == Kind::Float;
+        if !(can_tie && w.follows_data(&result) && w.follows_data(x)) {
+            return Ok(combined);
+        }
+        // As in PyTorch, each side of a tie gets half of the gradient.
+        let both = w.binary(Binary::Add, &combined, &w.binary(function, x, &result)?)?;
+        let mean = w.binary(Binary::Multiply, &both, &w.float(0.5))?;
+        w.binary(Binary::StraightThrough, &combined, &mean)
+    };
     let result = all[1..].iter().try_fold(all[0].clone(), combine)?;
     if node.op() == "Mean" { w.divide(&result, &w.float(all.len() as f32)) } else { Ok(result) }
 }
@@ -106,7 +126,7 @@ pub(super) fn of_floats(node: &Node) -> Result<View> {
     let times = |x: &View, factor| w.multiply(x, &w.float(factor));
     let plus = |x: &View, term| w.add(x, &w.float(term));
     let ramp = |slope, middle| {
-        Ok::<_, Error>(of(Activation::Clamp(0.0, 1.0), &plus(&times(&x, slope)?, middle)?))
+        clamped(w, plus(&times(&x, slope)?, middle)?, [0.0, 1.0].map(|end| Some(w.float(end))))
     };
     let alpha = |default| node.float("alpha", default);
     Ok(match node.op() {
@@ -122,7 +142,7 @@ pub(super) fn of_floats(node: &Node) -> Result<View> {
         "Sqrt" => unary(Unary::Sqrt),
         "Exp" => of(Activation::Exponential, &x),
         "Mish" => of(Activation::Mish, &x),
-        "Relu" => w.narrowed(&x, [0.0, f64::INFINITY]).unwrap_or_else(|| of(Activation::Relu, &x)),
+        "Relu" => w.narrowed(&x, [0.0, f64::INFINITY])?.unwrap_or_else(|| of(Activation::Relu, &x)),
         "Sigmoid" => of(Activation::Sigmoid, &x),
         "Softplus" => of(Activation::Softplus, &x),
         "Softsign" => of(Activation::Softsign, &x),
@@ -156,8 +176,8 @@ pub(super) fn prelu(node: &Node) -> Result<View> {
     if let Some(result) = w.prelu(&x, &slopes)? {
         return Ok(result);
     }
-    let is_negative = comparison(w, Binary::Less, &x, &w.float(0.0))?;
-    w.select(&is_negative, &w.multiply(&x, &slopes)?, &x)
+    let is_sloped = comparison(w, Binary::LessEqual, &x, &w.float(0.0))?;
+    w.select(&is_sloped, &w.multiply(&x, &slopes)?, &x)
 }
 
 pub(super) fn clip(node: &Node) -> Result<View> {
@@ -166,17 +186,28 @@ pub(super) fn clip(node: &Node) -> Result<View> {
         Some(_) => Ok(Some(w.float(node.float(name, 0.0)))),
         None => node.optional(at),
     };
-    let [low, high] = [bound("min", 1)?, bound("max", 2)?];
+    clipped(w, x, [bound("min", 1)?, bound("max", 2)?])
+}
+
+/// Codes stay codes.
+fn clipped(w: &Writer, x: View, [low, high]: [Option<View>; 2]) -> Result<View> {
     let number = |bound: &Option<View>, default| match bound {
         Some(bound) => w.number(bound),
         None => Ok(Some(default)),
     };
     let numbers = number(&low, f64::NEG_INFINITY)?.zip(number(&high, f64::INFINITY)?);
-    if let Some(narrowed) = numbers.and_then(|bounds| w.narrowed(&x, bounds.into())) {
+    if let Some(bounds) = numbers
+        && let Some(narrowed) = w.narrowed(&x, bounds.into())?
+    {
         return Ok(narrowed);
     }
+    clamped(w, x, [low, high])
+}
+
+/// The first operand wins a tie, so the slope at a bound is 0, as in PyTorch.
+fn clamped(w: &Writer, x: View, [low, high]: [Option<View>; 2]) -> Result<View> {
     let limited = |x: View, (function, bound): (Binary, Option<View>)| {
-        bound.map_or(Ok(x.clone()), |bound| w.binary(function, &x, check_alike(&bound, &x)?))
+        bound.map_or(Ok(x.clone()), |bound| w.binary(function, check_alike(&bound, &x)?, &x))
     };
     [(Binary::Maximum, low), (Binary::Minimum, high)].into_iter().try_fold(x, limited)
 }

@@ -82,6 +82,7 @@ pub(super) fn thresholds(node: &Node) -> Result<View> {
     let columns = (0..count).map(column).collect::<Result<Vec<_>>>()?;
     let counting = |thresholds| FixedQuantizer {
         encoder: Encoder::Thresholds(thresholds),
+        slope: None,
         zero_point: 0.0,
         scale: Scale::Number(1.0),
     };
@@ -153,6 +154,7 @@ fn codes(
 ) -> Result<View> {
     let quantizer = |step| FixedQuantizer {
         encoder: Encoder::Round { step, before, rounding, after: after as i32, low, high },
+        slope: None,
         zero_point: 0.0,
         scale: Scale::Number(1.0),
     };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bitgrad_autograd::Result;
 use bitgrad_layers::layers::Activation;
 
-use crate::graph::{Binary, Math, Op, Unary, Value};
+use crate::graph::{Binary, Math, Op, Rules, Unary, Value};
 use crate::tflite::file::Affine;
 use crate::tflite::integer::{HardSwish, Multiplier};
 use crate::tflite::site::{Clamp, Site};
@@ -51,6 +51,14 @@ pub(super) fn prelu(site: &mut Site) -> Result<()> {
         let sloped = site.binary(x, Binary::Multiply, slopes);
         let scale = input.scale * of_slopes.scale;
         return two_slopes(site, [(x, input.scale), (sloped, scale)], result);
+    }
+    let (own, whole) = (&site.info(slopes).shape, &site.info(input).shape);
+    let fits = own.iter().rev().zip(whole.iter().rev()).all(|(a, b)| *a == Some(1) || a == b);
+    let is_layer = fits && (1..whole.len()).contains(&own.len()) && site.is_data(input);
+    if is_layer && site.is_constant(slopes)? {
+        let (x, weights) = (site.real(input)?, vec![site.real_constant(slopes)?]);
+        let y = site.call_with(Op::PRelu(Rules::default()), weights, false, x);
+        return site.set_real(y, Clamp::NONE);
     }
     let (x, slopes) = (site.real(input)?, site.real(slopes)?);
     let sloped = site.binary(x, Binary::Multiply, slopes);

@@ -155,6 +155,7 @@ impl Site<'_, '_> {
         let activation = match clamp {
             Clamp::NONE => return value,
             Clamp::RELU => Activation::Relu,
+            Clamp(0.0, 6.0) => Activation::Relu6,
             Clamp(low, high) => Activation::Clamp(low, high),
         };
         self.call(Math::Activation(activation), &[value])
