@@ -5,6 +5,7 @@ use std::path::Path;
 use bitgrad::data::Safetensors;
 use bitgrad::prelude::*;
 use bitgrad::{Import, grad};
+use bitgrad_export::Predict;
 use bitgrad_onnx::{DataType, TensorProto};
 use bitgrad_tests::support::{assert_close, both_modes, values};
 
@@ -96,6 +97,46 @@ fn check_estimators(file: &str) -> Result<()> {
     }
     assert_eq!(wrong, [], "{file}");
     assert_eq!(compared, recorded.tensors()?.len() - 3);
+    Ok(())
+}
+
+/// The network of `make_parameters.py`, whose buffers must get no variables.
+#[test]
+fn norms_and_bare_parameters_have_the_gradients_of_pytorch() -> Result<()> {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/onnx/gradients");
+    let recorded = Safetensors::open(folder.join("parameters.safetensors"))?;
+    for file in ["parameters.onnx", "parameters_dynamo.onnx"] {
+        let (model, mut vars) = imported(&Import::new(folder.join(file)))?;
+        let batch = [recorded.get("input")?, recorded.get("labels")?];
+        let packed = bitgrad::export_network(model.network(), &vars)?.into_model()?;
+        let outputs = packed.runner(16)?.predict(&batch[..1])?;
+        assert_close(&outputs[0], &values(&recorded.get("output")?), 1e-4);
+
+        let params = model.params();
+        let mut step = Step::new_variadic(|cx, batch| {
+            let loss = cross_entropy(&model.network().forward(cx, &batch[0]), &batch[1]);
+            let gradients = cx.gradients(&loss, &params);
+            params.iter().map(|param| gradients.get(param).unwrap().clone()).collect()
+        });
+        let gradients = step.run(&mut vars, &batch)?;
+        for weight in model.weights() {
+            let name = weight.name();
+            let (kind, got) = match params.iter().position(|param| param == weight.var()) {
+                Some(at) => ("grad", &gradients[at]),
+                None => ("after", vars.get(weight.var())?),
+            };
+            let wanted = recorded.get(&format!("{kind}/{name}"))?;
+            let wanted = match wanted.rank() {
+                2 => wanted.transpose(0, 1),
+                4 => as_ours(wanted),
+                _ => wanted,
+            };
+            let error = ((got - &wanted).abs().max(..) / wanted.abs().max(..)).item::<f32>();
+            assert!(error < 1e-4, "{file}: {name} is off by {error}");
+            assert_eq!(weight.var().is_binary(), name == "binary.weight", "{name}");
+        }
+        assert_eq!(model.weights().len(), recorded.tensors()?.len() - 3, "{file}");
+    }
     Ok(())
 }
 

@@ -78,6 +78,10 @@ pub(super) fn build(mut scope: Scope<'_>, layer: &Layer, input_shape: &[usize]) 
             let bias = scope.var("bias", first().dims()).value(first()).param();
             unary(move |cx, x| x + cx.read(&bias))
         }
+        Op::Parameter => {
+            let value = scope.var("value", first().dims()).value(first()).param();
+            unary(move |cx, _| cx.read(&value))
+        }
         Op::Embedding { shape, rules: Rules { regularizer, constraint } } => {
             let table = scope.var("embeddings", shape).value(first());
             let table = table.regularizer(regularizer).constraint(constraint);

@@ -34,7 +34,7 @@ pub(crate) use transformer::*;
 /// Values are numbered: first the inputs, then one for each node.
 pub(crate) type Value = usize;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Graph {
     pub inputs: Vec<Input>,
     /// Several nodes may call one layer, and so share its weights.
@@ -68,6 +68,7 @@ pub(crate) struct Input {
     pub shape: Option<Vec<Option<usize>>>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Output {
     /// Several may have one name.
     pub name: String,
@@ -75,6 +76,7 @@ pub(crate) struct Output {
 }
 
 /// An op with its weights.
+#[derive(Clone)]
 pub(crate) struct Layer {
     /// What the file calls it.
     pub name: String,
@@ -89,11 +91,13 @@ pub(crate) struct Layer {
     pub frozen: bool,
 }
 
+#[derive(Clone)]
 pub(crate) enum Node {
     Constant(Tensor),
     Call(Call),
 }
 
+#[derive(Clone)]
 pub(crate) struct Call {
     /// A position in [`Graph::layers`].
     pub layer: usize,

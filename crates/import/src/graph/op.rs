@@ -53,6 +53,8 @@ pub(crate) enum Op {
     LearnedLeakyRelu,
     /// Adds its weight, for a product whose sums are scaled first.
     Bias,
+    /// Gives its weight in place of its operand, which is that weight as the file has it.
+    Parameter,
     Embedding {
         shape: [usize; 2],
         rules: Rules,
@@ -384,6 +386,7 @@ impl Op {
             Self::Standardize { statistics: None, .. } => states(&["mean", "variance", "count"]),
             Self::Transformer(op) => params(&op.params()),
             Self::PRelu(_) | Self::LearnedLeakyRelu => params(&[Some("alpha")]),
+            Self::Parameter => params(&[Some("value")]),
             Self::Bias => params(&[Some("bias")]),
             Self::Embedding { .. } => params(&[Some("embeddings")]),
             Self::Adopt(weights) | Self::Custom(Custom { weights, .. }) => {

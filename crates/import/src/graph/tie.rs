@@ -5,12 +5,14 @@ use bitgrad_autograd::Tensor;
 use super::op::Movement;
 
 /// It becomes one variable, so that training keeps the layers tied.
+#[derive(Clone)]
 pub(crate) struct Tie {
     /// As the file has it.
     pub value: Tensor,
     pub uses: Vec<TiedWeight>,
 }
 
+#[derive(Clone)]
 pub(crate) struct TiedWeight {
     pub layer: usize,
     /// Its place among the layer's weights.

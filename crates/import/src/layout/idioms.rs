@@ -249,7 +249,7 @@ impl Writer {
 
     /// The number that a constant scalar is.
     fn single(&self, value: Value) -> Result<Option<f32>> {
-        if self.origin(value) != Origin::Constants {
+        if self.origin(value) != Origin::Constants || self.glimpse(value).is_some() {
             return Ok(None);
         }
         Ok(Some(self.evaluated(value)?).filter(|x| x.rank() == 0).map(|x| x.to_vec()[0]))

@@ -11,6 +11,7 @@ mod arrange;
 mod elementwise;
 mod idioms;
 mod movement;
+mod parameters;
 mod products;
 mod quantized;
 mod ramps;

@@ -118,11 +118,23 @@ impl Writer {
         let x =
             self.ending_in(&if x.rank() == 2 { x.clone() } else { self.shuffled(x, None)? }, &[1])?;
         let weight = |weight: &View| self.weight(&self.shuffled(weight, x.shuffle.as_ref())?);
-        let weights = weights.iter().map(weight).collect::<Result<_>>()?;
+        let weights: Vec<_> = weights.iter().map(weight).collect::<Result<_>>()?;
+        let key = (
+            weights.iter().map(|weight| weight.0).collect(),
+            [epsilon, momentum].map(f32::to_bits),
+        );
+        // With the same statistics it is the same module, unless they are a fresh model's.
+        if let Some(&earlier) = self.norms.borrow().get(&key)
+            && self.uniform_value(weights[2].0)?.is_none()
+        {
+            return Ok(x.with_value(self.call_again(earlier, &[x.value])));
+        }
         let affine =
             Affine { epsilon, gamma: Some(Rules::default()), beta: Some(Rules::default()) };
         let op = Op::BatchNorm { affine, axis: -1, momentum, is_unbiased: true };
-        Ok(x.with_value(self.call_layer(op, weights, &[x.value])))
+        let value = self.call_layer(op, weights, &[x.value]);
+        self.norms.borrow_mut().insert(key, value);
+        Ok(x.with_value(value))
     }
 
     /// Over the last axes, whose shape the constant `weights` have: a scale, and perhaps a shift.

@@ -279,7 +279,10 @@ impl Writer {
         };
         let is_constant = |&value: &Value| self.origin(value) == Origin::Constants;
         let Some(constant) = [b, a].into_iter().find(is_constant) else { return Ok(None) };
-        let threshold = self.scanned(constant)?;
+        let threshold = match self.glimpse(constant) {
+            Some(learned) => self.spend(learned.size()).map(|()| learned)?,
+            None => self.scanned(constant)?,
+        };
         let numbers = threshold.to_vec::<f32>();
         if !threshold.dtype().is_float() || !numbers.iter().all(|number| number.is_finite()) {
             return Ok(None);

@@ -28,6 +28,8 @@ pub(crate) struct Writer {
     taken: RefCell<Vec<Taken>>,
     /// The quotients of sizes that a file has asked for: the dividend and divisor, and the symbol.
     pub(super) quotients: RefCell<HashMap<[Size; 2], Value>>,
+    /// A call of each BatchNorm.
+    pub(super) norms: RefCell<HashMap<NormKey, Value>>,
     /// Each open loop holds a clone.
     pub(super) open_loops: Rc<()>,
     /// The batch's size, if the file is a function of one sample.
@@ -43,6 +45,10 @@ pub(super) struct Facts {
     pub is_length: bool,
     /// The file's name for the constant whose elements it has.
     pub name: Option<Rc<str>>,
+    /// Whether it is stored, and the framework trains it.
+    pub is_parameter: bool,
+    /// Whether its elements have been asked for, or another constant computed from them.
+    pub is_read: bool,
     /// The op and the operands that give it, if it is another constant's elements, moved.
     pub moved: Option<Rc<(Movement, Vec<Value>)>>,
     /// The value and the quantizer that give it.
@@ -75,6 +81,9 @@ pub(super) struct Rescaling {
     pub scale: View,
 }
 
+/// A BatchNorm's constants, and the bits of its epsilon and momentum.
+type NormKey = (Vec<Value>, [u32; 2]);
+
 /// A layer, a place among its weights, and the constant that is there.
 pub(super) type Taken = (usize, usize, Value);
 
@@ -91,10 +100,20 @@ impl Writer {
             finds_codes: true,
             ..Graph::default()
         };
-        let ((path, paths, taken, quotients, open_loops), graph, facts) =
+        let ((path, paths, taken, quotients, norms, open_loops), graph, facts) =
             (Default::default(), graph.into(), facts.into());
-        let writer =
-            Self { graph, facts, path, paths, taken, quotients, open_loops, batch: None, budget };
+        let writer = Self {
+            graph,
+            facts,
+            path,
+            paths,
+            taken,
+            quotients,
+            norms,
+            open_loops,
+            batch: None,
+            budget,
+        };
         Self { batch: is_per_sample.then(|| writer.measure(0, 0)), ..writer }
     }
 
@@ -163,6 +182,9 @@ impl Writer {
         let label = |Output { name, value }: &Output| (Rc::from(&**name), vec![*value]);
         self.graph.borrow_mut().outputs = outputs;
         let needed = passes::needed(&self.graph.borrow());
+        let learned = self.learned(&self.graph.borrow(), &needed);
+        let formula = |(value, call): (Value, &Call)| learned[value].then(|| (value, call.clone()));
+        let formulas: Vec<_> = self.graph.borrow().calls().filter_map(formula).collect();
         for (value, &is_needed) in needed.iter().enumerate() {
             if is_needed && self.origin(value) == Origin::Constants {
                 self.evaluated(value)?;
@@ -170,12 +192,51 @@ impl Writer {
         }
         let name = |value| self.facts(value, |facts| facts.name.as_deref().map(String::from));
         let biases = passes::fold_biases(&mut self.graph.borrow_mut(), name);
-        let weights =
+        let mut weights =
             parameters(&self.graph.borrow(), &needed, [self.taken.take(), biases].concat());
-        let mut graph = Graph { ties: self.ties(&weights)?, ..self.graph.into_inner() };
+        let mut graph = self.unfolded(formulas);
+        weights.extend(self.insert_parameters(&mut graph, &learned));
+        graph.ties = self.ties(&weights)?;
         passes::prune(&mut graph);
         graph.labels = graph.outputs.iter().map(label).collect();
         Ok(graph)
+    }
+
+    /// A copy of the graph in which these constants are calls again. The ties are found in the writer's own.
+    fn unfolded(&self, formulas: Vec<(Value, Call)>) -> Graph {
+        let mut graph = self.graph.borrow().clone();
+        for (value, call) in formulas {
+            graph.nodes[value - graph.inputs.len()] = Node::Call(call);
+        }
+        graph
+    }
+
+    /// The layer of a stored constant that trains. Its path is the file's name for it.
+    pub(super) fn parameter(&self, reader: &str, source: Value, value: Tensor) -> Layer {
+        let name = self.facts(source, |facts| facts.name.as_deref().unwrap_or(reader).to_owned());
+        let (path, op) = (self.own_path(&name.replace('.', "/")), Op::Parameter);
+        let weights = vec![(name, value)];
+        Layer { name: reader.into(), path, op, weights, trainable: true, frozen: false }
+    }
+
+    /// The elements of a constant that needs no computing.
+    pub(super) fn stored(&self, value: Value) -> Option<Tensor> {
+        let graph = self.graph.borrow();
+        match &graph.nodes[value.checked_sub(graph.inputs.len())?] {
+            Node::Constant(tensor) => Some(tensor.clone()),
+            Node::Call(_) => None,
+        }
+    }
+
+    /// Another call of the layer that has made `earlier`.
+    pub(super) fn call_again(&self, earlier: Value, operands: &[Value]) -> Value {
+        let graph = self.graph.borrow();
+        let Node::Call(Call { layer, .. }) = graph.nodes[earlier - graph.inputs.len()] else {
+            unreachable!("a layer with weights is never folded");
+        };
+        drop(graph);
+        let call = Call { layer, operands: operands.into(), training: None };
+        self.push(Node::Call(call), Facts { origin: Origin::Data, ..Facts::default() })
     }
 
     pub(super) fn batch(&self) -> Option<&Size> {
@@ -253,6 +314,7 @@ impl Writer {
             Node::Constant(tensor) => Some(tensor.clone()),
             Node::Call(_) => None,
         };
+        self.facts(value, |facts| facts.is_read = true);
         while let Some(&next) = pending.last() {
             let Node::Call(call) = &graph.nodes[next - first] else {
                 pending.pop();
@@ -263,6 +325,7 @@ impl Writer {
                 pending.extend(&call.operands);
                 continue;
             };
+            call.operands.iter().for_each(|&it| self.facts(it, |facts| facts.is_read = true));
             let result = evaluate(&graph.layers[call.layer], &operands, &self.budget)?;
             graph.nodes[next - first] = Node::Constant(result);
         }

@@ -8,6 +8,7 @@ mod file;
 mod interface;
 mod node;
 mod ops;
+mod parameters;
 mod precisions;
 mod refusals;
 mod tensors;

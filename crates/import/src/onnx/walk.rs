@@ -9,6 +9,7 @@ use bitgrad_onnx::{GraphProto, NodeProto, TensorProto};
 use super::file::{File, too_many_nodes};
 use super::interface::{Port, layer_name, port_dtype};
 use super::node::{Node, Operand, open_size};
+use super::parameters::Parameters;
 use super::precisions::Precisions;
 use super::refusals::Refusals;
 use super::{ops, tensors};
@@ -32,6 +33,7 @@ pub(super) struct Walk<'a> {
     max_layers: usize,
     tensors: HashMap<&'a str, Slot<'a>>,
     functions: HashSet<(&'a str, &'a str)>,
+    parameters: Parameters<'a>,
     precisions: Precisions<'a>,
     refusals: Refusals,
 }
@@ -43,8 +45,8 @@ impl<'a> Walk<'a> {
         };
         let tensors = inputs.iter().enumerate().map(input).collect();
         let functions = file.functions.iter().map(|own| (&*own.domain, &*own.name)).collect();
-        let (precisions, refusals) = Default::default();
-        Self { file, writer, max_layers, tensors, functions, precisions, refusals }
+        let (parameters, precisions, refusals) = Default::default();
+        Self { file, writer, max_layers, tensors, functions, parameters, precisions, refusals }
     }
 
     /// For each output's name and tensor: its name, its view and its dtype.
@@ -71,6 +73,7 @@ impl<'a> Walk<'a> {
     ) -> Result<Option<Vec<Operand>>> {
         let stored = graph.initializer.iter().map(|tensor| (&*tensor.name, Slot::Stored(tensor)));
         self.tensors.extend(stored);
+        self.parameters.note_graph(graph);
         self.precisions.note_graph(graph);
         let mut wanted: HashSet<&str> = results.iter().copied().collect();
         let mut nodes = Vec::new();
@@ -146,6 +149,9 @@ impl<'a> Walk<'a> {
         if let Slot::Stored(proto) = *slot {
             *slot = Slot::Refused;
             let decoded = try_ops(|| tensors::decode(self.file, self.writer, proto, Some(name)))?;
+            if let Ok(Operand::View(x)) = &decoded {
+                self.writer.offer_parameter(x, |value| self.parameters.includes(name, value));
+            }
             *slot = Slot::Ready(decoded.map_err(|error| error.context(format!("{name:?}")))?);
         }
         Ok(if let Slot::Ready(operand) = slot { Some(operand.clone()) } else { None })
