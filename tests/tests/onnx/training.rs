@@ -133,7 +133,12 @@ fn norms_and_bare_parameters_have_the_gradients_of_pytorch() -> Result<()> {
             };
             let error = ((got - &wanted).abs().max(..) / wanted.abs().max(..)).item::<f32>();
             assert!(error < 1e-4, "{file}: {name} is off by {error}");
-            assert_eq!(weight.var().is_binary(), name == "binary.weight", "{name}");
+            let bits = match name {
+                "binary.weight" | "curved.weight" => Some(1),
+                "dorefa.weight" => Some(3),
+                _ => None,
+            };
+            assert_eq!(weight.var().bits(), bits, "{name}");
         }
         assert_eq!(model.weights().len(), recorded.tensors()?.len() - 3, "{file}");
     }

@@ -14,6 +14,8 @@ pub(crate) struct FixedQuantizer {
     pub scale: Scale,
     /// The slope of the codes everywhere, if the file states one. Otherwise the encoder has its own.
     pub slope: Option<Scale>,
+    /// Whether all this applies to `tanh(x)`, as for the weights of DoReFa.
+    pub takes_tanh: bool,
 }
 
 /// Passes the gradient to every weight, as Brevitas does. The scale is fixed, and the largest weights
@@ -57,7 +59,7 @@ pub(crate) enum Rounding {
 impl FixedQuantizer {
     /// `±scale`.
     pub fn signs(scale: Scale) -> Self {
-        Self { encoder: Encoder::Sign, zero_point: 0.0, scale, slope: None }
+        Self { encoder: Encoder::Sign, zero_point: 0.0, scale, slope: None, takes_tanh: false }
     }
 
     /// The codes `clamp(round(x / scale) + zero_point, low, high)`, as in TFLite and ONNX.
@@ -69,7 +71,7 @@ impl FixedQuantizer {
     ) -> Self {
         let (step, after) = (scale.clone(), zero_point);
         let encoder = Encoder::Round { step, before: 0.0, rounding, after, low, high };
-        Self { encoder, zero_point: zero_point.into(), scale, slope: None }
+        Self { encoder, zero_point: zero_point.into(), scale, slope: None, takes_tanh: false }
     }
 
     /// As the quantizer of a kernel, whose variable holds the latent weights.
@@ -106,6 +108,7 @@ impl FixedQuantizer {
 
     /// The codes, with the zero point and the scale that give them their values.
     fn quantized(&self, x: &Tensor, saturates: bool) -> Quantized {
+        let x = &if self.takes_tanh { wide(x).tanh() } else { x.clone() };
         let (codes, own) = self.encoder.encode(x, saturates);
         let surrogate = match &self.slope {
             None => own,

@@ -12,7 +12,7 @@ use crate::graph::{
 };
 
 /// How many ops are looked through.
-const MAX_DEPTH: usize = 6;
+pub(super) const MAX_DEPTH: usize = 6;
 
 const ANY: [f32; 2] = [f32::NEG_INFINITY, f32::INFINITY];
 
@@ -20,6 +20,9 @@ impl Writer {
     /// The rounding of a value that has been clamped gives codes.
     pub fn round(&self, x: &View) -> Result<View> {
         if self.may_be_kernel(x) {
+            if let Some(codes) = self.rounded_tanh(x.value)? {
+                return Ok(x.with_value(codes));
+            }
             let (inner, ends) = self.under_clamps(x.value)?;
             if let Some(quantizer) = whole_numbers(ends.map(|end| end.round_ties_even().into())) {
                 return Ok(x.with_value(self.rounded_weights(inner, quantizer)?));
@@ -288,7 +291,7 @@ impl Writer {
 }
 
 /// The quantizer that rounds to whole numbers between these two, if they fit a byte.
-fn whole_numbers([low, high]: [f64; 2]) -> Option<FixedQuantizer> {
+pub(super) fn whole_numbers([low, high]: [f64; 2]) -> Option<FixedQuantizer> {
     let fits = low >= 0.0 && high <= 255.0 || low >= -128.0 && high <= 127.0;
     let limits = [low as i32, high as i32];
     (fits && low < high && low.fract() == 0.0 && high.fract() == 0.0)

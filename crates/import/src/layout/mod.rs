@@ -19,6 +19,7 @@ mod reshape;
 mod scan;
 mod size;
 mod straight_through;
+mod tanh;
 mod ties;
 mod view;
 mod writer;

@@ -7,7 +7,7 @@ use bitgrad_autograd::Result;
 
 use super::view::View;
 use super::writer::Writer;
-use crate::graph::{Binary, Math, Movement, Op, Value};
+use crate::graph::{Binary, Encoder, FixedQuantizer, Math, Movement, Op, Value};
 
 impl Writer {
     /// `(quantized - x) + x`, or `(x - x) + quantized`.
@@ -81,6 +81,14 @@ impl Writer {
         let Some((latent, quantizer)) = self.facts(own, |facts| facts.quantized.clone()) else {
             return Ok(codes.clone());
         };
+        if matches!(quantizer.encoder, Encoder::Sign)
+            && !self.follows_data(codes)
+            && self.under_tanh(wanted) == Some(latent)
+        {
+            // Weights have the signs of their tanh.
+            let curved = FixedQuantizer { takes_tanh: true, ..quantizer.with_slope(1.0) };
+            return Ok(self.result(self.quantized(latent, curved), &aligned, codes.kind));
+        }
         let (latent, slope) = if latent == wanted {
             (latent, Some(1.0))
         } else if self.follows_data(codes) && self.follows_data(x) {

@@ -40,23 +40,28 @@ pub(crate) fn fold_biases(
         {
             let weight = bias.reshape([bias.size()]);
             graph.layers[adder].op = Op::Bias;
-            (adder, weight)
+            (adder, Some(weight))
         } else if let Op::Product(settings) = &mut graph.layers[call.layer].op
             && is_alone
             && !settings.has_bias
             && settings.activation == Activation::Linear
             && is_vector_of(settings.shape.outputs)
         {
-            settings.has_bias = true;
+            // PyTorch's newer exporter gives nameless zeros to a convolution without a bias.
+            settings.has_bias =
+                name(term).is_some() || bias.to_vec::<f32>().iter().any(|&term| term != 0.0);
+            let weight = settings.has_bias.then(|| bias.reshape([bias.size()]));
             graph.layers[adder].op = Movement::Identity.into();
-            (call.layer, bias.reshape([bias.size()]))
+            (call.layer, weight)
         } else {
             continue;
         };
-        let layer = &mut graph.layers[own];
-        let name = name(term).unwrap_or_else(|| format!("{}/bias", layer.path));
-        folded.push((own, layer.weights.len(), term));
-        layer.weights.push((name, weight));
+        if let Some(weight) = weight {
+            let layer = &mut graph.layers[own];
+            let name = name(term).unwrap_or_else(|| format!("{}/bias", layer.path));
+            folded.push((own, layer.weights.len(), term));
+            layer.weights.push((name, weight));
+        }
         if let Node::Call(call) = &mut graph.nodes[sum - first] {
             call.operands = vec![product];
         }

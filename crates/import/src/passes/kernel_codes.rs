@@ -73,7 +73,13 @@ impl Channels<'_> {
         let (before, rounding) = (levels as f32 / 2.0, Rounding::TiesToEven);
         let encoder =
             Encoder::Round { step: step.clone(), before, rounding, after: 0, low: 0, high: levels };
-        Some(FixedQuantizer { encoder, zero_point: before.into(), scale: step, slope: None })
+        Some(FixedQuantizer {
+            encoder,
+            zero_point: before.into(),
+            scale: step,
+            slope: None,
+            takes_tanh: false,
+        })
     }
 
     /// The largest step of which a channel has only multiples, up to 255 of them.

@@ -83,6 +83,7 @@ pub(super) fn thresholds(node: &Node) -> Result<View> {
     let counting = |thresholds| FixedQuantizer {
         encoder: Encoder::Thresholds(thresholds),
         slope: None,
+        takes_tanh: false,
         zero_point: 0.0,
         scale: Scale::Number(1.0),
     };
@@ -155,6 +156,7 @@ fn codes(
     let quantizer = |step| FixedQuantizer {
         encoder: Encoder::Round { step, before, rounding, after: after as i32, low, high },
         slope: None,
+        takes_tanh: false,
         zero_point: 0.0,
         scale: Scale::Number(1.0),
     };
