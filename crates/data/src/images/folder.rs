@@ -90,7 +90,7 @@ impl Images {
         Ok(ImageFolder { images: *self, files: at_least_one(files, path.as_ref())?, classes })
     }
 
-    /// The [images](Self::is_image) in a folder and below it, in order of name. Hidden ones are
+    /// The images in a folder and below it, in order of name. Hidden ones are
     /// left out.
     ///
     /// # Errors
