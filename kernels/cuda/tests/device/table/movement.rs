@@ -31,8 +31,10 @@ fn each(
 
 /// A start, a step and a length that fit an axis.
 fn range(rng: &mut Rng, size: usize) -> (usize, usize, usize) {
-    let (start, step) =
-        (rng.usize(..2) * rng.usize(..size + 1), rng.usize(1..=2) * rng.usize(..size.clamp(1, 3)));
+    let (start, step) = (
+        rng.usize(..2) * rng.usize(..size + 1),
+        1 + rng.usize(..2) * rng.usize(..size.clamp(1, 3)),
+    );
     let most = (size - start).div_ceil(step);
     (start, step, most - rng.usize(..2) * rng.usize(..most + 1))
 }
